@@ -39,6 +39,7 @@ named! {
         EventLate: "an event or a stream record is late",
         ClockSkew: "a function's or an agent's clock is off",
         LaunchRefused: "a launch fails",
+        ZoneRefuses: "a launch fails in one zone, and the group tries another",
         NeverBoots: "a machine's agent never starts",
         SetupFails: "a machine's set-up fails",
         MachineDies: "a machine dies",

@@ -20,6 +20,10 @@ const SCALING_IN: Duration = MINUTE.saturating_mul(5);
 const MAX_CAUSE_BYTES: usize = 4000;
 /// In AWS's message, lower case. Any other failure is tried again now and then, which costs nothing.
 const LASTING: [&str; 6] = ["does not exist", "not authorized", "invalid", "not valid", "not found", "deregistered"];
+/// What AWS advises when one zone lacks a type, or has run out of it. The group then tries its other zones by itself.
+const ONE_ZONE: &str = "not specifying an availability zone";
+/// How long the group gets for that, since withdrawing the request would stop it.
+const OTHER_ZONES: Duration = SECOND.saturating_mul(90);
 
 struct Failure {
     cause: String,
@@ -114,10 +118,17 @@ fn new_failure(
         Note::Launch { group, launch } if *group == state.name => Some(launch),
         _ => None,
     });
+    let no_zone_gave_one = |failed_at: Time| {
+        let owed_since = state.owed_since.filter(|since| group.is_some() && since.since(failed_at) <= OTHER_ZONES);
+        owed_since.is_some_and(|since| now.since(since.max(failed_at)) >= OTHER_ZONES)
+    };
     let refused = |launch: &Launch| {
         let message = launch.failure.as_ref().filter(|_| unjudged(launch.started_at))?;
-        let lasting = LASTING.iter().any(|fragment| message.to_lowercase().contains(fragment));
-        Some(Failure { cause: message.clone(), lasting, silent_instance: None })
+        let words = message.to_lowercase();
+        let of_one_zone = words.contains(ONE_ZONE);
+        let lasting = !of_one_zone && LASTING.iter().any(|fragment| words.contains(fragment));
+        let failure = Failure { cause: message.clone(), lasting, silent_instance: None };
+        (!of_one_zone || no_zone_gave_one(launch.started_at)).then_some(failure)
     };
     let stalled = || {
         state.owed_since.filter(|since| group.is_some() && now.since(*since.max(&state.judged_until)) >= STALLED)?;

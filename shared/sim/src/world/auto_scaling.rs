@@ -67,13 +67,23 @@ pub struct AutoScalingGroup {
     pub denies_calls: bool,
     /// Machines whose protection somebody else removed.
     pub exposed: BTreeSet<String>,
+    /// Launches that failed in one zone. They are tried in another only if they are still wanted by then.
+    changing_zone: u32,
     failures: u32,
     poked: bool,
     /// What it showed until each of these times.
     past: VecDeque<(Time, Group)>,
 }
 
-pub const NO_CAPACITY: &str = "We currently do not have sufficient capacity in the Availability Zone you requested.";
+#[derive(Clone, Copy, PartialEq)]
+enum Zone {
+    First,
+    Other,
+}
+
+pub const NO_CAPACITY: &str = "There is no Spot capacity available that matches your request.";
+pub const NOT_IN_ZONE: &str = "InvalidFleetConfiguration - Your requested instance type is not supported in your \
+    requested Availability Zone (us-east-1e). Please retry your request by not specifying an Availability Zone.";
 pub const NO_IMAGE: &str = "The AMI ID ami-0123 does not exist. Launching EC2 instance failed.";
 
 impl World {
@@ -155,7 +165,7 @@ impl World {
         group.poked = false;
         let (size, desired) = (group.shown.size(), group.shown.desired);
         if group.shown.suspension("Launch").is_none() {
-            (size + group.in_flight..desired).for_each(|_| self.begin_launch(name));
+            (size + group.in_flight + group.changing_zone..desired).for_each(|_| self.begin_launch(name, Zone::First));
         }
         if self.groups[name].shown.suspension("Terminate").is_none() {
             (desired..size).for_each(|_| self.scale_in(name));
@@ -180,31 +190,46 @@ impl World {
         let group = &self.groups[name].shown;
         if group.suspension("AZRebalance").is_none() && group.instances.iter().any(|instance| !instance.protected) {
             self.oracle.note_meddling(self.now());
-            self.begin_launch(name);
+            self.begin_launch(name, Zone::Other);
         }
     }
 
-    fn begin_launch(&mut self, name: &str) {
+    fn begin_launch(&mut self, name: &str, zone: Zone) {
         let (name, started_at, delay) = (name.to_owned(), self.now(), self.seconds(0..=self.quirks.reaction.min(20)));
         self.groups.entry(name.clone()).and_modify(|group| group.in_flight += 1);
-        self.after(delay, move |world| world.finish_launch(&name, started_at));
+        self.after(delay, move |world| world.finish_launch(&name, started_at, zone));
     }
 
-    fn finish_launch(&mut self, name: &str, started_at: Time) {
+    fn try_other_zone(&mut self, name: &str) {
+        let Some(group) = self.groups.get_mut(name) else { return };
+        group.changing_zone -= 1;
+        let is_wanted = group.shown.size() + group.in_flight < group.shown.desired;
+        if is_wanted && group.shown.suspension("Launch").is_none() {
+            self.begin_launch(name, Zone::Other);
+        }
+    }
+
+    fn finish_launch(&mut self, name: &str, started_at: Time, zone: Zone) {
         let (now, unlucky) = (self.now(), self.strikes(Fault::LaunchRefused));
+        let wrong_zone = zone == Zone::First && self.strikes(Fault::ZoneRefuses);
         let Some(group) = self.groups.get_mut(name) else { return };
         group.in_flight -= 1;
         let refusal = group.refusal.filter(|(until, _)| now < *until).map(|(_, message)| message);
-        let failure = refusal.or(unlucky.then_some(NO_CAPACITY)).map(str::to_owned);
+        let failure = refusal.or(unlucky.then_some(NO_CAPACITY));
         group.failures = if failure.is_some() { group.failures + 1 } else { 0 };
+        let failure = wrong_zone.then_some(NOT_IN_ZONE).or(failure).map(str::to_owned);
+        group.changing_zone += u32::from(wrong_zone);
         let gives_up = self.quirks.suspends_launches && group.failures >= FAILURES_TO_SUSPEND;
         let activity = format!("{name}-launch-{}", group.launches.len() + 1);
         let instance = failure.is_none().then(|| self.start_instance(name));
         let launch = Launch { activity, started_at, instance, failure };
         if let Some(failure) = &launch.failure {
             self.log(|| format!("{name}: a launch fails: {failure}"));
-            let (group, retry_in) = (name.to_owned(), self.seconds(20..=60));
-            self.after(retry_in, move |world| world.change_group(&group, |_| ()));
+            let (group, retry_in) = (name.to_owned(), self.seconds(if wrong_zone { 1..=45 } else { 20..=60 }));
+            self.after(retry_in, move |world| match wrong_zone {
+                true => world.try_other_zone(&group),
+                false => world.change_group(&group, |_| ()),
+            });
             if self.quirks.reports_failures {
                 self.emit(Note::Launch { group: name.to_owned(), launch: launch.clone() });
             }

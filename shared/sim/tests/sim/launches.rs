@@ -2,9 +2,10 @@
 
 use serde_json::json;
 use spillway_engine::metrics::{Backlog, metrics};
-use spillway_engine::state::PoolMode;
+use spillway_engine::state::{Action, PoolMode};
 use spillway_engine::time::{HOUR, MINUTE, Time};
-use spillway_sim::world::auto_scaling::{NO_CAPACITY, Quirks};
+use spillway_sim::coverage::Fault;
+use spillway_sim::world::auto_scaling::{NO_CAPACITY, NOT_IN_ZONE, Quirks};
 
 use crate::deployment::{Deployment, TASK, assert_says, gpu, pool};
 
@@ -45,7 +46,7 @@ fn hours_without_capacity_cause_no_storm_and_the_pool_resumes_by_itself() {
         deployment.pass(HOUR * 4);
         assert!(deployment.launches("gpu") <= 10 + 25, "{}", deployment.launches("gpu"));
         assert_eq!(paused_pools(&deployment), 1.0);
-        assert_says(&deployment.why("t29"), "sufficient capacity");
+        assert_says(&deployment.why("t29"), "no Spot capacity");
         assert!(deployment.until(|d| d.count("t", "succeeded") == 30) < MINUTE * 25);
         assert_eq!(paused_pools(&deployment), 0.0);
     }
@@ -64,6 +65,29 @@ fn demand_moves_to_the_next_pool_whether_or_not_the_failure_is_reported() {
         assert_eq!(deployment.pool_of("t0"), "demand");
         deployment.settle();
     }
+}
+
+#[test]
+fn a_zone_that_lacks_the_type_holds_no_machine_back() {
+    let mut deployment = Deployment::new(&gpu(5, ""));
+    deployment.world().odds[Fault::ZoneRefuses as usize] = 1.0;
+    deployment.submit_many("t", 5, 600, json!({}));
+    assert!(deployment.until(|d| d.count("t", "running") == 5) <= MINUTE * 3);
+    assert_eq!(deployment.launches("gpu"), 10);
+    assert!(deployment.decisions().iter().all(|decision| decision.action != Action::BackOff));
+}
+
+#[test]
+fn a_type_that_no_zone_gives_is_a_failure_that_may_pass() {
+    let mut deployment = Deployment::new(&gpu(2, ""));
+    let until = deployment.world().now() + HOUR;
+    deployment.world().groups.get_mut("gpu").unwrap().refusal = Some((until, NOT_IN_ZONE));
+    deployment.submit("t", 5);
+    deployment.until_state("t", "waiting");
+    assert!(deployment.until(|d| d.why("t").contains("not supported in your requested")) <= MINUTE * 3);
+    deployment.pass(MINUTE * 50);
+    assert_eq!(paused_pools(&deployment), 1.0);
+    assert!(deployment.until_state("t", "succeeded") <= MINUTE * 25);
 }
 
 #[test]
