@@ -14,6 +14,8 @@ use crate::worker::Standing;
 
 /// How long a fenced machine is left for the group to end.
 pub(super) const LINGER: Duration = MINUTE.saturating_mul(2);
+/// The longest that a listing is taken to lag.
+const STALE_LOOK: Duration = MINUTE;
 
 pub(super) fn calls(snapshot: &Snapshot, now: Time) -> BTreeMap<String, Vec<GroupCall>> {
     let Some(groups) = snapshot.groups.read().filter(|_| !snapshot.config.observe_only) else { return BTreeMap::new() };
@@ -47,7 +49,6 @@ fn calls_for(snapshot: &Snapshot, group: &Group, state: &GroupState, at_cap: boo
     let mut calls = Vec::new();
     calls.extend((!protect.is_empty()).then_some(GroupCall::Protect(protect)));
     calls.extend((!unprotect.is_empty()).then_some(GroupCall::Unprotect(unprotect)));
-    calls.extend((desired != group.desired).then_some(GroupCall::SetDesired(desired)));
 
     // The group ends a fenced machine only if it is over its capacity, in its own time, and may pick a pending one.
     let kept_in = |state| {
@@ -60,7 +61,11 @@ fn calls_for(snapshot: &Snapshot, group: &Group, state: &GroupState, at_cap: boo
     let by_id = fenced
         .into_iter()
         .filter(|(i, at)| cannot_wait || i.state != InstanceState::InService || now.since(*at) >= LINGER);
-    calls.extend(by_id.map(|(instance, _)| GroupCall::Terminate(id(instance))));
+    let endings: Vec<GroupCall> = by_id.map(|(instance, _)| GroupCall::Terminate(id(instance))).collect();
+    // After a rise and a fall, a stale look shows the right capacity while the group still has the higher one.
+    let in_doubt = !endings.is_empty() && now.since(state.lowered_at) < STALE_LOOK;
+    calls.extend((desired != group.desired || in_doubt).then_some(GroupCall::SetDesired(desired)));
+    calls.extend(endings);
 
     if desired > group.size() && group.suspension("Launch").is_some_and(|suspension| suspension.by_aws) {
         calls.push(GroupCall::Resume("Launch"));

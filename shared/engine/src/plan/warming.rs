@@ -37,5 +37,7 @@ pub(super) fn forget_old_status(snapshot: &Snapshot, newcomer: &Worker) -> Optio
 
 /// Whether EC2's event may be a late one, of the first boot or of the stop after it.
 pub(super) fn is_of_earlier_life(snapshot: &Snapshot, worker: &Worker, note: &Note) -> bool {
-    matches!(note, Note::Machine { at, .. } if *at < worker.came_at) && is_warm(snapshot, &worker.pool)
+    // A pool that has left the config may have been warm.
+    let may_be_warm = snapshot.config.pools.get(&worker.pool).is_none_or(|pool| pool.warm_workers > 0);
+    matches!(note, Note::Machine { at, .. } if *at < worker.came_at) && may_be_warm
 }

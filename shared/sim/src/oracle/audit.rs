@@ -105,8 +105,8 @@ pub fn check_books(world: &mut World) {
     let mut wrong = Vec::new();
 
     let machines = || oracle.workers.values().filter(|worker| worker.machine.is_some());
-    let (total, expected) =
-        (sum(&lines, &|_| true), oracle.closed_meters + machines().map(workers::metered).sum::<u64>());
+    let at_todays_prices = oracle.closed_meters + machines().map(workers::metered).sum::<u64>();
+    let (total, expected) = (sum(&lines, &|_| true), at_todays_prices.saturating_sub_signed(oracle.repriced));
     wrong.extend((total != expected).then(|| format!("the lines add up to {total}, and the machines to {expected}")));
     let attempts: u32 = oracle.trials.values().filter_map(|trial| trial.attempts.last()).map(|last| last.number).sum();
     let counted: u64 = lines.iter().map(|line| line.attempts).sum();

@@ -81,6 +81,9 @@ pub struct Oracle {
     lingering: BTreeMap<String, Time>,
     /// What records that were deleted or replaced had been metered for, in millionths of a dollar.
     closed_meters: u64,
+    /// What meters would have come to at today's prices, less what they were read at. A pool that has left the config
+    /// has no price.
+    repriced: i64,
     lease: Option<String>,
     rung: BTreeSet<u64>,
     /// A pass may act on what it read until a little after the world has changed.

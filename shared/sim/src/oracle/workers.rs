@@ -32,6 +32,11 @@ pub(super) fn written(world: &mut World, worker: &Worker) {
             });
         }
     }
+    if !is_new_record && worker.machine.is_some() && before.meter.read_at.is_some() {
+        let at_old_price =
+            cost_between(before.meter.price_per_hour, worker.came_at, worker.meter.read_at.unwrap_or_default());
+        world.oracle.repriced += metered(worker).cast_signed() - at_old_price.micros.cast_signed();
+    }
     let fenced_busy = !worker.standing.is_live() && !worker.attempts.is_empty();
     world.require(!fenced_busy, Invariant::BusyStays, || format!("{name} is fenced and holds a trial"));
     for held in &worker.attempts {

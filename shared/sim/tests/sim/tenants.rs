@@ -4,6 +4,7 @@ use serde_json::json;
 use spillway_engine::config::TenantSettings;
 use spillway_engine::ledger::Usage;
 use spillway_engine::time::{HOUR, MINUTE, SECOND};
+use spillway_sim::coverage::Fault;
 
 use crate::deployment::{Deployment, assert_says, gpu};
 
@@ -143,4 +144,23 @@ fn a_tenant_at_its_limit_trades_a_pools_minimum_machine_for_the_type_that_it_nee
         assert!(deployment.until_state(id, "succeeded") < MINUTE * 3);
     }
     deployment.settle();
+}
+
+#[test]
+fn a_tenant_at_its_limit_takes_no_machine_before_the_one_that_it_loses_is_fenced() {
+    let small = crate::deployment::pool("small", "g4dn.xlarge", 2, "min_workers = 2");
+    let mut deployment = Deployment::new(&format!(
+        "{}{small}[tenants.a]\ndedicated = true\nmax_workers = 2",
+        gpu(1, "idle_timeout = '1h'")
+    ));
+    let on = |tenant, model| json!({ "tenant": tenant, "needs": { "gpu": model } });
+    deployment.submit_with("long", 900, on("a", "T4"));
+    deployment.submit_with("short", 5, on("a", "A10G"));
+    deployment.until_state("short", "succeeded");
+    // So that one plan sees both.
+    deployment.world().outage(Fault::ScalerOutage, SECOND * 20);
+    deployment.submit_with("evicts", 5, on("b", "A10G"));
+    deployment.submit_with("spreads", 5, on("a", "T4"));
+    assert!(deployment.until_state("spreads", "succeeded") < MINUTE * 2);
+    deployment.until_state("evicts", "succeeded");
 }

@@ -4,7 +4,7 @@ use super::board::{Line, Ticket};
 use crate::needs::Resources;
 use crate::time::{SECOND, Time};
 use crate::trial::Entry;
-use crate::worker::Worker;
+use crate::worker::{Tenancy, Worker};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Stage {
@@ -53,6 +53,14 @@ impl Berth<'_> {
                 Use::Shared => !dedicated,
                 Use::Only(owner) => owner == tenant,
             }
+    }
+
+    /// By what is stored, whatever this allocation has claimed.
+    pub fn would_add_a_machine_to(&self, tenant: &str) -> bool {
+        self.worker.is_some_and(|worker| {
+            let owns = matches!(&worker.tenancy, Tenancy::Dedicated(owner) if owner == tenant);
+            worker.machine.is_some() && !owns && worker.attempts.iter().all(|held| held.tenant != tenant)
+        })
     }
 
     /// Whether the trial could run here once the machine is empty. A new machine fits because its pool does.

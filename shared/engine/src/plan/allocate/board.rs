@@ -45,6 +45,8 @@ pub(super) struct TenantState<'a> {
     /// Those, and the ones that base workers have absorbed.
     pub committed: u32,
     pub machines: u32,
+    /// Machines that it loses in this allocation. They are its own until their fences are stored.
+    pub losing: u32,
     pub served: f64,
     /// It has an idle machine that has hardly paid for its boot.
     pub has_young_machine: bool,
@@ -235,6 +237,7 @@ impl<'a> Board<'a> {
                 using: 0,
                 committed: 0,
                 machines: 0,
+                losing: 0,
                 served: self.snapshot.shares.0.get(name).copied().unwrap_or(0.0),
                 has_young_machine: false,
                 waits: false,

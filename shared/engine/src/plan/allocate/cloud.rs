@@ -154,7 +154,10 @@ impl Board<'_> {
     fn evict(&mut self, place: usize, reason: String) {
         let berth = &mut self.berths[place];
         berth.evicted = true;
-        berth.tenants.iter().for_each(|tenant| self.tenants[*tenant].machines -= 1);
+        for tenant in &berth.tenants {
+            self.tenants[*tenant].machines -= 1;
+            self.tenants[*tenant].losing += 1;
+        }
         self.pools[berth.pool].live -= 1;
         self.machines -= 1;
         self.evicted.extend(berth.worker.map(|worker| (worker, reason)));

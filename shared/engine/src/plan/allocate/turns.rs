@@ -110,7 +110,14 @@ impl Board<'_> {
         let (line, berth) = (&mut self.lines[ticket.line], &mut self.berths[place]);
         let (tenant, pool) = (&mut self.tenants[line.tenant], &mut self.pools[berth.pool]);
         let fits_now = berth.has_room_for(line);
-        if may_start && fits_now && berth.stage == Stage::Ready && !line.expected {
+        if !berth.tenants.contains(&line.tenant) {
+            berth.tenants.push(line.tenant);
+            tenant.machines += u32::from(!pool.settings.base);
+        }
+        let awaits_fence = tenant.losing > 0
+            && tenant.limits.max_workers.is_some_and(|max| tenant.machines + tenant.losing > max)
+            && berth.would_add_a_machine_to(tenant.name);
+        if may_start && !awaits_fence && fits_now && berth.stage == Stage::Ready && !line.expected {
             berth.assigned.push(ticket);
             tenant.served += 1.0 / tenant.limits.weight;
         } else {
@@ -122,10 +129,6 @@ impl Board<'_> {
         berth.load += 1;
         if berth.usage == Use::Anybody {
             berth.usage = if tenant.limits.dedicated { Use::Only(line.tenant) } else { Use::Shared };
-        }
-        if !berth.tenants.contains(&line.tenant) {
-            berth.tenants.push(line.tenant);
-            tenant.machines += u32::from(!pool.settings.base);
         }
         line.seated[ticket.place] = true;
         let is_full = |place: &&usize| self.berths[**place].load >= self.berths[**place].slots.max(pool.quota());
