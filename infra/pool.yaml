@@ -272,6 +272,9 @@ Resources:
               [Install]
               WantedBy=multi-user.target
               UNIT
+              # Ubuntu restarts a service whenever apt updates a library that it uses, which would end its trials.
+              mkdir -p /etc/needrestart/conf.d
+              echo '$nrconf{override_rc}{qr(^spillway-agent)} = 0;' >/etc/needrestart/conf.d/spillway.conf
               systemctl enable --now --no-block spillway-agent.service
             - Bucket: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:bucket"}}
 

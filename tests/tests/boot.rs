@@ -67,6 +67,8 @@ fn user_data_fetches_the_agent_and_starts_it_with_flags_that_it_knows() {
 
     assert!(run(&["-c", &user_data]).contains("systemctl enable --now"));
     let unit = fs::read_to_string(moved("/etc/systemd/system/spillway-agent.service")).unwrap();
+    let spared = fs::read_to_string(moved("/etc/needrestart/conf.d/spillway.conf")).unwrap();
+    assert_eq!(spared, "$nrconf{override_rc}{qr(^spillway-agent)} = 0;\n");
     stack.record_calls();
     let started = run(&[unit.lines().find_map(|line| line.strip_prefix("ExecStart=")).unwrap()]);
     assert!(started.contains("agent --deployment boot --pool gpu"), "{started}");
