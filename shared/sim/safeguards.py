@@ -85,6 +85,36 @@ SAFEGUARDS = [
         "self.worker.read_meter(self.metered_until);\n        let held",
         "self.worker.meter.read_at = Some(self.metered_until);\n        let held",
     ),
+    Safeguard(
+        "the fresh grace period",
+        "engine/src/plan/watch.rs",
+        "silent >= grace && (is_calm(snapshot) || silent >= CEILING)",
+        "silent >= grace",
+    ),
+    Safeguard(
+        "counting withdrawn requests",
+        "engine/src/plan/capacity.rs",
+        "state.requested.max(counts",
+        "state.target.max(counts",
+    ),
+    Safeguard(
+        "the condition on a worker's write",
+        "engine/src/transition/mod.rs",
+        "Record::Worker(after)).expecting(expect)",
+        "Record::Worker(after))",
+    ),
+    Safeguard(
+        "ending a machine by its id",
+        "engine/src/plan/actuate.rs",
+        "= by_id.map(",
+        "= by_id.take(0).map(",
+    ),
+    Safeguard(
+        "reserving a worker for a large trial",
+        "engine/src/plan/allocate/berth.rs",
+        " && !self.reserved",
+        "",
+    ),
 ]
 
 

@@ -1,9 +1,9 @@
 //! An existing group, with a machine in it, is first only observed and then taken over.
 
 use serde_json::json;
-use spillway_tests::wait_until;
+use spillway_tests::{Stack, wait_until};
 
-use crate::support::{HOLD, User, assert_says, column, start};
+use crate::support::{HOLD, User, assert_says, column};
 
 const CONFIG: &str = r#"
 name = "adopter"
@@ -20,7 +20,7 @@ idle_timeout = "1s"
 
 #[test]
 fn an_adopted_group_is_observed_and_then_used_and_its_old_machine_is_left_alone() {
-    let stack = start(&format!("{CONFIG}{HOLD}"));
+    let stack = Stack::start(&format!("{CONFIG}{HOLD}"));
     let autoscaling = aws_sdk_autoscaling::Client::new(&stack.aws);
     stack.set_fault("no-agent.gpu", "");
     stack

@@ -6,7 +6,7 @@ use std::process::Child;
 use serde_json::json;
 use spillway_tests::{Stack, binary, repository_file, wait_until};
 
-use crate::support::{User, column, example, start};
+use crate::support::{User, column, example};
 
 /// An on-prem GPU machine, until it is dropped.
 struct Rig(Child);
@@ -30,7 +30,7 @@ impl Drop for Rig {
 
 #[test]
 fn the_cloud_takes_only_what_the_labs_own_gpu_cannot() {
-    let stack = start(&example("lab"));
+    let stack = Stack::start(&example("lab"));
     without_a_rig_one_trial_starts_one_machine(&stack);
     let _rig = Rig::start(&stack);
     a_rig_absorbs_five_trials_and_the_rest_start_machines(&stack);

@@ -11,7 +11,7 @@ use spillway_engine::table::Write;
 use spillway_store::DynamoStore;
 use spillway_tests::{Stack, binary, wait_until};
 
-use crate::support::{User, assert_says, column, reason, start};
+use crate::support::{User, assert_says, column, reason};
 
 const CONFIG: &str = r#"
 name = "messages"
@@ -33,7 +33,7 @@ const MAX_INPUT_BYTES: usize = 256 * 1024;
 
 #[test]
 fn each_message_is_accepted_known_as_a_repeat_or_rejected() {
-    let stack = start(CONFIG);
+    let stack = Stack::start(CONFIG);
     any_spelling_of_a_submit_runs(&stack);
     a_repeat_does_nothing_and_other_content_is_rejected(&stack);
     a_bad_message_names_its_cause_and_holds_up_no_other(&stack);

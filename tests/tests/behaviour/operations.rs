@@ -9,7 +9,7 @@ use aws_sdk_cloudwatch::types::{Dimension, Statistic};
 use serde_json::{Value, json};
 use spillway_tests::{Stack, binary, is_running, repository_file, wait_until};
 
-use crate::support::{HOLD, User, assert_says, column, reason, start};
+use crate::support::{HOLD, User, assert_says, column, reason};
 
 const CONFIG: &str = r#"
 name = "ops"
@@ -24,7 +24,7 @@ idle_timeout = "10m"
 
 #[test]
 fn a_deployment_is_watched_changed_and_examined() {
-    let stack = start(&format!("{CONFIG}{HOLD}"));
+    let stack = Stack::start(&format!("{CONFIG}{HOLD}"));
     metrics_are_published_with_their_zeros(&stack);
     a_paused_pool_starts_no_machine_until_it_is_resumed(&stack);
     metrics_and_the_watch_follow_the_work(&stack);
@@ -166,8 +166,14 @@ fn the_doctor_finds_what_was_spoilt(stack: &Stack) {
     let triggers = stack.block_on(lambda.list_event_source_mappings().function_name("spillway-ops-intake").send());
     let trigger = triggers.unwrap().event_source_mappings()[0].uuid.clone().unwrap();
     stack.block_on(lambda.update_event_source_mapping().uuid(&trigger).enabled(false).send()).unwrap();
+    let events = aws_sdk_eventbridge::Client::new(&stack.aws);
+    let rules = stack.block_on(events.list_rules().send()).unwrap().rules.unwrap();
+    let schedule = rules.into_iter().find(|rule| rule.schedule_expression().is_some_and(|rate| !rate.is_empty()));
+    let schedule = schedule.unwrap().name.unwrap();
+    stack.block_on(events.disable_rule().name(&schedule).send()).unwrap();
 
     let report = stack.fails(6, "doctor");
+    assert_says(&report.stdout, &format!("aws events enable-rule --name {schedule}"));
     assert_says(&report.stdout, "--quota-code L-DB2E81BA --desired-value 16");
     assert_says(&report.stdout, "--policy-name by-cpu");
     assert_says(&report.stdout, &format!("--uuid {trigger} --enabled"));

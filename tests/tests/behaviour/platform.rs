@@ -3,13 +3,13 @@
 use serde_json::{Value, json};
 use spillway_tests::{Stack, wait_until};
 
-use crate::support::{User, assert_says, column, example, reason, start};
+use crate::support::{User, assert_says, column, example, reason};
 
 const POOLS: [&str; 5] = ["cpu", "t4", "l4", "a10g", "a10g-x4"];
 
 #[test]
 fn each_wallet_gets_machines_that_fit_and_a_bill() {
-    let stack = start(&example("platform"));
+    let stack = Stack::start(&example("platform"));
     the_types_on_offer_are_known_at_zero_machines(&stack);
     a_trial_gets_the_cheapest_machine_that_fits_and_no_wallet_shares_one(&stack);
     a_wallet_is_limited_and_suspended_without_a_deploy(&stack);

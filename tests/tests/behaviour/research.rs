@@ -4,7 +4,7 @@ use std::fs;
 
 use spillway_tests::{Stack, wait_for, wait_until};
 
-use crate::support::{User, assert_says, column, example, reason, replaced, start};
+use crate::support::{User, assert_says, column, example, reason, replaced};
 
 const NO_CAPACITY: &str = "There is no Spot capacity available that matches your request.";
 
@@ -13,7 +13,7 @@ fn a_long_queue_keeps_to_its_cap_through_failing_launches() {
     let config = replaced(&example("research"), "max_workers = 12", "max_workers = 1");
     let config =
         replaced(&replaced(&config, "max_workers = 16", "max_workers = 4"), "max_workers = 8", "max_workers = 3");
-    let stack = start(&config);
+    let stack = Stack::start(&config);
     stack.record_calls();
     work_moves_on_from_a_pool_that_cannot_launch(&stack);
     each_worker_is_traced_to_its_request(&stack);

@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use aws_sdk_sqs::types::QueueAttributeName::VisibilityTimeout;
 use serde_json::Value;
 use spillway_tests::{Output, Stack, repository_file, wait_for, wait_until};
 
@@ -13,14 +12,6 @@ echo "$SPILLWAY_TRIAL_ID" >> $DIR/starts
 echo "40% holding" > "$SPILLWAY_PROGRESS"
 until [ -e "$DIR/go-$SPILLWAY_TRIAL_ID" ] || [ -e $DIR/go ]; do sleep 0.2; done
 ''']"#;
-
-/// On a busy machine intake may hand a message back, and SQS would take three minutes to deliver it again.
-pub fn start(config: &str) -> Stack {
-    let stack = Stack::start(config);
-    let set = stack.sqs().set_queue_attributes().queue_url(&stack.env["SPILLWAY_QUEUE_URL"]);
-    stack.block_on(set.attributes(VisibilityTimeout, "10").send()).unwrap();
-    stack
-}
 
 /// A config of `examples/`, with trials that hold and machines that go within seconds.
 pub fn example(name: &str) -> String {

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 use spillway_tests::{Stack, is_running, wait_for, wait_until};
 
-use crate::support::{HOLD, User, assert_says, column, reason, start};
+use crate::support::{HOLD, User, assert_says, column, reason};
 
 const CONFIG: &str = r#"
 name = "trials"
@@ -38,7 +38,7 @@ idle_timeout = "10m"
 
 #[test]
 fn order_and_cancels() {
-    let stack = start(&format!("{CONFIG}{HOLD}"));
+    let stack = Stack::start(&format!("{CONFIG}{HOLD}"));
     higher_priorities_go_first(&stack);
     a_cancel_may_come_before_its_submit(&stack);
     a_cancel_takes_a_trial_out_of_the_queue_or_ends_its_processes(&stack);
@@ -48,7 +48,7 @@ fn order_and_cancels() {
 
 #[test]
 fn outcomes_and_retries() {
-    let stack = start(&format!("{CONFIG}{HOLD}"));
+    let stack = Stack::start(&format!("{CONFIG}{HOLD}"));
     submit_waits_for_the_output_and_leaves_the_events_alone(&stack);
     a_trial_ends_at_its_timeout(&stack);
     a_failed_command_gets_its_retries(&stack);

@@ -10,20 +10,19 @@ mod templates;
 
 use std::fmt;
 use std::io::{IsTerminal, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, ensure};
 use aws_config::SdkConfig;
 use aws_sdk_cloudformation::error::{ProvideErrorMetadata, SdkError};
 use serde_json::json;
-use spillway_engine::config::Config;
 
 pub use self::plan::{Endpoints, Plan};
 use crate::deployment::{Common, Deployment};
 use crate::exit::bad_input;
-use crate::output;
 use crate::programs::Architecture;
+use crate::{config, output};
 
 /// Create or update the deployment: its stacks, its functions, the agent and the config
 #[derive(Debug, clap::Args)]
@@ -46,7 +45,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let config = read_config(&args.common.config_path())?;
+    let config = config::read(&args.common.config_path())?;
     if let Some(other) = args.common.deployment.as_ref().filter(|name| **name != config.name) {
         return Err(bad_input(format!("the config is that of the deployment {}, not {other}", config.name)));
     }
@@ -80,12 +79,6 @@ impl Progress {
             output::note(line);
         }
     }
-}
-
-pub fn read_config(path: &Path) -> Result<Config> {
-    let text = std::fs::read_to_string(path)
-        .map_err(|error| bad_input(format!("cannot read {} ({error}); `spillway init` writes one", path.display())))?;
-    Config::parse(&text).map_err(|error| bad_input(format!("{}: {error}", path.display())))
 }
 
 /// Also returns a heading that says where the changes will be made.

@@ -12,7 +12,7 @@ use spillway_engine::time::Time;
 use spillway_engine::{key, names};
 use spillway_fleet::AutoScaling;
 
-use super::{Answer, Evidence, Function, quota};
+use super::{Answer, Evidence, Function, quota, rules};
 use crate::deployment::Deployment;
 use crate::programs::FUNCTIONS;
 use crate::{config, redrive};
@@ -55,8 +55,8 @@ async fn vcpu_quota(deployment: &Deployment, code: &str) -> Answer<f64> {
     quota.and_then(|quota| quota.value).ok_or_else(|| "Service Quotas gave no value".to_owned())
 }
 
-async fn function(deployment: &Deployment, name: &str) -> Answer<Function> {
-    let (lambda, name) = (aws_sdk_lambda::Client::new(&deployment.aws), names::function(&deployment.name, name));
+async fn function(deployment: &Deployment, short_name: &str) -> Answer<Function> {
+    let (lambda, name) = (aws_sdk_lambda::Client::new(&deployment.aws), names::function(&deployment.name, short_name));
     let reserved_concurrency = match lambda.get_function_concurrency().function_name(&name).send().await {
         Ok(answer) => answer.reserved_concurrent_executions,
         Err(error) if error.as_service_error().is_some_and(|error| error.is_resource_not_found_exception()) => {
@@ -68,7 +68,12 @@ async fn function(deployment: &Deployment, name: &str) -> Answer<Function> {
     let mappings = mappings.try_collect().await.map_err(|error| explain(&error))?;
     let triggers =
         mappings.into_iter().map(|mapping| (mapping.uuid.unwrap_or_default(), mapping.state.unwrap_or_default()));
-    Ok(Function { exists: true, reserved_concurrency, triggers: triggers.collect() })
+    let read_rules = async {
+        let settings = lambda.get_function_configuration().function_name(&name).send().await;
+        rules::that_run(deployment, settings.map_err(|error| explain(&error))?.function_arn().unwrap_or_default()).await
+    };
+    let rules = if rules::is_wanted_for(short_name) { Some(read_rules.await) } else { None };
+    Ok(Function { exists: true, reserved_concurrency, triggers: triggers.collect(), rules })
 }
 
 async fn oldest_unsent(deployment: &Deployment) -> Answer<Option<Time>> {

@@ -12,11 +12,12 @@ use spillway_engine::time::{MINUTE, Time, show};
 use spillway_engine::worker::{Standing, Worker};
 use spillway_fleet::Inspection;
 
-use super::{Evidence, Finding, Function, quota};
+use super::{Evidence, Finding, Function, quota, rules};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The functions that a queue or the table's stream triggers. The others have only EventBridge rules.
 const TRIGGERED: [&str; 3] = ["intake", "scaler", "notifier"];
+pub(super) const RECREATE: &str = "run `spillway destroy`, which keeps the table, and then `spillway deploy`";
 const OUTBOX_OVERDUE: Duration = MINUTE.saturating_mul(5);
 const MACHINE_OVERDUE: Duration = MINUTE.saturating_mul(15);
 
@@ -25,7 +26,7 @@ pub(super) fn judge(evidence: &Evidence, now: Time) -> Vec<Finding> {
         ("quota", quota::judge(evidence), "the vCPU quotas cover max_workers"),
         ("groups", groups(evidence), "each launches protected, and nothing else scales it"),
         ("pools", pools(evidence, now), "none is paused or backing off"),
-        ("triggers", triggers(evidence), "each function exists, and its queue or stream trigger is enabled"),
+        ("triggers", triggers(evidence), "each function exists, and its triggers are enabled"),
         ("scaler", scaler(evidence, now), "it has run lately"),
         ("dead letters", dead_letters(evidence), "there are none"),
         ("events", events(evidence, now), "none is held up"),
@@ -119,13 +120,17 @@ fn pools(evidence: &Evidence, now: Time) -> Vec<Finding> {
     let snapshot = &evidence.snapshot;
     let finding = |pool: view::PoolView| {
         let (reason, resume) = (pool.reason?, format!("`spillway pool resume {}`", pool.name));
-        let has_failed = snapshot.group_of(&pool.name, now).is_some_and(|group| group.trouble.is_some());
-        match pool.state {
-            "paused" if has_failed => {
-                Some(Finding::problem("pools", reason, format!("mend that cause, then run {resume}")))
+        let trouble = snapshot.group_of(&pool.name, now).and_then(|group| group.trouble.as_ref());
+        match (pool.state, trouble) {
+            ("paused", Some(trouble)) if trouble.lasting => {
+                Some(Finding::problem("pools", reason, format!("remove that cause, then run {resume}")))
             }
-            "backing_off" => Some(Finding::warning("pools", reason, "mend that cause, unless it passes by itself")),
-            "paused" | "draining" => {
+            ("paused", Some(_)) => {
+                let mend = format!("it resumes by itself once that cause has passed; {resume} tries at once");
+                Some(Finding::problem("pools", reason, mend))
+            }
+            ("backing_off", _) => Some(Finding::warning("pools", reason, "remove that cause, unless it passes")),
+            ("paused" | "draining", _) => {
                 Some(Finding::warning("pools", reason, format!("when it is wanted again, run {resume}")))
             }
             _ => None,
@@ -139,7 +144,6 @@ fn triggers(evidence: &Evidence) -> Vec<Finding> {
         let name = names::function(&evidence.snapshot.config.name, short_name);
         let problem =
             |what: &str, mend: &str| Some(Finding::problem("triggers", format!("the function {name} {what}"), mend));
-        let recreate = "run `spillway destroy`, which keeps the table, and then `spillway deploy`";
         let function = match answer {
             Ok(function) => function,
             Err(cause) => return Some(Finding::unknown("triggers", &format!("the function {name}"), cause)),
@@ -148,7 +152,7 @@ fn triggers(evidence: &Evidence) -> Vec<Finding> {
             |(_, state): &(String, String)| ["Enabled", "Enabling", "Creating", "Updating"].contains(&&**state);
         match function.triggers.first() {
             _ if !function.exists => {
-                problem("does not exist", &format!("run `spillway deploy`; if that finds no change, {recreate}"))
+                problem("does not exist", &format!("run `spillway deploy`; if that finds no change, {RECREATE}"))
             }
             _ if function.reserved_concurrency == Some(0) => problem(
                 "has a reserved concurrency of 0, so it never runs",
@@ -159,10 +163,10 @@ fn triggers(evidence: &Evidence) -> Vec<Finding> {
                 "has its trigger disabled",
                 &format!("run `aws lambda update-event-source-mapping --uuid {id} --enabled`"),
             ),
-            None => problem("has no trigger", recreate),
+            None => problem("has no trigger", RECREATE),
         }
     };
-    evidence.functions.iter().filter_map(finding).collect()
+    evidence.functions.iter().filter_map(finding).chain(rules::judge(evidence)).collect()
 }
 
 fn scaler(evidence: &Evidence, now: Time) -> Vec<Finding> {
@@ -173,12 +177,11 @@ fn scaler(evidence: &Evidence, now: Time) -> Vec<Finding> {
         return Vec::new();
     }
     let function = names::function(&snapshot.config.name, "scaler");
-    let rule = format!("see that the EventBridge rule of the stack spillway-{}-core is enabled", snapshot.config.name);
     let finding = format!("it should run each minute, and has not for {}", show(silence));
     vec![Finding::problem(
         "scaler",
         finding,
-        format!("read `aws logs tail /aws/lambda/{function}`; if that is empty, {rule}"),
+        format!("mend any trigger named above, or find the cause with `aws logs tail /aws/lambda/{function}`"),
     )]
 }
 

@@ -1,9 +1,10 @@
-//! `spillway doctor`. `gather` asks AWS and changes nothing; `judge` and `quota` turn the answers into findings and
-//! call nothing.
+//! `spillway doctor`. `gather` asks AWS and changes nothing; each `judge` turns the answers into findings and calls
+//! nothing.
 
 mod gather;
 mod judge;
 mod quota;
+mod rules;
 #[cfg(test)]
 mod tests;
 
@@ -50,6 +51,8 @@ struct Function {
     reserved_concurrency: Option<i32>,
     /// The id and the state of each event source mapping.
     triggers: Vec<(String, String)>,
+    /// Read only for a function that a rule should run.
+    rules: Option<Answer<Vec<rules::Rule>>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize)]

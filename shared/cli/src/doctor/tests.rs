@@ -9,6 +9,7 @@ use spillway_engine::table::Versioned;
 use spillway_engine::time::{HOUR, MINUTE};
 use spillway_engine::worker::{Parting, Standing, Worker};
 
+use super::rules::{Kind, Rule};
 use super::*;
 
 const NOW: Time = Time(1_800_000_000_000);
@@ -29,14 +30,20 @@ fn sound() -> Evidence {
     let worker = Worker { name: "w".into(), mailbox: "w".into(), pool: "gpu".into(), ..Worker::default() };
     snapshot.workers.insert("w".into(), stored(worker));
     let group = Group { name: "g".into(), pool: "gpu".into(), max: 5, ..Group::default() };
-    let function =
-        Function { exists: true, reserved_concurrency: None, triggers: vec![("u1".into(), "Enabled".into())] };
+    let function = Function { exists: true, triggers: vec![("u1".into(), "Enabled".into())], ..Function::default() };
+    let rule = |name: &str, kind| Rule { name: name.into(), kind, enabled: true };
+    let run_by = |rules: &[Rule]| Ok(Function { rules: Some(Ok(rules.to_vec())), ..function.clone() });
+    let rules = [rule("minute", Kind::Schedule), rule("news", Kind::MachineEvents)];
     Evidence {
         snapshot,
         file: Some(CONFIG.to_owned()),
         quotas: [(G_ON_DEMAND, Ok(40.0))].into(),
         groups: Ok(vec![Inspection { group, launches_protected: true, ..Inspection::default() }]),
-        functions: vec![("intake", Ok(function))],
+        functions: vec![
+            ("intake", Ok(function.clone())),
+            ("scaler", run_by(&rules[..1])),
+            ("lifecycle", run_by(&rules)),
+        ],
         dead_letters: Ok(0),
         oldest_unsent: Ok(Some(NOW - MINUTE)),
     }
@@ -113,9 +120,25 @@ fn what_stops_the_functions_is_found() {
 }
 
 #[test]
+fn a_rule_that_is_disabled_or_gone_is_named_once() {
+    fn rules(evidence: &mut Evidence) -> impl Iterator<Item = &mut Answer<Vec<Rule>>> {
+        evidence.functions.iter_mut().flat_map(|(_, function)| &mut function.as_mut().unwrap().rules)
+    }
+    let disable = |evidence: &mut Evidence, name| {
+        rules(evidence).flatten().flatten().for_each(|rule| rule.enabled = rule.name != name);
+    };
+    check(|e| disable(e, "minute"), "problem", "aws events enable-rule --name minute");
+    check(|e| disable(e, "news"), "problem", "aws events enable-rule --name news");
+    check(|e| *rules(e).next().unwrap() = Ok(Vec::new()), "problem", "does not run the function spillway-lab-scaler");
+    check(|e| rules(e).for_each(|rules| *rules = Err("AccessDenied".into())), "unknown", "AccessDenied");
+}
+
+#[test]
 fn what_the_table_shows_is_found() {
-    let trouble = Trouble { failures: 3, cause: "no such AMI".into(), lasting: true, ..Trouble::default() };
-    check(|e| e.snapshot.group_states.get_mut("g").unwrap().value.trouble = Some(trouble), "problem", "no such AMI");
+    for (cause, lasting, words) in [("no such AMI", true, "no such AMI"), ("no capacity", false, "resumes by itself")] {
+        let trouble = Trouble { failures: 3, cause: cause.into(), lasting, ..Trouble::default() };
+        check(|e| e.snapshot.group_states.get_mut("g").unwrap().value.trouble = Some(trouble), "problem", words);
+    }
     let fenced = Standing::Fenced(Parting { at: NOW - HOUR, reason: String::new(), dud: None });
     check(|e| e.snapshot.workers.get_mut("w").unwrap().value.standing = fenced, "problem", "is still there");
     check(|e| e.snapshot.watch.version = "0.0.9".into(), "warning", "the scaler is 0.0.9");

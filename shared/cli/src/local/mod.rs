@@ -22,7 +22,7 @@ use self::emulator::Emulator;
 use self::environment::{quote, variables};
 use self::machines::{Image, Machines};
 use self::metadata::Metadata;
-use crate::deploy::{self, Endpoints, Plan, Progress};
+use crate::deploy::{Endpoints, Plan, Progress};
 use crate::exit::bad_input;
 use crate::output;
 use crate::programs::{self, Architecture, Artifacts};
@@ -79,7 +79,7 @@ pub async fn with_stack(
     work: impl AsyncFnOnce(Stack) -> Result<()>,
 ) -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "the local stack runs real agents, which need Linux");
-    let config = deploy::read_config(config_file)?;
+    let config = crate::config::read(config_file)?;
     let dir = std::path::absolute(dir)?;
     let _claim = claim(&dir)?;
     let metadata = Metadata::absent().await?;
