@@ -51,7 +51,7 @@ impl Artifacts {
         let artifacts = Self(target_dir()?.join("artifacts"));
         for architecture in architectures {
             output::note(format!(
-                "building the functions and the agent for {architecture}; the first time takes a while"
+                "building the functions and the agent for {architecture}; the first time takes up to an hour"
             ));
             let mut build = cargo_lambda().await?;
             build.args(["build", "--release", "--lambda-dir"]).arg(artifacts.0.join(architecture.to_string()));
