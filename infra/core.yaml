@@ -230,7 +230,15 @@ Resources:
                 Action: ["dynamodb:PutItem"]
                 Resource: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:table"}}
               - Effect: Allow
-                Action: ["ec2:DescribeInstances", "ec2:DescribeInstanceTypes"]
+                Action:
+                  - ec2:DescribeImages
+                  - ec2:DescribeInstances
+                  - ec2:DescribeInstanceTypeOfferings
+                  - ec2:DescribeInstanceTypes
+                  - ec2:DescribeLaunchTemplateVersions
+                  - ec2:DescribeSubnets
+                  - ec2:GetEbsDefaultKmsKeyId
+                  - ec2:GetEbsEncryptionByDefault
                 Resource: "*"
               - Effect: Allow
                 Action: ["ec2:GetConsoleOutput"]
