@@ -25,7 +25,7 @@ from moto.core.responses import ActionResult
 from moto.moto_server.werkzeug_app import create_backend_app
 
 ACCOUNT = "123456789012"
-REGION = "us-east-1"
+REGION = os.environ.get("MINISTACK_REGION", "us-east-1")
 FAULTS = Path("faults")
 RETRY_LAUNCH_SECONDS = 2
 SPOT_NOTICE_SECONDS = 10
