@@ -16,6 +16,27 @@ Parameters:
     AllowedValues: [x86_64, arm64]
     Default: x86_64
 
+Conditions:
+  # CloudFormation has no AWS::Lambda::Url in these regions. One Or takes ten conditions.
+  HasFunctionUrls: !Not
+    - !Or
+      - !Or
+        - !Equals [!Ref "AWS::Region", ap-east-2]
+        - !Equals [!Ref "AWS::Region", ap-south-2]
+        - !Equals [!Ref "AWS::Region", ap-southeast-4]
+        - !Equals [!Ref "AWS::Region", ap-southeast-5]
+        - !Equals [!Ref "AWS::Region", ap-southeast-6]
+        - !Equals [!Ref "AWS::Region", ap-southeast-7]
+        - !Equals [!Ref "AWS::Region", ca-west-1]
+      - !Or
+        - !Equals [!Ref "AWS::Region", cn-northwest-1]
+        - !Equals [!Ref "AWS::Region", eu-central-2]
+        - !Equals [!Ref "AWS::Region", il-central-1]
+        - !Equals [!Ref "AWS::Region", me-central-1]
+        - !Equals [!Ref "AWS::Region", mx-central-1]
+        - !Equals [!Ref "AWS::Region", us-gov-east-1]
+        - !Equals [!Ref "AWS::Region", us-gov-west-1]
+
 Resources:
   Trials:
     Type: AWS::SQS::Queue
@@ -413,6 +434,7 @@ Resources:
 
   ApiUrl:
     Type: AWS::Lambda::Url
+    Condition: HasFunctionUrls
     Properties:
       TargetFunctionArn: !GetAtt Api.Arn
       AuthType: AWS_IAM
@@ -467,6 +489,7 @@ Outputs:
     Description: Where outcomes arrive.
     Value: !Ref Events
   ApiUrl:
+    Condition: HasFunctionUrls
     Description: Where applications read status, trials, logs and usage, with signed requests.
     Value: !GetAtt ApiUrl.FunctionUrl
   DeadLettersUrl:

@@ -9,8 +9,8 @@ output "events_url" {
 }
 
 output "api_url" {
-  description = "Where applications read status, trials, logs and usage, with signed requests."
-  value       = aws_cloudformation_stack.core.outputs["ApiUrl"]
+  description = "Where applications read status, trials, logs and usage, with signed requests. Null in a region without function URLs."
+  value       = lookup(aws_cloudformation_stack.core.outputs, "ApiUrl", null)
 }
 
 output "alarm_topic" {
