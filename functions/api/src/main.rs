@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 use spillway_api::{Answer, Api};
 use spillway_aws::logs::Logs;
 use spillway_control::cloud::{Clock, SystemClock};
+use spillway_engine::json::Json;
+use spillway_engine::release::Abilities;
 use spillway_store::DynamoStore;
 
 /// Lambda's limit is 6 MB, for the body as a JSON string and the headers together.
@@ -19,8 +21,12 @@ async fn main() -> Result<(), Error> {
     let deployment = spillway_aws::required_variable("SPILLWAY_DEPLOYMENT")?;
     let config = spillway_aws::load().await;
     let api = &Api { store: DynamoStore::new(&config, &deployment), logs: Logs::new(&config, &deployment) };
-    lambda_runtime::run(service_fn(|event: LambdaEvent<Value>| async move {
-        let text = |pointer| event.payload.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
+    lambda_runtime::run(service_fn(|event: LambdaEvent<Json>| async move {
+        if let Some(abilities) = Abilities::asked_by(&event.payload) {
+            return Ok(serde_json::to_value(abilities)?);
+        }
+        let request: Value = serde_json::from_str(event.payload.text())?;
+        let text = |pointer| request.pointer(pointer).and_then(Value::as_str).unwrap_or_default();
         let answer = match text("/requestContext/http/method") {
             "GET" => api.get(text("/rawPath"), text("/rawQueryString"), SystemClock.now()).await,
             _ => Answer::error(405, "this interface only reads, with GET; send changes to the trial queue"),

@@ -9,6 +9,8 @@ use spillway_control::cloud::{Clock, SystemClock};
 use spillway_control::intake::{self, Delivery};
 use spillway_control::scaler::WIND_DOWN;
 use spillway_control::store::Store;
+use spillway_engine::json::Json;
+use spillway_engine::release::Abilities;
 use spillway_engine::time::Time;
 use spillway_store::DynamoStore;
 
@@ -17,9 +19,13 @@ async fn main() -> Result<(), Error> {
     spillway_aws::init_logs();
     let deployment = spillway_aws::required_variable("SPILLWAY_DEPLOYMENT")?;
     let store = &DynamoStore::new(&spillway_aws::load().await, &deployment);
-    lambda_runtime::run(service_fn(|event: LambdaEvent<SqsEvent>| async move {
+    lambda_runtime::run(service_fn(|event: LambdaEvent<Json>| async move {
+        if let Some(abilities) = Abilities::asked_by(&event.payload) {
+            return Ok(serde_json::to_value(abilities)?);
+        }
         let deadline = Time(event.context.deadline) - WIND_DOWN;
-        Ok::<_, Error>(handle(store, &SystemClock, event.payload, deadline).await)
+        let response = handle(store, &SystemClock, serde_json::from_str(event.payload.text())?, deadline).await;
+        Ok::<_, Error>(serde_json::to_value(response)?)
     }))
     .await
 }
@@ -37,6 +43,7 @@ fn deliveries(event: SqsEvent, now: Time) -> Vec<Delivery> {
         sent_at: record.attributes.get("SentTimestamp").and_then(|millis| millis.parse().ok()).map_or(now, Time),
         message_id: record.message_id.unwrap_or_default(),
         body: record.body.unwrap_or_default(),
+        order: None,
     });
     deliveries.collect()
 }

@@ -89,6 +89,7 @@ fn hardware(info: &InstanceTypeInfo) -> Hardware {
         gpus: gpus.iter().map(|gpu| whole(gpu.count()).max(1)).sum(),
         gpu: gpus.first().and_then(|gpu| gpu.name()).map(str::to_owned),
         vram_mib: gpus.iter().map(vram).min().unwrap_or(0).into(),
+        cards: Vec::new(),
     }
 }
 

@@ -7,9 +7,10 @@ mod ec2;
 mod event;
 
 use lambda_runtime::{Error, LambdaEvent, service_fn};
-use serde_json::Value;
 use spillway_control::cloud::{Clock, SystemClock};
 use spillway_control::lifecycle;
+use spillway_engine::json::Json;
+use spillway_engine::release::Abilities;
 use spillway_store::DynamoStore;
 
 use self::ec2::Ec2;
@@ -21,13 +22,16 @@ async fn main() -> Result<(), Error> {
     let deployment = spillway_aws::required_variable("SPILLWAY_DEPLOYMENT")?;
     let config = spillway_aws::load().await;
     let (store, ec2) = (&DynamoStore::new(&config, &deployment), &Ec2::new(&config));
-    lambda_runtime::run(service_fn(|event: LambdaEvent<Value>| async move {
-        match Trigger::of(&event.payload, SystemClock.now()) {
+    lambda_runtime::run(service_fn(|event: LambdaEvent<Json>| async move {
+        if let Some(abilities) = Abilities::asked_by(&event.payload) {
+            return Ok(Some(abilities));
+        }
+        match Trigger::of(&serde_json::from_str(event.payload.text())?, SystemClock.now()) {
             Trigger::News(note) => lifecycle::record(store, note).await.map(drop)?,
             Trigger::NoNews => {}
             Trigger::Reconcile => lifecycle::reconcile(store, ec2, &SystemClock).await?,
         }
-        Ok::<_, Error>(())
+        Ok::<_, Error>(None)
     }))
     .await
 }

@@ -8,11 +8,12 @@ use std::collections::BTreeMap;
 use aws_sdk_cloudwatch::Client;
 use aws_sdk_cloudwatch::types::{Dimension, MetricDatum, StandardUnit};
 use lambda_runtime::{Error, LambdaEvent, service_fn};
-use serde::de::IgnoredAny;
 use spillway_control::cloud::SystemClock;
 use spillway_control::metrics;
 use spillway_control::scaler::WIND_DOWN;
+use spillway_engine::json::Json;
 use spillway_engine::metrics::Metric;
+use spillway_engine::release::Abilities;
 use spillway_engine::time::Time;
 use spillway_store::DynamoStore;
 
@@ -24,10 +25,13 @@ async fn main() -> Result<(), Error> {
     let deployment = spillway_aws::required_variable("SPILLWAY_DEPLOYMENT")?;
     let config = spillway_aws::load().await;
     let (store, cloudwatch) = (&DynamoStore::new(&config, &deployment), &Client::new(&config));
-    lambda_runtime::run(service_fn(|event: LambdaEvent<IgnoredAny>| async move {
+    lambda_runtime::run(service_fn(|event: LambdaEvent<Json>| async move {
+        if let Some(abilities) = Abilities::asked_by(&event.payload) {
+            return Ok(Some(abilities));
+        }
         let deadline = Time(event.context.deadline) - WIND_DOWN;
         let metrics = metrics::collect(store, &SystemClock, deadline).await?;
-        publish(cloudwatch, &metrics).await
+        publish(cloudwatch, &metrics).await.map(|()| None)
     }))
     .await
 }

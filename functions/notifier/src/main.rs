@@ -11,6 +11,8 @@ use serde::de::IgnoredAny;
 use spillway_control::cloud::SystemClock;
 use spillway_control::notifier;
 use spillway_control::scaler::WIND_DOWN;
+use spillway_engine::json::Json;
+use spillway_engine::release::Abilities;
 use spillway_engine::time::Time;
 use spillway_store::DynamoStore;
 
@@ -30,11 +32,14 @@ async fn main() -> Result<(), Error> {
     let config = spillway_aws::load().await;
     let store = &DynamoStore::new(&config, &deployment);
     let queue = &EventsQueue::new(&config, spillway_aws::required_variable("SPILLWAY_EVENTS_URL")?);
-    lambda_runtime::run(service_fn(|event: LambdaEvent<Trigger>| async move {
+    lambda_runtime::run(service_fn(|event: LambdaEvent<Json>| async move {
+        if let Some(abilities) = Abilities::asked_by(&event.payload) {
+            return Ok(Some(abilities));
+        }
         let deadline = Time(event.context.deadline) - WIND_DOWN;
-        let scheduled = event.payload.records.is_none();
+        let scheduled = serde_json::from_str::<Trigger>(event.payload.text())?.records.is_none();
         notifier::drain(store, queue, &SystemClock, scheduled, deadline).await?;
-        Ok::<_, Error>(())
+        Ok::<_, Error>(None)
     }))
     .await
 }

@@ -4,9 +4,10 @@
 #![recursion_limit = "256"]
 
 use lambda_runtime::{Error, LambdaEvent, service_fn};
-use serde::de::IgnoredAny;
 use spillway_control::cloud::SystemClock;
 use spillway_control::scaler::{self, WIND_DOWN};
+use spillway_engine::json::Json;
+use spillway_engine::release::Abilities;
 use spillway_engine::time::Time;
 use spillway_fleet::AutoScaling;
 use spillway_store::DynamoStore;
@@ -17,12 +18,15 @@ async fn main() -> Result<(), Error> {
     let deployment = spillway_aws::required_variable("SPILLWAY_DEPLOYMENT")?;
     let config = spillway_aws::load().await;
     let (store, fleet) = (&DynamoStore::new(&config, &deployment), &AutoScaling::new(&config, &deployment));
-    lambda_runtime::run(service_fn(|event: LambdaEvent<IgnoredAny>| async move {
+    lambda_runtime::run(service_fn(|event: LambdaEvent<Json>| async move {
+        if let Some(abilities) = Abilities::asked_by(&event.payload) {
+            return Ok(Some(abilities));
+        }
         let deadline = Time(event.context.deadline) - WIND_DOWN;
         // Lambda gives a repeated invocation the same request id, and the two may overlap.
         let holder = format!("{}-{:08x}", event.context.request_id, fastrand::u32(..));
         scaler::run(store, fleet, &SystemClock, &holder, deadline).await?;
-        Ok::<_, Error>(())
+        Ok::<_, Error>(None)
     }))
     .await
 }

@@ -9,6 +9,7 @@ use spillway_control::settings::{push_config, read_config};
 use spillway_control::view;
 use spillway_engine::config::review::{Difference, differences, warnings};
 use spillway_engine::config::{Config, ConfigError};
+use spillway_engine::release;
 use spillway_engine::snapshot::Snapshot;
 use spillway_engine::state::{PushedConfig, TypeFacts};
 use spillway_engine::text::{clip, count};
@@ -17,6 +18,7 @@ use spillway_sim::replay::hardware;
 use crate::deployment::{Common, Deployment};
 use crate::exit::bad_input;
 use crate::output::{self, clean, now};
+use crate::releases;
 
 const VALUE_BYTES: usize = 100;
 
@@ -59,9 +61,10 @@ enum Action {
 
 /// The outer error is about the file, and the inner one about what it says.
 fn parse(path: &Path) -> Result<Result<Config, ConfigError>> {
-    let text = std::fs::read_to_string(path).map_err(|error| {
+    let text = crate::files::read_config(path).map_err(|error| {
         let advice = match error.kind() {
             std::io::ErrorKind::InvalidData => "save it as UTF-8",
+            std::io::ErrorKind::FileTooLarge => "have a long setup fetch its script",
             _ => "name the config with --config, or write one with `spillway init`",
         };
         bad_input(format!("cannot read {} ({error}); {advice}", path.display()))
@@ -153,6 +156,9 @@ async fn push(common: &Common, dry_run: bool) -> Result<()> {
 
     // A push makes paused pools try again, so one that changes nothing is not made.
     let is_new = is_first || deployed.config.source() != config.source();
+    if is_new {
+        releases::require(&deployment, &release::new_keys_in(&config)).await?;
+    }
     if is_new && !dry_run {
         push_config(&deployment.store, &config, now()).await?;
         match deployment.invoke("lifecycle").await {

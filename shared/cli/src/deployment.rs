@@ -68,7 +68,7 @@ impl Common {
 /// Only the name is read, so a mistake further down the file does not get in the way of looking at the deployment.
 fn name_in(path: &Path) -> Result<String> {
     let advice = "name the deployment with --deployment or SPILLWAY_DEPLOYMENT, or its config with --config";
-    let text = std::fs::read_to_string(path)
+    let text = crate::files::read_config(path)
         .map_err(|error| bad_input(format!("cannot read {} ({error}); {advice}", path.display())))?;
     let (table, _mistakes) = toml::de::DeTable::parse_recoverable(&text);
     match table.get_ref().get("name").and_then(|name| name.get_ref().as_str()) {
@@ -127,13 +127,18 @@ impl Deployment {
 
     /// Runs a function as its schedule would, and waits for it.
     pub async fn invoke(&self, function: &str) -> Result<()> {
+        self.ask(function, "{}").await.map(drop)
+    }
+
+    /// Returns the function's answer.
+    pub async fn ask(&self, function: &str, payload: &str) -> Result<Vec<u8>> {
         let name = names::function(&self.name, function);
         let lambda = aws_sdk_lambda::Client::new(&spillway_aws::with_attempt_timeout(&self.aws, SECOND * 40));
-        let answer = lambda.invoke().function_name(&name).payload(b"{}".to_vec().into()).send().await;
+        let answer = lambda.invoke().function_name(&name).payload(payload.as_bytes().to_vec().into()).send().await;
         let answer = answer.map_err(|error| anyhow!("cannot invoke {name}: {}", explain(&error)))?;
         let said = answer.payload.map(|payload| payload.into_inner()).unwrap_or_default();
         ensure!(answer.function_error.is_none(), "{name} failed: {}", String::from_utf8_lossy(&said));
-        Ok(())
+        Ok(said)
     }
 }
 

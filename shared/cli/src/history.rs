@@ -154,6 +154,7 @@ mod tests {
                 pool,
                 instance_type: None,
                 started_at: START,
+                revision: None,
                 outcome: None,
             };
             let trial = Trial {

@@ -24,6 +24,8 @@ pub struct Delivery {
     pub message_id: String,
     pub body: String,
     pub sent_at: Time,
+    /// Its place among the messages that the CLI sent together.
+    pub order: Option<u64>,
 }
 
 /// Returns the ids of the messages that must come again.
@@ -59,7 +61,7 @@ pub async fn record_all(
 
 impl Delivery {
     fn without_body(&self) -> Delivery {
-        Delivery { message_id: self.message_id.clone(), body: String::new(), sent_at: self.sent_at }
+        Delivery { message_id: self.message_id.clone(), body: String::new(), ..*self }
     }
 }
 

@@ -15,7 +15,10 @@ pub mod settings;
 pub mod store;
 pub mod view;
 
-use futures::StreamExt;
+use std::any::Any;
+use std::panic::AssertUnwindSafe;
+
+use futures::{FutureExt, StreamExt};
 
 use crate::store::StoreError;
 
@@ -33,6 +36,16 @@ async fn retry<T, F: Future<Output = Result<T, StoreError>>>(attempt: impl Fn() 
         }
     }
     attempt().await
+}
+
+/// Turns a panic into its message, so that one bad message or record costs only itself.
+pub async fn contain<T>(work: impl Future<Output = T>) -> Result<T, String> {
+    AssertUnwindSafe(work).catch_unwind().await.map_err(message_of)
+}
+
+fn message_of(panic: Box<dyn Any + Send>) -> String {
+    let fixed = panic.downcast_ref::<&str>().map(|text| (*text).to_owned());
+    fixed.or_else(|| panic.downcast_ref::<String>().cloned()).unwrap_or_default()
 }
 
 /// The results come in the order in which the calls end.

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use crate::mailbox::{AttemptId, AttemptReport, Condition, Ending, HEARTBEAT, Job, Orders, Status};
 use crate::needs::{Hardware, Labels};
+use crate::release::Features;
 use crate::text::{clip, tail};
 use crate::time::{MINUTE, SECOND, Span, Time, show};
 
@@ -39,6 +40,7 @@ pub struct Terms {
     /// From the agent's first step.
     pub time_limit: Option<Duration>,
     pub exit_when_idle: Option<Duration>,
+    pub features: Option<Features>,
 }
 
 impl Terms {
@@ -52,6 +54,7 @@ impl Terms {
             heartbeat: HEARTBEAT,
             time_limit: None,
             exit_when_idle: None,
+            features: Some(Features::ALL),
         }
     }
 }
@@ -279,6 +282,7 @@ impl Duty {
             pool: self.terms.pool.clone(),
             joining: !self.is_admitted() && condition != Condition::Left,
             agent_version: env!("CARGO_PKG_VERSION").to_owned(),
+            features: self.terms.features,
             hardware: host.hardware,
             labels: self.terms.labels.clone(),
             condition,

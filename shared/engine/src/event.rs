@@ -33,6 +33,8 @@ pub struct Event {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_of: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instance_type: Option<String>,
@@ -61,6 +63,11 @@ impl Event {
             refers_to: rejection.refers_to,
             ..Event::default()
         }
+    }
+
+    /// It tells of a trial of `spillway selftest`, which is no business of the application's.
+    pub fn is_internal(&self) -> bool {
+        self.task == self.tenant && self.task.as_deref().and_then(crate::selftest::pool_of).is_some()
     }
 
     /// Puts the event in the outbox, in the same transaction as what it tells of.

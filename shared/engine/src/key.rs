@@ -9,6 +9,7 @@ use crate::time::Time;
 /// All that a pass needs beside the queues and the workers' statuses, in one query.
 pub const STATE: &str = "state";
 pub const OUTBOX: &str = "outbox";
+pub const CONFIGS: &str = "configs";
 pub const DECISIONS: &str = "decisions";
 /// A queue lives in one shard. Several shards spread a burst's writes and let a pass read in parallel.
 pub const WAITING_SHARDS: u32 = 8;
@@ -89,6 +90,14 @@ impl Key {
 
     pub fn config() -> Key {
         key(STATE, "config")
+    }
+
+    pub fn past_config(number: u64) -> Key {
+        key(CONFIGS, format!("{number:010}"))
+    }
+
+    pub fn task(name: &str) -> Key {
+        state("task", name)
     }
 
     pub fn watch() -> Key {

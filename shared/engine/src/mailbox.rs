@@ -3,7 +3,7 @@
 //!
 //! An agent's clock is never trusted: it is told durations, and it reports durations.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::config::{Pool, Settings, Task};
 use crate::json::Json;
 use crate::needs::{Hardware, Labels, Resources};
+use crate::release::Features;
 use crate::text::digest;
 use crate::time::{SECOND, Span, Time};
 
@@ -77,13 +78,55 @@ pub struct Job {
     pub tenant: String,
     pub task_name: String,
     /// With the submit's own image and timeout applied.
-    pub task: Task,
+    pub task: JobTask,
     pub args: Vec<String>,
     pub input: Json,
     /// Positions in the list of GPUs that the agent found.
     pub gpus: Vec<u32>,
     /// Zero where the trial asked for nothing.
     pub share: Resources,
+}
+
+/// The part of a task that concerns an agent. An older agent refuses a key that it does not know, so a new one is
+/// written only where it is used, and is named in `features`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct JobTask {
+    pub command: Vec<String>,
+    pub timeout: Span,
+    pub kill_grace: Span,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resident: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<String, String>,
+}
+
+impl From<&Task> for JobTask {
+    fn from(task: &Task) -> JobTask {
+        let Task { command, timeout, kill_grace, env, image, resident, role, secrets, .. } = task.clone();
+        JobTask { command, timeout, kill_grace, env, image, resident, role, secrets }
+    }
+}
+
+impl JobTask {
+    /// What an agent must support to run it.
+    pub fn features(&self) -> Features {
+        // With no `..`, so that a new field does not compile until it is named here.
+        let JobTask { command: _, timeout: _, kill_grace: _, env, image, resident, role, secrets } = self;
+        let used = [
+            ("env", !env.is_empty()),
+            ("image", image.is_some()),
+            ("resident", *resident),
+            ("role", role.is_some()),
+            ("secrets", !secrets.is_empty()),
+        ];
+        Features::named(used.into_iter().filter(|(_, is_used)| *is_used).map(|(name, _)| name))
+    }
 }
 
 /// What a worker does before it takes trials, and again when this changes.
@@ -125,6 +168,8 @@ pub struct Status {
     /// Set while the orders do not name its session. It puts the item in the index where the scaler finds newcomers.
     pub joining: bool,
     pub agent_version: String,
+    /// `None` from an agent of format 1.
+    pub features: Option<Features>,
     pub hardware: Hardware,
     pub labels: Labels,
     pub condition: Condition,

@@ -70,6 +70,8 @@ pub fn metrics(snapshot: &Snapshot, backlog: Backlog, month_cost: Dollars, now: 
         count("StuckMachines", snapshot.all_workers().filter(is_stuck).count()),
         count("DesiredCapacity", desired(None)),
         count("PausedPools", config.pools.keys().filter(is_paused).count()),
+        count("HeldTasks", snapshot.holds_on_tasks().count()),
+        count("SickWorkers", snapshot.all_workers().filter_map(Worker::sickness).count()),
         seconds("ScalerSilence", snapshot.watch.at.max(snapshot.config_pushed_at)),
         metric("MonthSpend", month_cost.into(), "None"),
         metric("BudgetUsed", budget_used.fold(0.0, f64::max), "Percent"),

@@ -38,7 +38,19 @@ pub struct Hardware {
     pub memory_mib: u64,
     pub gpus: u32,
     pub gpu: Option<String>,
-    /// Of the smallest GPU.
+    /// Of the smallest GPU, as is the model. Zero if it is not known.
+    pub vram_mib: u64,
+    /// Each GPU by its position, where they are not all alike.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cards: Vec<Card>,
+}
+
+/// One GPU, or one MIG slice.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Card {
+    pub model: Option<String>,
+    /// Zero if it is not known.
     pub vram_mib: u64,
 }
 
@@ -129,6 +141,15 @@ fn names_model(wanted: &str, model: &str) -> bool {
 }
 
 impl Hardware {
+    pub fn with_cards(self, mut cards: Vec<Card>) -> Hardware {
+        let gpus = u32::try_from(cards.len()).unwrap_or(u32::MAX);
+        let smallest = cards.iter().min_by_key(|card| card.vram_mib).cloned().unwrap_or_default();
+        if cards.iter().all(|card| *card == smallest) {
+            cards.clear();
+        }
+        Hardware { gpus, gpu: smallest.model, vram_mib: smallest.vram_mib, cards, ..self }
+    }
+
     pub fn resources(&self) -> Resources {
         let memory = Size { mib: self.memory_mib }.as_sold();
         Resources { cpus: Cpus::whole(self.cpus.into()), memory, gpus: self.gpus }
@@ -172,7 +193,14 @@ mod tests {
     use super::*;
 
     fn unmet(needs: &str) -> Option<String> {
-        let g5 = Hardware { cpus: 8, memory_mib: 31_700, gpus: 1, gpu: Some("NVIDIA A10G".into()), vram_mib: 22_888 };
+        let g5 = Hardware {
+            cpus: 8,
+            memory_mib: 31_700,
+            gpus: 1,
+            gpu: Some("NVIDIA A10G".into()),
+            vram_mib: 22_888,
+            cards: Vec::new(),
+        };
         let labels = Labels::from([("site".into(), "eu".into())]);
         let needs: Needs = serde_json::from_str(needs).unwrap();
         needs.unmet(&g5, Some("g5.2xlarge"), &labels).map(|need| need.to_string())

@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::adaptive::Learnt;
 use crate::event::Event;
+use crate::hold::TaskState;
 use crate::json::Json;
 use crate::key::Key;
 use crate::ledger::{Account, Usage};
 use crate::mailbox::{Brief, Job, Orders, Status};
 use crate::state::{
-    Decision, Drain, GroupState, Lease, Note, Notice, PoolSwitch, PushedConfig, Shares, Sweep, TenantOverride,
-    TypeFacts, Watch,
+    Decision, Drain, GroupState, Lease, Note, Notice, PastConfig, PoolSwitch, PushedConfig, Shares, Sweep,
+    TenantOverride, TypeFacts, Watch,
 };
 use crate::time::Time;
 use crate::trial::{Cancel, Entry, Payload, Trial};
@@ -55,6 +56,8 @@ records! {
     Member(String),
     Entry(Entry),
     Config(PushedConfig),
+    PastConfig(PastConfig),
+    Task(TaskState),
     Watch(Watch),
     Shares(Shares),
     Learnt(Learnt),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::{Config, TenantSettings};
+use crate::config::{Config, Price, TenantSettings};
 use crate::group::Launch;
 use crate::key::Key;
 use crate::needs::{Hardware, Needs};
@@ -26,6 +26,15 @@ impl PushedConfig {
     pub fn submit_time(&self, now: Time) -> Time {
         self.pushed_at.clamp(now, now + MINUTE * 5)
     }
+}
+
+/// One push in the history. It keeps the text alone, so that it opens whatever keys it has.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct PastConfig {
+    /// Counts the pushes, from 1.
+    pub number: u64,
+    pub source: String,
+    pub pushed_at: Time,
 }
 
 /// What `spillway pool pause|resume|drain` stored.
@@ -142,6 +151,9 @@ pub struct GroupState {
     pub min: u32,
     pub max: u32,
     pub template: Option<String>,
+    /// Its pool's, for a machine that is first seen after the pool was removed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub price: Option<Price>,
     /// A type that the group launched though its pool does not list it, and when.
     pub unlisted_type: Option<(String, Time)>,
     /// How long its latest machine took from launch to ready.

@@ -22,6 +22,9 @@ pub struct Trial {
     pub image: Option<String>,
     pub timeout: Option<Span>,
     pub retry_of: Option<String>,
+    /// The trial that runs this one again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retried_as: Option<String>,
     pub digest: String,
     pub submitted_at: Time,
     pub state: TrialState,
@@ -36,6 +39,9 @@ pub struct Trial {
     pub losses: u32,
     /// Attempts that were interrupted or handed back.
     pub interruptions: u32,
+    /// Set while it waits after an attempt that went wrong.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setback: Option<Setback>,
     pub has_output: bool,
     pub ran_for: Span,
     pub cost: Dollars,
@@ -88,7 +94,17 @@ pub struct Attempt {
     pub pool: String,
     pub instance_type: Option<String>,
     pub started_at: Time,
+    /// Of the config that it ran under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
     pub outcome: Option<Outcome>,
+}
+
+/// The next attempt starts no earlier than this, and on another worker if one is free.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setback {
+    pub until: Time,
+    pub worker: String,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -124,6 +140,11 @@ pub struct Entry {
     pub submitted_at: Time,
     /// The number of the attempt that it waits for.
     pub attempt: u32,
+    /// Its submit named the image.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub own_image: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setback: Option<Setback>,
 }
 
 impl TrialState {
@@ -178,6 +199,8 @@ impl Trial {
             timeout: self.timeout,
             submitted_at: self.submitted_at,
             attempt: self.attempts.last().map_or(1, |attempt| attempt.number + 1),
+            own_image: self.image.is_some(),
+            setback: self.setback.clone(),
         }
     }
 }

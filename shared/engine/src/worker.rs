@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use crate::group::InstanceState;
+use crate::hold::Starts;
 use crate::ledger::Meter;
 use crate::mailbox::{Alarm, AttemptId, Order, Orders};
 use crate::needs::{Hardware, Labels, Resources};
@@ -20,6 +21,9 @@ pub struct Worker {
     /// `None` for a base worker.
     pub machine: Option<Machine>,
     pub standing: Standing,
+    /// It is retiring because something is wrong with it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_sick: bool,
     pub session: Option<String>,
     /// The digest of the brief in its mailbox.
     pub brief: Option<String>,
@@ -118,6 +122,11 @@ pub struct Held {
     pub share: Resources,
     pub gpus: Vec<u32>,
     pub started_at: Time,
+    /// The push of the config that it runs under.
+    pub pushed_at: Time,
+    /// Its submit named the image, so a failure to start says nothing of the task.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub own_image: bool,
     pub timeout: Span,
     pub kill_grace: Span,
     /// When it was told to stop.
@@ -147,6 +156,12 @@ pub struct TrackRecord {
     /// The trials that have failed here since the last success, each with its task and time.
     pub failed: Vec<(String, String, Time)>,
     pub quarantined_until: Option<Time>,
+    /// By task.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub starts: BTreeMap<String, Starts>,
+    /// When its agent last came back without having said that it left, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub restarts: Vec<Time>,
 }
 
 impl Default for Standing {
@@ -195,6 +210,11 @@ impl Worker {
             Standing::Fenced(_) => "leaving",
             Standing::Gone(_) => "gone",
         }
+    }
+
+    /// What is wrong with it, if that is why it takes no trials.
+    pub fn sickness(&self) -> Option<&str> {
+        self.standing.reason().filter(|_| self.is_sick && self.standing.is_live())
     }
 
     pub fn instance_type(&self) -> Option<&str> {

@@ -62,7 +62,7 @@ fn config() -> String {
 fn submit(store: &MemoryStore, clock: &Still, ids: std::ops::Range<usize>, secs: u64) {
     let delivery = |n: usize| {
         let body = json!({ "id": n, "task": "work", "tenant": format!("t{}", n % TENANTS), "input": { "secs": secs } });
-        Delivery { message_id: n.to_string(), body: body.to_string(), sent_at: clock.now() }
+        Delivery { message_id: n.to_string(), body: body.to_string(), sent_at: clock.now(), order: None }
     };
     let deliveries: Vec<Delivery> = ids.map(delivery).collect();
     assert!(block_on(record_all(store, clock, &deliveries, clock.now() + HOUR)).is_empty());

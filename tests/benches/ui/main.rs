@@ -75,7 +75,7 @@ impl Backend for NoAws {
 }
 
 fn hardware() -> Hardware {
-    Hardware { cpus: 8, memory_mib: 32_768, gpus: 1, gpu: Some("A10G".into()), vram_mib: 22_888 }
+    Hardware { cpus: 8, memory_mib: 32_768, gpus: 1, gpu: Some("A10G".into()), vram_mib: 22_888, cards: Vec::new() }
 }
 
 fn fleet(now: Time) -> Vec<Write> {
@@ -154,6 +154,7 @@ fn start(trial: &mut Trial, name: &str, started_at: Time) -> Vec<Write> {
         pool,
         instance_type: None,
         started_at,
+        revision: None,
         outcome: None,
     });
     trial.state = TrialState::Running;

@@ -4,9 +4,8 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use spillway_engine::config::Task;
 use spillway_engine::json::Json;
-use spillway_engine::mailbox::{Ending, Job, Progress};
+use spillway_engine::mailbox::{Ending, Job, JobTask, Progress};
 use spillway_engine::message::MAX_OUTPUT_BYTES;
 use spillway_engine::text::quote;
 use spillway_engine::time::MINUTE;
@@ -44,7 +43,7 @@ struct Waiting {
 
 /// Tenants never share a process, because it remembers what it has seen.
 fn serves(started_for: &Job, job: &Job) -> bool {
-    let same_task = Task { timeout: job.task.timeout, ..started_for.task.clone() } == job.task;
+    let same_task = JobTask { timeout: job.task.timeout, ..started_for.task.clone() } == job.task;
     let kind = |job: &Job| (job.task_name.clone(), job.tenant.clone(), job.gpus.clone(), job.share);
     same_task && kind(started_for) == kind(job)
 }

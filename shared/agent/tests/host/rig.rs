@@ -169,7 +169,7 @@ impl Rig {
             number: 1,
             tenant: "default".into(),
             task_name: "work".into(),
-            task: serde_json::from_value(task).unwrap(),
+            task: (&serde_json::from_value::<spillway_engine::config::Task>(task).unwrap()).into(),
             args: Vec::new(),
             input: Json::default(),
             gpus: Vec::new(),

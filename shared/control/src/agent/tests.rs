@@ -130,7 +130,7 @@ impl World {
     /// Its timeout is ten minutes.
     fn assign(&mut self, name: &str) {
         let job = serde_json::json!({"attempt": name, "trial": name, "number": 1, "tenant": "t", "task_name": "t",
-            "task": {"command": ["x"], "timeout": "10m"}, "args": [], "input": null, "gpus": [],
+            "task": {"command": ["x"], "timeout": "10m", "kill_grace": "10s"}, "args": [], "input": null, "gpus": [],
             "share": spillway_engine::needs::Resources::default()});
         let job: Job = serde_json::from_str(&job.to_string()).unwrap();
         self.put(Key::job("rig", &job.attempt), Record::Job(job.clone()));

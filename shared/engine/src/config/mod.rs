@@ -27,6 +27,8 @@ pub use self::schedule::ScheduledMinimum;
 pub use self::task::Task;
 pub use self::tenant::{BudgetAction, Tenant, TenantSettings};
 use crate::mailbox::Brief;
+use crate::selftest;
+use crate::text::digest;
 use crate::time::{DAY, MINUTE, Span};
 
 /// The file is stored as one JSON string, in an item of 400 KB.
@@ -52,6 +54,8 @@ pub struct Settings {
     pub alarm_wait: Option<Span>,
     /// A second name under which the number of pending trials is published.
     pub pending_metric: Option<MetricName>,
+    /// The ARNs of the KMS keys with which workers may decrypt secrets.
+    pub secret_keys: Option<Vec<String>>,
     #[serde(default)]
     pub tasks: BTreeMap<String, Task>,
     #[serde(default)]
@@ -89,6 +93,8 @@ struct Checked {
     source: String,
     preference: Vec<String>,
     briefs: BTreeMap<String, Brief>,
+    revision: String,
+    selftest: Task,
 }
 
 impl Config {
@@ -117,7 +123,8 @@ impl Config {
             (!pool.base, pool.highest_price().map_or(u64::MAX, |price| price.micros))
         });
         let briefs = settings.pools.iter().map(|(name, pool)| (name.clone(), Brief::new(pool, &settings))).collect();
-        Config(Arc::new(Checked { settings, source: source.to_owned(), preference, briefs }))
+        let (revision, selftest) = (revision_of(source), selftest::task());
+        Config(Arc::new(Checked { settings, source: source.to_owned(), preference, briefs, revision, selftest }))
     }
 
     /// For asking "what if" in a replay. The change is not checked and is not in `source`, so it must not be stored.
@@ -131,6 +138,19 @@ impl Config {
         &self.0.source
     }
 
+    pub fn revision(&self) -> &str {
+        &self.0.revision
+    }
+
+    /// One of the file's, or a pool's built-in one.
+    pub fn task(&self, name: &str) -> Option<&Task> {
+        self.tasks.get(name).or_else(|| self.pool_tested_by(name).map(|_| &self.0.selftest))
+    }
+
+    fn pool_tested_by(&self, name: &str) -> Option<&Pool> {
+        self.pools.get(selftest::pool_of(name)?)
+    }
+
     /// Base pools, then cloud pools from the cheapest, then those without a price. Ties keep the file's order.
     pub fn pools_by_preference(&self) -> impl Iterator<Item = (&str, &Pool)> {
         self.0.preference.iter().map(|name| (name.as_str(), &self.pools[name]))
@@ -142,9 +162,17 @@ impl Config {
 
     /// A tenant's limits: what `spillway tenant set` stored, else its table in the file, else the defaults.
     pub fn tenant(&self, name: &str, stored: Option<&TenantSettings>) -> Tenant {
+        if let Some(pool) = self.pool_tested_by(name) {
+            return selftest::tenant(pool.base);
+        }
         let layers = [stored, self.tenants.get(name), Some(&self.tenant_defaults)];
         layers.into_iter().flatten().fold(TenantSettings::default(), |upper, lower| upper.over(lower)).resolve()
     }
+}
+
+/// A config is named by its text, so one that any release pushed has a name, and a rollback brings back the old one.
+pub fn revision_of(source: &str) -> String {
+    digest(source)[..8].to_owned()
 }
 
 impl Deref for Config {

@@ -44,6 +44,8 @@ pub struct Pool {
     pub subnets: Vec<String>,
     pub security_groups: Vec<String>,
     pub disk_size: Option<Size>,
+    /// The ARN of the KMS key that encrypts the disk.
+    pub disk_key: Option<String>,
     pub spot: bool,
     pub tags: BTreeMap<String, String>,
 }
@@ -53,6 +55,15 @@ pub struct Pool {
 pub enum Price {
     Flat(Dollars),
     ByType(BTreeMap<String, Dollars>),
+}
+
+impl Price {
+    pub fn of(&self, instance_type: &str) -> Option<Dollars> {
+        match self {
+            Price::Flat(price) => Some(*price),
+            Price::ByType(prices) => prices.get(instance_type).copied(),
+        }
+    }
 }
 
 impl Default for Pool {
@@ -82,6 +93,7 @@ impl Default for Pool {
             subnets: Vec::new(),
             security_groups: Vec::new(),
             disk_size: None,
+            disk_key: None,
             spot: false,
             tags: BTreeMap::new(),
         }
@@ -108,10 +120,7 @@ impl Pool {
     }
 
     pub fn price(&self, instance_type: &str) -> Option<Dollars> {
-        match self.price_per_hour.as_ref()? {
-            Price::Flat(price) => Some(*price),
-            Price::ByType(prices) => prices.get(instance_type).copied(),
-        }
+        self.price_per_hour.as_ref()?.of(instance_type)
     }
 
     /// AWS picks among the types, so a pool is ranked by its dearest.

@@ -219,7 +219,14 @@ mod tests {
     }
 
     fn warned(task: &str, pool: &str) -> String {
-        let hardware = Hardware { cpus: 8, memory_mib: 32_768, gpus: 1, gpu: Some("A10G".into()), vram_mib: 22_888 };
+        let hardware = Hardware {
+            cpus: 8,
+            memory_mib: 32_768,
+            gpus: 1,
+            gpu: Some("A10G".into()),
+            vram_mib: 22_888,
+            cards: Vec::new(),
+        };
         let facts = TypeFacts { instance_type: "g5.2xlarge".into(), hardware: Some(hardware), checked_at: Time(0) };
         warnings(&config(task, pool), &[("g5.2xlarge".to_owned(), facts)].into()).join("\n")
     }

@@ -1,11 +1,14 @@
 //! A command that ops allow.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::needs::Needs;
 use crate::time::{DAY, SECOND, Span};
+
+const MAX_DOUBLINGS: u32 = 6;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,6 +22,8 @@ pub struct Task {
     /// Further attempts after a worker is lost.
     #[serde(default = "default_lost_retries")]
     pub lost_retries: u32,
+    /// The wait before a failed trial runs again. It doubles with each failure.
+    pub retry_delay: Option<Span>,
     #[serde(default = "default_kill_grace")]
     pub kill_grace: Span,
     #[serde(default)]
@@ -42,6 +47,17 @@ pub struct Task {
 }
 
 impl Task {
+    /// With every other key at its default.
+    pub(crate) fn running(command: Vec<String>) -> Task {
+        serde_json::from_value(serde_json::json!({"command": command})).expect("only the command is required")
+    }
+
+    /// How long a trial waits after this many attempts that went wrong.
+    pub fn delay_after(&self, attempts: u32) -> Duration {
+        let doublings = attempts.saturating_sub(1).min(MAX_DOUBLINGS);
+        self.retry_delay.map_or(SECOND, |delay| delay.0).saturating_mul(1 << doublings)
+    }
+
     pub fn allows_image(&self, image: &str) -> bool {
         self.image.as_deref() == Some(image)
             || self.allowed_images.iter().any(|pattern| wildmatch::WildMatch::new(pattern).matches(image))

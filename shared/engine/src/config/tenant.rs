@@ -51,7 +51,7 @@ impl TenantSettings {
         }
     }
 
-    pub(super) fn resolve(self) -> Tenant {
+    pub(crate) fn resolve(self) -> Tenant {
         Tenant {
             dedicated: self.dedicated.unwrap_or(false),
             max_workers: self.max_workers,

@@ -115,6 +115,7 @@ fn learn_from_machines(state: &mut GroupState, workers: &[&Worker], snapshot: &S
     // A change of types that was pushed but not deployed would start machine after machine that does not fit.
     state.unlisted_type.take_if(|(_, at)| *at < snapshot.config_pushed_at);
     let Some(pool) = snapshot.config.pools.get(&state.pool) else { return };
+    state.price = pool.price_per_hour.clone().filter(|_| !pool.base).or(state.price.take());
     let newest = workers.iter().filter(|worker| worker.came_at > snapshot.config_pushed_at).max_by_key(|w| w.came_at);
     if let Some((worker, machine)) = newest.and_then(|worker| Some((worker, worker.machine.as_ref()?))) {
         let unlisted = !pool.instance_types.contains(&machine.instance_type) && !machine.outdated;

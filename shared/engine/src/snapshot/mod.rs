@@ -10,6 +10,7 @@ use self::settled::Settled;
 use crate::adaptive::Learnt;
 use crate::config::{Config, Tenant, TenantSettings};
 use crate::group::Group;
+use crate::hold::{Hold, TaskState};
 use crate::key::{Key, REPORTS_PREFIX, STATE};
 use crate::ledger::Account;
 use crate::mailbox::Status;
@@ -39,6 +40,7 @@ pub struct Snapshot {
     pub groups: Groups,
     pub group_states: BTreeMap<String, Versioned<GroupState>>,
     pub pool_switches: BTreeMap<String, PoolSwitch>,
+    pub task_states: BTreeMap<String, Versioned<TaskState>>,
     pub drains: BTreeMap<String, Drain>,
     pub tenants: BTreeMap<String, TenantSettings>,
     pub accounts: BTreeMap<String, Versioned<Account>>,
@@ -107,6 +109,7 @@ impl Snapshot {
             groups: Groups::Unread,
             group_states: BTreeMap::new(),
             pool_switches: BTreeMap::new(),
+            task_states: BTreeMap::new(),
             drains: BTreeMap::new(),
             tenants: BTreeMap::new(),
             accounts: BTreeMap::new(),
@@ -168,6 +171,7 @@ impl Snapshot {
             "worker" => self.set_worker(name, versioned(stored)),
             "group" => keep(&mut self.group_states, name, versioned(stored)),
             "pool" => keep(&mut self.pool_switches, name, plain(stored)),
+            "task" => keep(&mut self.task_states, name, versioned(stored)),
             "drain" => keep(&mut self.drains, name, plain(stored)),
             "tenant" => {
                 let stored: Option<crate::state::TenantOverride> = plain(stored);
@@ -203,6 +207,15 @@ impl Snapshot {
 
     pub fn pool_mode(&self, pool: &str) -> PoolMode {
         self.pool_switches.get(pool).map(|switch| switch.mode).unwrap_or_default()
+    }
+
+    /// Any push frees a task.
+    pub fn hold_of(&self, task: &str) -> Option<&Hold> {
+        self.task_states.get(task)?.value.hold.as_ref().filter(|hold| hold.pushed_at == self.config_pushed_at)
+    }
+
+    pub fn holds_on_tasks(&self) -> impl Iterator<Item = (&str, &Hold)> {
+        self.task_states.keys().filter_map(|task| Some((task.as_str(), self.hold_of(task)?)))
     }
 
     pub fn facts(&self, instance_type: &str) -> Option<&Hardware> {

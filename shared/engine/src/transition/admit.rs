@@ -7,6 +7,7 @@ use crate::config::{Config, Task};
 use crate::key::Key;
 use crate::message::{Expect, Rejection, RejectionCode, Submit};
 use crate::record::Record;
+use crate::selftest;
 use crate::state::Notice;
 use crate::table::{Expected, Item, Versioned, Wake, Write};
 use crate::text::{closest, quote};
@@ -99,6 +100,10 @@ pub fn note_expected(
 fn check(submit: &Submit, config: &Config) -> Result<(), Rejection> {
     let task = task_of(&submit.id, &submit.task, config)?;
     let name = &submit.task;
+    if submit.tenant != *name && [name, &submit.tenant].iter().any(|name| selftest::pool_of(name).is_some()) {
+        let reason = "a task or a tenant of that name belongs to `spillway selftest`".to_owned();
+        return Err(reject(&submit.id, RejectionCode::InvalidField, reason));
+    }
     if !submit.args.is_empty() && !task.accepts_args {
         let reason = format!("task {name} takes no args; leave them out, or set accepts_args = true for the task");
         return Err(reject(&submit.id, RejectionCode::ArgsNotAccepted, reason));
@@ -115,7 +120,7 @@ fn check(submit: &Submit, config: &Config) -> Result<(), Rejection> {
 }
 
 fn task_of<'a>(id: &str, name: &str, config: &'a Config) -> Result<&'a Task, Rejection> {
-    config.tasks.get(name).ok_or_else(|| {
+    config.task(name).ok_or_else(|| {
         let near = closest(name, config.tasks.keys().map(String::as_str));
         let hint = near.map(|near| format!("; did you mean {}?", quote(near))).unwrap_or_default();
         reject(id, RejectionCode::UnknownTask, format!("there is no task {} in the config{hint}", quote(name)))

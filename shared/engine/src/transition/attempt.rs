@@ -5,7 +5,7 @@ use crate::config::Config;
 use crate::event::Event;
 use crate::json::Json;
 use crate::key::Key;
-use crate::mailbox::{Ending, Job};
+use crate::mailbox::{Ending, Job, JobTask};
 use crate::message::MAX_OUTPUT_BYTES;
 use crate::record::Record;
 use crate::table::{Expected, Versioned, Write};
@@ -39,14 +39,16 @@ pub struct Settlement {
 }
 
 fn waits_at(trial: &Trial, entry: &Entry) -> bool {
-    trial.state == TrialState::Waiting && trial.entry() == *entry
+    // Not the whole entry, as an older release may have written it with fewer fields.
+    let own = trial.entry();
+    trial.state == TrialState::Waiting && (own.key(), own.attempt) == (entry.key(), entry.attempt)
 }
 
 /// `None` if the trial no longer waits.
 pub fn start(step: &Start, stored: Versioned<Trial>, payload: Payload, config: &Config) -> Option<Vec<Write>> {
     let mut trial = Some(stored.value).filter(|trial| waits_at(trial, &step.entry))?;
     let Attempt { number, worker, started_at, .. } = &step.attempt;
-    let mut task = config.tasks.get(&trial.task)?.clone();
+    let mut task = JobTask::from(config.task(&trial.task)?);
     task.timeout = step.held.timeout;
     task.image = trial.image.clone().or(task.image);
     let job = Job {

@@ -47,6 +47,7 @@ fn next_event(trial: &mut Trial, at: crate::time::Time) -> Event {
         task: Some(trial.task.clone()),
         tenant: Some(trial.tenant.clone()),
         batch: trial.batch.clone(),
+        retry_of: trial.retry_of.clone(),
         ..Event::default()
     }
 }

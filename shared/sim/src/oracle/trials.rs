@@ -108,7 +108,8 @@ pub fn starts(world: &mut World, worker: &str, job: &Job) {
     });
 
     let computer = &world.computers[worker];
-    let needs = world.oracle.trials.get(&job.trial).map(|trial| trial.needs.over(&job.task.needs)).unwrap_or_default();
+    let of_task = world.config.task(&job.task_name).map(|task| task.needs.clone()).unwrap_or_default();
+    let needs = world.oracle.trials.get(&job.trial).map(|trial| trial.needs.over(&of_task)).unwrap_or_default();
     let labels = world.oracle.workers.get(worker).map(|worker| worker.labels.clone()).unwrap_or_default();
     let instance_type = computer.instance.as_ref().map(|instance| instance.instance_type.as_str());
     let unmet = needs.unmet(&computer.hardware, instance_type, &labels).map(|unmet| unmet.to_string());

@@ -17,7 +17,7 @@ const OTHERS: [(&str, u32, u64, u32, &str, u64); 6] = [
 
 pub fn of_type(name: &str) -> Option<Hardware> {
     let with = |cpus, gib: u64, gpus, gpu: Option<&str>, vram_mib| {
-        Some(Hardware { cpus, memory_mib: gib * 1024, gpus, gpu: gpu.map(str::to_owned), vram_mib })
+        Some(Hardware { cpus, memory_mib: gib * 1024, gpus, gpu: gpu.map(str::to_owned), vram_mib, cards: Vec::new() })
     };
     if let Some(&(_, cpus, gib, gpus, gpu, vram_mib)) = OTHERS.iter().find(|known| known.0 == name) {
         return with(cpus, gib, gpus, Some(gpu), vram_mib);
@@ -43,7 +43,7 @@ pub fn of_type(name: &str) -> Option<Hardware> {
 
 /// For a machine of which nothing is known. It turns away only a trial that names a GPU model.
 pub fn ample() -> Hardware {
-    Hardware { cpus: 192, memory_mib: 2048 * 1024, gpus: 8, gpu: None, vram_mib: 144_384 }
+    Hardware { cpus: 192, memory_mib: 2048 * 1024, gpus: 8, gpu: None, vram_mib: 144_384, cards: Vec::new() }
 }
 
 #[cfg(test)]

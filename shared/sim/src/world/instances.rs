@@ -25,7 +25,7 @@ pub const TYPES: [(&str, u32, u64, u32, &str, u64, f64); 6] = [
 
 pub fn hardware_of(instance_type: &str) -> Option<Hardware> {
     let (_, cpus, gib, gpus, gpu, vram_mib, _) = TYPES.into_iter().find(|(name, ..)| *name == instance_type)?;
-    Some(Hardware { cpus, memory_mib: gib * 1024, gpus, gpu: Some(gpu.to_owned()), vram_mib })
+    Some(Hardware { cpus, memory_mib: gib * 1024, gpus, gpu: Some(gpu.to_owned()), vram_mib, cards: Vec::new() })
 }
 
 #[derive(Clone, Debug)]

@@ -44,8 +44,12 @@ impl World {
     /// Returns the message's id.
     pub fn send(&mut self, body: &str) -> String {
         self.platform.sent += 1;
-        let delivery =
-            Delivery { message_id: format!("m-{}", self.platform.sent), body: body.to_owned(), sent_at: self.now() };
+        let delivery = Delivery {
+            message_id: format!("m-{}", self.platform.sent),
+            body: body.to_owned(),
+            sent_at: self.now(),
+            order: None,
+        };
         self.log(|| format!("{} is sent: {body}", delivery.message_id));
         for copy in 0..=u64::from(self.strikes(Fault::MessageRepeated)) {
             let late = copy > 0 || self.strikes(Fault::MessageLate);

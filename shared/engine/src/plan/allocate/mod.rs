@@ -145,6 +145,7 @@ impl<'a> Allocation<'a> {
                 pool: worker.pool.clone(),
                 instance_type: worker.instance_type().map(str::to_owned),
                 started_at: now,
+                revision: Some(self.board.snapshot.config.revision().to_owned()),
                 outcome: None,
             };
             worker.attempts.push(held.clone());

@@ -1,0 +1,33 @@
+//! The built-in task of `spillway selftest`. Each pool has one, which runs there and nowhere else, for a tenant of the
+//! same name.
+
+use crate::config::{Task, Tenant, TenantSettings};
+use crate::time::{MINUTE, Span};
+
+const PREFIX: &str = "spillway-selftest:";
+
+/// Plain `sh`, so that an agent of any release runs it. Given an argument, it waits to be cancelled.
+const SCRIPT: &str = r#"echo "selftest $SPILLWAY_TRIAL_ID"
+[ -z "$1" ] || exec sleep 600
+printf '{"devices": "%s"}' "$CUDA_VISIBLE_DEVICES" > "$SPILLWAY_OUTPUT""#;
+
+/// Of both the task and its tenant.
+pub fn name(pool: &str) -> String {
+    format!("{PREFIX}{pool}")
+}
+
+/// The pool that a task or a tenant of this name tests.
+pub fn pool_of(name: &str) -> Option<&str> {
+    name.strip_prefix(PREFIX)
+}
+
+pub(crate) fn task() -> Task {
+    let command = ["sh", "-c", SCRIPT, "selftest"].map(str::to_owned).to_vec();
+    Task { timeout: Span(MINUTE * 5), accepts_args: true, lost_retries: 0, ..Task::running(command) }
+}
+
+/// Its trials take turns on one worker. In a cloud pool that is a machine of their own, which goes when they are done.
+pub(crate) fn tenant(in_base_pool: bool) -> Tenant {
+    let (dedicated, one) = (Some(!in_base_pool), Some(1));
+    TenantSettings { dedicated, max_workers: one, max_running: one, ..TenantSettings::default() }.resolve()
+}
