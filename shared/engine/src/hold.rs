@@ -55,4 +55,7 @@ pub struct Starts {
     /// Of the last of them.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub cause: String,
+    /// The last of them could not be run at all, which may be this worker's fault.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub never_ran: bool,
 }

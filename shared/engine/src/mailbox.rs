@@ -186,6 +186,12 @@ pub struct Status {
     pub clock_skew_secs: Option<i64>,
 }
 
+impl Status {
+    pub fn supported(&self) -> Features {
+        self.features.unwrap_or(Features::UNREPORTED)
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Condition {

@@ -112,13 +112,32 @@ impl Needs {
     pub fn unmet_by_hardware(&self, hardware: &Hardware) -> Option<Unmet<'_>> {
         let whole = hardware.resources();
         let gpus = self.gpu_count().unwrap_or(0);
-        let other_model = |wanted: &&str| !hardware.gpu.as_deref().is_some_and(|model| names_model(wanted, model));
-        let too_much_vram = |wanted: &Size| *wanted > Size { mib: hardware.vram_mib }.as_sold();
+        let too_few = |suits: &dyn Fn(Option<&str>, u64) -> bool| match &hardware.cards[..] {
+            [] => gpus > 0 && !suits(hardware.gpu.as_deref(), hardware.vram_mib),
+            cards => cards.iter().filter(|card| suits(card.model.as_deref(), card.vram_mib)).count() < gpus as usize,
+        };
         ((gpus > whole.gpus).then_some(Unmet::Gpus(gpus)))
-            .or_else(|| self.gpu.as_deref().filter(|_| gpus > 0).filter(other_model).map(Unmet::Gpu))
-            .or_else(|| self.vram.filter(|_| gpus > 0).filter(too_much_vram).map(Unmet::Vram))
+            .or_else(|| self.gpu.as_deref().filter(|_| too_few(&|model, _| self.takes_model(model))).map(Unmet::Gpu))
+            .or_else(|| self.vram.filter(|_| too_few(&|model, mib| self.takes(model, mib))).map(Unmet::Vram))
             .or_else(|| self.cpus.filter(|wanted| *wanted > whole.cpus).map(Unmet::Cpus))
             .or_else(|| self.memory.filter(|wanted| *wanted > whole.memory).map(Unmet::Memory))
+    }
+
+    fn takes_model(&self, model: Option<&str>) -> bool {
+        self.gpu.as_deref().is_none_or(|wanted| model.is_some_and(|model| names_model(wanted, model)))
+    }
+
+    fn takes(&self, model: Option<&str>, vram_mib: u64) -> bool {
+        self.takes_model(model) && self.vram.is_none_or(|wanted| wanted <= Size { mib: vram_mib }.as_sold())
+    }
+
+    /// Of these positions, the ones whose cards would do, from the smallest. So large cards stay free for large trials.
+    pub fn suitable(&self, cards: &[Card], positions: &[u32]) -> Vec<u32> {
+        let card = |position: &u32| &cards[*position as usize];
+        let suits = |position: &u32| self.takes(card(position).model.as_deref(), card(position).vram_mib);
+        let mut suitable: Vec<u32> = positions.iter().copied().filter(suits).collect();
+        suitable.sort_by_key(|position| card(position).vram_mib);
+        suitable
     }
 
     /// What a trial holds of a machine. One that does not mention GPUs gets a slot's even share of them.

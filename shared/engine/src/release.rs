@@ -1,5 +1,7 @@
 //! What lets this release run beside the last. Each program says what it can take, and is given nothing else.
 
+use std::fmt;
+
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::config::Settings;
@@ -28,16 +30,22 @@ impl Features {
         FEATURES.into_iter().enumerate().filter(move |(place, _)| self.0 & 1 << place != 0).map(|(_, name)| name)
     }
 
-    pub fn with(self, other: Features) -> Features {
-        Features(self.0 | other.0)
-    }
-
     pub fn without(self, other: Features) -> Features {
         Features(self.0 & !other.0)
     }
 
+    pub fn among(self, other: Features) -> Features {
+        Features(self.0 & other.0)
+    }
+
     pub fn covers(self, other: Features) -> bool {
         other.without(self).0 == 0
+    }
+}
+
+impl fmt::Display for Features {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.names().collect::<Vec<_>>().join(" and "))
     }
 }
 

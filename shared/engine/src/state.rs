@@ -10,6 +10,7 @@ use crate::group::Launch;
 use crate::key::Key;
 use crate::needs::{Hardware, Needs};
 use crate::record::Record;
+use crate::release::Features;
 use crate::table::{Wake, Write};
 use crate::time::{DAY, MINUTE, Span, Time};
 use crate::trial::Cancel;
@@ -156,6 +157,9 @@ pub struct GroupState {
     pub price: Option<Price>,
     /// A type that the group launched though its pool does not list it, and when.
     pub unlisted_type: Option<(String, Time)>,
+    /// What the agent of its latest machine lacks, and when that machine came.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub older_agent: Option<(Features, Time)>,
     /// How long its latest machine took from launch to ready.
     pub boot_time: Option<Span>,
     pub launch_suspended: bool,

@@ -229,6 +229,10 @@ impl Worker {
         self.attempts.iter().fold(self.hardware.resources(), |free, held| free.less(held.share))
     }
 
+    pub fn is_free(&self, gpu: u32) -> bool {
+        self.attempts.iter().all(|held| !held.gpus.contains(&gpu))
+    }
+
     pub fn orders(&self) -> Orders {
         let order = |held: &Held| Order { attempt: held.attempt.clone(), stop: held.stop.is_some() };
         Orders {

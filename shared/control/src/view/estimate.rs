@@ -34,7 +34,10 @@ pub(super) fn estimate(
         Wait::Assigning { .. } => Some((now, "a worker is free".into())),
         Wait::Booting { pool, since, .. } => after_boot(pool, *since),
         Wait::Launching { pool } => after_boot(pool, now),
+        Wait::RetryDelay(until) => Some((*until, "its retry_delay ends then".into())),
         Wait::Suspended
+        | Wait::Held(_)
+        | Wait::BaseUnfit { .. }
         | Wait::Budget { .. }
         | Wait::BatchCancelled
         | Wait::UnknownTask(_)
@@ -87,7 +90,7 @@ fn behind_others(
 
 /// At a cap, a machine that the trial cannot use is traded for one that it can, so failing any other, all count.
 fn usable_workers<'a>(snapshot: &'a Snapshot, entry: &Entry) -> Vec<&'a Worker> {
-    let task = snapshot.config.tasks.get(&entry.task);
+    let task = snapshot.config.task(&entry.task);
     let needs = task.map_or_else(|| entry.needs.clone(), |task| entry.needs.over(&task.needs));
     let dedicated = snapshot.tenant(&entry.tenant).dedicated;
     let fits = |worker: &&Worker| {

@@ -26,7 +26,8 @@ use self::read::{Outline, read};
 pub use self::schedule::ScheduledMinimum;
 pub use self::task::Task;
 pub use self::tenant::{BudgetAction, Tenant, TenantSettings};
-use crate::mailbox::Brief;
+use crate::mailbox::{Brief, JobTask};
+use crate::release::Features;
 use crate::selftest;
 use crate::text::digest;
 use crate::time::{DAY, MINUTE, Span};
@@ -93,6 +94,8 @@ struct Checked {
     source: String,
     preference: Vec<String>,
     briefs: BTreeMap<String, Brief>,
+    /// By task: the digest of what its jobs run, and what they ask of an agent.
+    jobs: BTreeMap<String, (String, Features)>,
     revision: String,
     selftest: Task,
 }
@@ -123,8 +126,13 @@ impl Config {
             (!pool.base, pool.highest_price().map_or(u64::MAX, |price| price.micros))
         });
         let briefs = settings.pools.iter().map(|(name, pool)| (name.clone(), Brief::new(pool, &settings))).collect();
+        let job = |task: &Task| {
+            let job = JobTask { timeout: Span::default(), kill_grace: Span::default(), ..task.into() };
+            (digest(serde_json::to_vec(&job).unwrap_or_default()), job.features())
+        };
+        let jobs = settings.tasks.iter().map(|(name, task)| (name.clone(), job(task))).collect();
         let (revision, selftest) = (revision_of(source), selftest::task());
-        Config(Arc::new(Checked { settings, source: source.to_owned(), preference, briefs, revision, selftest }))
+        Config(Arc::new(Checked { settings, source: source.to_owned(), preference, briefs, jobs, revision, selftest }))
     }
 
     /// For asking "what if" in a replay. The change is not checked and is not in `source`, so it must not be stored.
@@ -145,6 +153,15 @@ impl Config {
     /// One of the file's, or a pool's built-in one.
     pub fn task(&self, name: &str) -> Option<&Task> {
         self.tasks.get(name).or_else(|| self.pool_tested_by(name).map(|_| &self.0.selftest))
+    }
+
+    /// It changes when a push changes what the task runs.
+    pub fn definition(&self, task: &str) -> Option<&str> {
+        self.0.jobs.get(task).map(|(definition, _)| definition.as_str())
+    }
+
+    pub fn features_of(&self, task: &str) -> Features {
+        self.0.jobs.get(task).map(|(_, features)| *features).unwrap_or_default()
     }
 
     fn pool_tested_by(&self, name: &str) -> Option<&Pool> {

@@ -150,8 +150,16 @@ impl<'a> Edit<'a> {
             has_output: report.is_some_and(|report| report.has_output),
             stderr_tail: report.and_then(|report| report.stderr_tail.clone()),
             held,
+            is_spared: false,
         })));
         true
+    }
+
+    /// The attempt that was settled last uses no retry.
+    pub fn spare(&mut self) {
+        if let Some(Step::Settle(settlement)) = self.steps.last_mut() {
+            settlement.is_spared = true;
+        }
     }
 
     /// The one way to a machine's end. It refuses a worker that holds an attempt, and cannot be undone.

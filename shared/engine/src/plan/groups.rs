@@ -9,6 +9,7 @@ use crate::group::{Group, InstanceState};
 use crate::key::Key;
 use crate::names;
 use crate::record::Record;
+use crate::release::Features;
 use crate::snapshot::{Groups, Snapshot};
 use crate::state::{GroupState, Note};
 use crate::table::{Expected, Versioned, Write};
@@ -83,7 +84,7 @@ pub(super) fn observe(snapshot: &Snapshot, now: Time) -> Vec<Change> {
 
 fn copy_settings(state: &mut GroupState, group: &Group, snapshot: &Snapshot) {
     if state.template != group.template {
-        state.unlisted_type = None;
+        (state.unlisted_type, state.older_agent) = (None, None);
     }
     state.pool.clone_from(&group.pool);
     state.template.clone_from(&group.template);
@@ -114,12 +115,28 @@ fn learn_from_machines(state: &mut GroupState, workers: &[&Worker], snapshot: &S
     }
     // A change of types that was pushed but not deployed would start machine after machine that does not fit.
     state.unlisted_type.take_if(|(_, at)| *at < snapshot.config_pushed_at);
+    learn_agent(state, workers, snapshot);
     let Some(pool) = snapshot.config.pools.get(&state.pool) else { return };
     state.price = pool.price_per_hour.clone().filter(|_| !pool.base).or(state.price.take());
     let newest = workers.iter().filter(|worker| worker.came_at > snapshot.config_pushed_at).max_by_key(|w| w.came_at);
     if let Some((worker, machine)) = newest.and_then(|worker| Some((worker, worker.machine.as_ref()?))) {
         let unlisted = !pool.instance_types.contains(&machine.instance_type) && !machine.outdated;
         state.unlisted_type = unlisted.then(|| (machine.instance_type.clone(), worker.came_at));
+    }
+}
+
+/// A group whose machines bring an older agent would start one after another for a trial that needs a newer.
+fn learn_agent(state: &mut GroupState, workers: &[&Worker], snapshot: &Snapshot) {
+    let resumed_at = snapshot.pool_switches.get(&state.pool).map(|switch| switch.at).unwrap_or_default();
+    let since = snapshot.config_pushed_at.max(resumed_at);
+    state.older_agent.take_if(|(_, at)| *at <= since);
+    let current = workers.iter().filter(|worker| {
+        worker.came_at > since && worker.standing.is_live() && worker.machine.as_ref().is_some_and(|m| !m.outdated)
+    });
+    let reported = current.filter_map(|worker| Some((worker.came_at, snapshot.status(worker)?.supported())));
+    if let Some((came_at, supported)) = reported.max_by_key(|(came_at, _)| *came_at) {
+        let lacking = Features::ALL.without(supported);
+        state.older_agent = (lacking != Features::default()).then_some((lacking, came_at));
     }
 }
 

@@ -11,6 +11,7 @@ mod allocate;
 mod billing;
 mod capacity;
 mod change;
+mod false_starts;
 mod groups;
 mod launches;
 mod learning;
@@ -28,7 +29,7 @@ use std::collections::BTreeMap;
 
 pub use self::change::{Change, Stale, Step};
 pub use self::groups::launches_wanted;
-pub use self::wait::{Block, Explanation, Wait};
+pub use self::wait::{Block, Explanation, Misfit, Wait};
 use crate::group::GroupCall;
 use crate::snapshot::{Groups, Snapshot};
 use crate::time::Time;
@@ -57,7 +58,8 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
         .or_else(|| commit(groups::discover(snapshot, now)))
         .or_else(|| commit(newcomers::enrol(snapshot, now)))
         .or_else(|| commit(reports::observe(snapshot, now)))
-        .or_else(|| commit(groups::observe(snapshot, now)));
+        .or_else(|| commit(groups::observe(snapshot, now)))
+        .or_else(|| commit(false_starts::judge(snapshot, now)));
     if let Some(plan) = observed {
         return plan;
     }

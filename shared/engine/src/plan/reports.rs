@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::change::Edit;
 use super::machine::{self, Presence};
 use super::watch::{self, Silence};
-use super::{Change, standing, warming};
+use super::{Change, false_starts, standing, warming};
 use crate::group::InstanceState;
 use crate::key::Key;
 use crate::mailbox::{AttemptReport, Condition, Ending, Status};
@@ -51,7 +51,7 @@ pub(super) fn update(edit: &mut Edit, snapshot: &Snapshot, notes: &[&Note]) {
         }
         return;
     }
-    if status.is_some_and(|status| !take_results(edit, status)) {
+    if status.is_some_and(|status| !take_results(edit, snapshot, status)) {
         return;
     }
     let silence = watch::silence(snapshot, &edit.worker);
@@ -59,7 +59,7 @@ pub(super) fn update(edit: &mut Edit, snapshot: &Snapshot, notes: &[&Note]) {
         return part(edit, snapshot, presence, reason, &ending);
     }
     if let Some(status) = status {
-        if !follow_session(edit, status) {
+        if !follow_session(edit, status) || !give_up_on_restarts(edit) {
             return;
         }
         if silence == Silence::Heard && watch::is_calm(snapshot) {
@@ -75,7 +75,7 @@ fn report_of<'a>(status: &'a Status, held: &Held) -> Option<&'a AttemptReport> {
 
 /// Only attempts that the worker holds are looked for, so a report of an old one counts for nothing. False if more
 /// are left than one transaction takes.
-fn take_results(edit: &mut Edit, status: &Status) -> bool {
+fn take_results(edit: &mut Edit, snapshot: &Snapshot, status: &Status) -> bool {
     for index in (0..edit.worker.attempts.len()).rev() {
         let held = edit.worker.attempts[index].clone();
         let Some((report, ending)) =
@@ -87,7 +87,12 @@ fn take_results(edit: &mut Edit, status: &Status) -> bool {
             return false;
         }
         standing::track(&mut edit.worker.record, &held, ending, edit.now);
-        if let (Ending::HandedBack(_), Some(leaves_at)) = (ending, &mut edit.worker.leaves_at) {
+        false_starts::track(&mut edit.worker.record, snapshot, &held, report, edit.now);
+        if false_starts::is_spared(snapshot, &held, report) {
+            edit.spare();
+        }
+        let lacked_time = status.time_left.is_some_and(|left| left < held.timeout);
+        if let (Ending::HandedBack(_), true, Some(leaves_at)) = (ending, lacked_time, &mut edit.worker.leaves_at) {
             // The agent knows its time better. It must not be offered the same trial again.
             *leaves_at = (edit.now + held.timeout.0 + held.kill_grace.0 - SECOND).min(*leaves_at);
         }
@@ -150,8 +155,21 @@ fn follow_session(edit: &mut Edit, status: &Status) -> bool {
             return false;
         }
     }
-    edit.worker.session = Some(status.session.clone());
+    if edit.worker.session.replace(status.session.clone()).is_some() {
+        standing::note_restart(&mut edit.worker.record, edit.now);
+    }
     edit.worker.leaves_at = status.time_left.map(|left| edit.now + left.0);
+    true
+}
+
+/// Each start looks like a heartbeat, yet such an agent obeys neither a cancel nor a timeout. False until it holds
+/// nothing.
+fn give_up_on_restarts(edit: &mut Edit) -> bool {
+    while !edit.worker.attempts.is_empty() && standing::keeps_restarting(&edit.worker.record, edit.now) {
+        if !edit.settle(0, Ending::Lost("its agent keeps restarting".into()), None) {
+            return false;
+        }
+    }
     true
 }
 

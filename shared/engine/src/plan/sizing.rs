@@ -34,13 +34,14 @@ pub(super) fn size<'a>(allocation: &Allocation<'a>, pool: &PoolSupply<'a>, now: 
 /// Starts all that is called for, and releases a machine after a fixed idle time.
 fn fixed_rule<'a>(allocation: &Allocation<'a>, pool: &PoolSupply<'a>, now: Time) -> Sizing<'a> {
     let timeout = pool.settings.idle_time();
-    let held_until = pool.notices.iter().map(|notice| notice.expires).max().unwrap_or_default();
+    let held = allocation.held_for_notices(pool);
     let mut sizing = Sizing { add: pool.new, ..Sizing::default() };
     if pool.new > 0 {
         sizing.why_add = why_add(allocation, pool);
     }
     for worker in allocation.spare(pool).filter(|worker| worker.standing == Standing::Ready) {
         let timed_out_at = worker.idle_since + timeout;
+        let held_until = held.get(worker.name.as_str()).copied().unwrap_or_default();
         let release_at = held_until.clamp(timed_out_at, timed_out_at + LONGEST_HOLD);
         if release_at <= now {
             let (idle, timeout) = (show(now.since(worker.idle_since)), show(timeout));
@@ -56,7 +57,7 @@ fn fixed_rule<'a>(allocation: &Allocation<'a>, pool: &PoolSupply<'a>, now: Time)
 pub(super) fn why_add(allocation: &Allocation, pool: &PoolSupply) -> String {
     match allocation.waiting_for(pool).count() {
         0 if pool.live < pool.floor => format!("the pool's minimum is {}", pool.floor),
-        0 => format!("{} expected", count(pool.notices.len(), "trial")),
+        0 => format!("{} expected", count(allocation.expected_by(pool).count(), "trial")),
         waiting => format!("{} waiting with no free worker", count(waiting, "trial")),
     }
 }

@@ -9,6 +9,7 @@ use crate::config::Pool;
 use crate::group::InstanceState;
 use crate::key::Key;
 use crate::mailbox::{Condition, Ending, Status};
+use crate::needs::Hardware;
 use crate::record::Record;
 use crate::snapshot::Snapshot;
 use crate::state::PoolMode;
@@ -21,11 +22,17 @@ use crate::worker::{Dud, Held, Standing, TrackRecord, Worker};
 const FAILURES_TO_QUARANTINE: usize = 5;
 /// A base worker is then tried again. A machine is replaced.
 const QUARANTINE: Duration = MINUTE.saturating_mul(30);
+/// More than one trial brings about that kills its agent, as it gets four attempts by default.
+const RESTARTS_TO_SICKEN: usize = 5;
+const RESTARTS_WITHIN: Duration = MINUTE.saturating_mul(10);
+/// An agent that has stayed up for this long is trusted again.
+const STEADY: Duration = MINUTE.saturating_mul(2);
 const TASKS_TRACKED: usize = 8;
 const MAX_CAUSE_BYTES: usize = 4000;
 /// An agent writes its own status, and its worker's record must fit an item whatever it writes.
 const MAX_LABELS: usize = 32;
 const MAX_LABEL_BYTES: usize = 256;
+const MAX_GPUS: u32 = 128;
 
 /// Copies into the record what the config, EC2 and the agent now say of the worker.
 pub(super) fn refresh_facts(edit: &mut Edit, snapshot: &Snapshot, status: Option<&Status>) {
@@ -33,7 +40,7 @@ pub(super) fn refresh_facts(edit: &mut Edit, snapshot: &Snapshot, status: Option
     let facts = worker.instance_type().and_then(|instance_type| snapshot.facts(instance_type));
     if let Some(hardware) = facts.or(status.map(|status| &status.hardware)) {
         worker.hardware.clone_from(hardware);
-        worker.hardware.gpu.iter_mut().for_each(|model| model.truncate(clip(model, MAX_LABEL_BYTES).len()));
+        bound(&mut worker.hardware);
     }
     // A status is up to a heartbeat old, so the earliest estimate is the best.
     if let (Some(leaves_at), Some(left)) = (&mut worker.leaves_at, status.and_then(|status| status.time_left))
@@ -41,7 +48,13 @@ pub(super) fn refresh_facts(edit: &mut Edit, snapshot: &Snapshot, status: Option
     {
         *leaves_at = edit.now + left.0;
     }
-    let Some(pool) = snapshot.config.pools.get(&worker.pool) else { return };
+    let pool = snapshot.config.pools.get(&worker.pool);
+    if pool.is_none_or(|pool| pool.base) && worker.meter.read_at.is_none() {
+        let last_known =
+            || snapshot.group_states.get(worker.group()?)?.value.price.as_ref()?.of(worker.instance_type()?);
+        worker.meter.price_per_hour = last_known().unwrap_or(worker.meter.price_per_hour);
+    }
+    let Some(pool) = pool else { return };
     let own_labels = status.into_iter().flat_map(|status| &status.labels);
     let own_labels = own_labels.filter(|(key, value)| key.len() + value.len() <= 2 * MAX_LABEL_BYTES).take(MAX_LABELS);
     worker.labels = pool.labels.iter().chain(own_labels).map(|(key, value)| (key.clone(), value.clone())).collect();
@@ -58,6 +71,28 @@ pub(super) fn refresh_facts(edit: &mut Edit, snapshot: &Snapshot, status: Option
         worker.brief = Some(brief.digest.clone());
         edit.writes.push(Write::put(Key::brief(&worker.mailbox), Record::Brief(brief.clone())));
     }
+}
+
+fn bound(hardware: &mut Hardware) {
+    hardware.gpus = hardware.gpus.min(MAX_GPUS);
+    hardware.cards.truncate(hardware.gpus as usize);
+    if hardware.cards.len() < hardware.gpus as usize {
+        hardware.cards.clear();
+    }
+    let models = hardware.cards.iter_mut().map(|card| &mut card.model).chain([&mut hardware.gpu]);
+    models.flatten().for_each(|model| model.truncate(clip(model, MAX_LABEL_BYTES).len()));
+}
+
+/// Whoever restarts an agent may have mended what it could not start.
+pub(super) fn note_restart(record: &mut TrackRecord, now: Time) {
+    record.restarts.drain(..record.restarts.len().saturating_sub(RESTARTS_TO_SICKEN - 1));
+    record.restarts.push(now);
+    record.starts.retain(|_, starts| starts.failed.is_empty());
+}
+
+pub(super) fn keeps_restarting(record: &TrackRecord, now: Time) -> bool {
+    let [first, .., last] = record.restarts[..] else { return false };
+    record.restarts.len() >= RESTARTS_TO_SICKEN && last.since(first) <= RESTARTS_WITHIN && now.since(last) < STEADY
 }
 
 pub(super) fn track(record: &mut TrackRecord, held: &Held, ending: &Ending, now: Time) {
@@ -91,7 +126,8 @@ pub(super) fn judge(
         return;
     }
     quarantine(worker, snapshot, now);
-    let unfit = status.and_then(|status| unfitness(worker, status));
+    let unfit = status.and_then(|status| unfitness(worker, status, now));
+    worker.is_sick = unfit.is_some() || worker.record.quarantined_until.is_some();
     if let Some(reason) = unfit.clone().filter(|_| worker.machine.is_some() && worker.first_ready_at.is_none()) {
         return edit.fence(reason, Some(Dud::Unfit));
     }
@@ -121,9 +157,13 @@ fn is_ready(worker: &Worker, status: &Status) -> bool {
     agent_is_ready(worker, status) && safe
 }
 
-fn unfitness(worker: &Worker, status: &Status) -> Option<String> {
+fn unfitness(worker: &Worker, status: &Status, now: Time) -> Option<String> {
     let (found, expected) = (status.hardware.gpus, worker.hardware.gpus);
     match &status.condition {
+        _ if keeps_restarting(&worker.record, now) => Some(format!(
+            "it is unhealthy: its agent keeps restarting, {RESTARTS_TO_SICKEN} times within {}; its log says why",
+            show(RESTARTS_WITHIN)
+        )),
         Condition::Unhealthy(cause) => Some(format!("it is unhealthy: {}", clip(cause, MAX_CAUSE_BYTES))),
         Condition::Ready if found < expected => {
             Some(format!("its agent found {} where its type has {expected}", count(found as usize, "GPU")))

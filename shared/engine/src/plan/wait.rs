@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use crate::release::Features;
 use crate::state::Trouble;
-use crate::time::Time;
+use crate::time::{Span, Time};
 use crate::trial::Entry;
 use crate::units::Dollars;
 
@@ -32,7 +33,17 @@ pub enum Wait {
         trials_per_worker: u32,
     },
     Base,
+    /// Only a base worker could run it, and none takes trials.
     NoBaseWorker,
+    BaseBusy,
+    /// No base worker could run it, however idle. This one comes nearest.
+    BaseUnfit {
+        worker: String,
+        why: Misfit,
+    },
+    /// With the hold's sentence.
+    Held(String),
+    RetryDelay(Time),
     /// No pool that fits can start a machine, each for its own reason.
     Blocked(Vec<(String, Block)>),
     Suspended,
@@ -47,6 +58,31 @@ pub enum Wait {
     ObserveOnly,
     /// Further back in its queue than the plan had to look.
     Queued,
+}
+
+/// Why a worker cannot run a trial.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Misfit {
+    /// A need, as it is written.
+    Lacks(String),
+    TimeLeft {
+        timeout: Span,
+        left: Span,
+    },
+    CannotStart(String),
+    OlderAgent(Features),
+}
+
+impl Misfit {
+    /// The higher, the nearer to fitting.
+    pub(super) fn rank(&self) -> (u8, Span) {
+        match self {
+            Misfit::Lacks(_) => (0, Span::default()),
+            Misfit::TimeLeft { left, .. } => (1, *left),
+            Misfit::CannotStart(_) => (2, Span::default()),
+            Misfit::OlderAgent(_) => (3, Span::default()),
+        }
+    }
 }
 
 /// Why a pool starts no machine.
@@ -64,6 +100,7 @@ pub enum Block {
     FactsPending(String),
     NotOffered(String),
     UnlistedType(String),
+    OlderAgent(Features),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -86,7 +123,10 @@ impl Wait {
             Wait::Assigning { .. } => "assigning",
             Wait::Booting { .. } | Wait::Launching { .. } => "booting",
             Wait::Deferred { .. } | Wait::Backlog { .. } | Wait::Base => "workers_busy",
-            Wait::NoBaseWorker => "no_worker",
+            Wait::BaseUnfit { why: Misfit::OlderAgent(_), .. } => "needs_upgrade",
+            Wait::NoBaseWorker | Wait::BaseBusy | Wait::BaseUnfit { .. } => "no_worker",
+            Wait::Held(_) => "task_held",
+            Wait::RetryDelay(_) => "retry_delay",
             Wait::Blocked(blocks) => blocks.first().map_or("no_worker", |(_, block)| block.code()),
             Wait::Suspended => "tenant_suspended",
             Wait::Budget { .. } => "budget",
@@ -113,7 +153,25 @@ impl fmt::Display for Wait {
                 write!(f, "it waits for a busy machine of pool {pool}, within trials_per_worker = {trials_per_worker}")
             }
             Wait::Base => f.write_str("it waits for a busy base worker, within its pool's trials_per_worker"),
-            Wait::NoBaseWorker => f.write_str("only a base worker could run it, and none that fits is free"),
+            Wait::NoBaseWorker => f.write_str("only a base worker could run it, and none is taking trials"),
+            Wait::BaseBusy => f.write_str("only a base worker could run it, and none that fits is free"),
+            Wait::BaseUnfit { worker, why } => {
+                f.write_str("only a base worker could run it, and none can: ")?;
+                match why {
+                    Misfit::Lacks(need) => write!(f, "it needs {need}, which {worker} does not have"),
+                    Misfit::TimeLeft { timeout, left } => {
+                        write!(f, "its timeout is {timeout}, and {worker} has {left} left; submit with a shorter one")
+                    }
+                    Misfit::CannotStart(cause) => {
+                        write!(f, "its task failed to start on {worker} ({cause}); mend that, then restart its agent")
+                    }
+                    Misfit::OlderAgent(lacking) => {
+                        write!(f, "it uses {lacking}, for which the agent of {worker} is too old; upgrade that agent")
+                    }
+                }
+            }
+            Wait::Held(sentence) => f.write_str(sentence),
+            Wait::RetryDelay(until) => write!(f, "its last attempt went wrong, and the next may start from {until}"),
             Wait::Blocked(blocks) => {
                 let sentences: Vec<String> = blocks.iter().map(|(pool, block)| block.sentence(pool)).collect();
                 f.write_str(&sentences.join("; "))
@@ -139,6 +197,7 @@ impl Block {
             Block::Trouble(_) => "launch_failed",
             Block::NoGroup | Block::UnlistedType(_) | Block::NotOffered(_) => "not_deployed",
             Block::FactsPending(_) => "queued",
+            Block::OlderAgent(_) => "needs_upgrade",
         }
     }
 
@@ -155,6 +214,10 @@ impl Block {
             Block::NoGroup => format!("pool {pool} has no Auto Scaling group; run `spillway deploy`"),
             Block::FactsPending(name) => format!("EC2 has not yet said what a {name} of pool {pool} has"),
             Block::NotOffered(name) => format!("EC2 offers no {name}, which pool {pool} lists, in this region"),
+            Block::OlderAgent(lacking) => format!(
+                "it uses {lacking}, for which the agent on the machines of pool {pool} is too old; \
+                 upgrade that agent, then run `spillway pool resume {pool}`"
+            ),
             Block::UnlistedType(name) => {
                 format!("the group of pool {pool} launches {name}, which does not fit; run `spillway deploy`")
             }

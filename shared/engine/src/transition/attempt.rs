@@ -1,5 +1,7 @@
 //! The trial's side of an attempt's start and end. The worker's side is written in the same transaction.
 
+use std::time::Duration;
+
 use super::{end, next_event, put_entry, put_trial};
 use crate::config::Config;
 use crate::event::Event;
@@ -11,7 +13,7 @@ use crate::record::Record;
 use crate::table::{Expected, Versioned, Write};
 use crate::text::{clip, count, tail};
 use crate::time::{Span, Time};
-use crate::trial::{Attempt, Cancel, Code, Entry, Outcome, Payload, Trial, TrialState};
+use crate::trial::{Attempt, Cancel, Code, Entry, Outcome, Payload, Setback, Trial, TrialState};
 use crate::worker::Held;
 
 /// Interruptions cost a trial no retry, but a trial that outlasts every spot machine must end some time.
@@ -36,6 +38,8 @@ pub struct Settlement {
     pub ran_for: Span,
     pub has_output: bool,
     pub stderr_tail: Option<String>,
+    /// It failed through a fault of its task that is being dealt with, so it uses no retry.
+    pub is_spared: bool,
 }
 
 fn waits_at(trial: &Trial, entry: &Entry) -> bool {
@@ -63,7 +67,7 @@ pub fn start(step: &Start, stored: Versioned<Trial>, payload: Payload, config: &
         gpus: step.held.gpus.clone(),
         share: step.held.share,
     };
-    trial.state = TrialState::Running;
+    (trial.state, trial.setback) = (TrialState::Running, None);
     trial.attempts.drain(..trial.attempts.len().saturating_sub(ATTEMPTS_KEPT - 1));
     trial.attempts.push(step.attempt.clone());
     let reason = format!("attempt {number} runs on {worker}");
@@ -104,9 +108,14 @@ pub fn settle(
 
     // A trial can get hold of its worker's role, so a report is held to the limits like any other input.
     let output = output.filter(|output| output.text().len() <= MAX_OUTPUT_BYTES);
-    let ending = match step.ending {
-        Ending::Exited(0) if step.has_output && output.is_none() => &Ending::Lost("its output went missing".into()),
-        ref ending => ending,
+    let unreadable = output.as_ref().and_then(|output| output.check_limits().err());
+    let output = output.filter(|_| unreadable.is_none());
+    let ending = match (&step.ending, unreadable) {
+        (Ending::Exited(0), Some(cause)) => &Ending::BadOutput(cause),
+        (Ending::Exited(0), _) if step.has_output && output.is_none() => {
+            &Ending::Lost("its output went missing".into())
+        }
+        (ending, _) => ending,
     };
     let mut outcome = describe(ending, step, now);
     trial.cancel = trial.cancel.or(batch_cancel);
@@ -119,7 +128,8 @@ pub fn settle(
         current.outcome = Some(outcome.clone());
     }
 
-    if runs_again(&mut trial, &mut outcome, config) {
+    if step.is_spared && trial.cancel.is_none() || runs_again(&mut trial, &mut outcome, config) {
+        trial.setback = setback(&trial, outcome.code, config, now);
         trial.state = TrialState::Waiting;
         writes.extend([put_entry(&trial), put_trial(trial, expect)]);
     } else {
@@ -131,7 +141,7 @@ pub fn settle(
 
 /// Counts the attempt against the allowance for its kind of end, and says in the outcome when that is used up.
 fn runs_again(trial: &mut Trial, outcome: &mut Outcome, config: &Config) -> bool {
-    let task = config.tasks.get(&trial.task);
+    let task = config.task(&trial.task);
     let (used, allowed, kind) = match outcome.code {
         Code::Succeeded | Code::Cancelled => return false,
         Code::WorkerLost => (&mut trial.losses, task.map_or(0, |task| task.lost_retries), "lost attempt"),
@@ -143,6 +153,18 @@ fn runs_again(trial: &mut Trial, outcome: &mut Outcome, config: &Config) -> bool
         outcome.reason = format!("gave up after {}; in the last, {}", count(*used as usize, kind), outcome.reason);
     }
     *used <= allowed
+}
+
+/// A worker that goes is no reason to wait. A trial that is handed back again and again meets something else.
+fn setback(trial: &Trial, code: Code, config: &Config, now: Time) -> Option<Setback> {
+    let handed_back = |attempt: &&Attempt| attempt.outcome.as_ref().is_some_and(|end| end.code == Code::HandedBack);
+    let in_a_row = match code {
+        Code::WorkerLost | Code::Interrupted => 0,
+        Code::HandedBack => trial.attempts.iter().rev().take_while(handed_back).count() as u32 - 1,
+        _ => trial.failures,
+    };
+    let delay = if in_a_row == 0 { Duration::ZERO } else { config.task(&trial.task)?.delay_after(in_a_row) };
+    Some(Setback { until: now + delay, worker: trial.attempts.last()?.worker.clone() })
 }
 
 fn describe(ending: &Ending, step: &Settlement, now: Time) -> Outcome {

@@ -1,8 +1,10 @@
 //! The room on one machine, real or still to be started, as an allocation hands it out.
 
 use super::board::{Line, Ticket};
-use crate::needs::Resources;
-use crate::time::{SECOND, Time};
+use crate::needs::{Card, Resources};
+use crate::plan::Misfit;
+use crate::release::Features;
+use crate::time::{SECOND, Span, Time};
 use crate::trial::Entry;
 use crate::worker::{Tenancy, Worker};
 
@@ -35,8 +37,15 @@ pub(super) struct Berth<'a> {
     pub usage: Use,
     /// Those whose `max_workers` it counts against.
     pub tenants: Vec<usize>,
-    pub assigned: Vec<Ticket>,
-    /// A trial that needs more than is free waits here, so smaller ones must not jump in.
+    /// The trials that start here now, each with its cards where the GPUs differ.
+    pub assigned: Vec<(Ticket, Vec<u32>)>,
+    /// Where the GPUs differ: the positions of those that are free.
+    pub free_cards: Vec<u32>,
+    /// What its agent supports.
+    pub features: Features,
+    /// A trial that needs more than is free waits here, and what it needs is kept from others.
+    pub awaited: bool,
+    /// It must fall idle, so it takes no trial at all.
     pub reserved: bool,
     pub evicted: bool,
 }
@@ -66,13 +75,57 @@ impl Berth<'_> {
     /// Whether the trial could run here once the machine is empty. A new machine fits because its pool does.
     pub fn could_run(&self, line: &Line, entry: &Entry, now: Time) -> bool {
         let Some(worker) = self.worker else { return true };
-        let in_time = worker.leaves_at.zip(line.task).is_none_or(|(leaves_at, task)| {
-            now + task.timeout_for(entry.timeout).0 + task.kill_grace.0 + SECOND * 2 <= leaves_at
-        });
-        in_time && line.needs.unmet(&worker.hardware, worker.instance_type(), &worker.labels).is_none()
+        self.features.covers(line.features)
+            && lacks_time(worker, line, entry, now).is_none()
+            && line.fault_of(worker).is_none()
+            && line.needs.unmet(&worker.hardware, worker.instance_type(), &worker.labels).is_none()
+    }
+
+    /// Why `could_run` is false.
+    pub fn misfit(&self, line: &Line, entry: &Entry, now: Time) -> Option<Misfit> {
+        let worker = self.worker?;
+        let unmet = line.needs.unmet(&worker.hardware, worker.instance_type(), &worker.labels);
+        (unmet.map(|unmet| Misfit::Lacks(unmet.to_string())))
+            .or_else(|| lacks_time(worker, line, entry, now))
+            .or_else(|| line.fault_of(worker).map(|cause| Misfit::CannotStart(cause.to_owned())))
+            .or_else(|| {
+                let lacking = line.features.without(self.features);
+                (lacking != Features::default()).then_some(Misfit::OlderAgent(lacking))
+            })
     }
 
     pub fn has_room_for(&self, line: &Line) -> bool {
-        self.load < self.slots && !self.reserved && self.free.covers(line.needs.share_of(self.whole, self.slots))
+        let share = line.needs.share_of(self.whole, self.slots);
+        self.load < self.slots
+            && !self.reserved
+            && self.free.covers(share)
+            && self
+                .cards()
+                .is_none_or(|cards| line.needs.suitable(cards, &self.free_cards).len() >= share.gpus as usize)
     }
+
+    fn cards(&self) -> Option<&[Card]> {
+        self.worker.map(|worker| &worker.hardware.cards[..]).filter(|cards| !cards.is_empty())
+    }
+
+    /// Sets aside the trial's share, or as much of it as is free. Returns its cards, where the GPUs differ.
+    pub fn take(&mut self, line: &Line) -> Vec<u32> {
+        let mut share = line.needs.share_of(self.whole, self.slots);
+        let mut taken = Vec::new();
+        if let Some(cards) = self.cards() {
+            taken = line.needs.suitable(cards, &self.free_cards);
+            taken.truncate(share.gpus as usize);
+            self.free_cards.retain(|position| !taken.contains(position));
+            share.gpus = taken.len() as u32;
+        }
+        self.free = self.free.less(share);
+        taken
+    }
+}
+
+fn lacks_time(worker: &Worker, line: &Line, entry: &Entry, now: Time) -> Option<Misfit> {
+    let (leaves_at, task) = worker.leaves_at.zip(line.task)?;
+    let timeout = task.timeout_for(entry.timeout);
+    let is_short = leaves_at < now + timeout.0 + task.kill_grace.0 + SECOND * 2;
+    is_short.then(|| Misfit::TimeLeft { timeout, left: Span(leaves_at.since(now)) })
 }

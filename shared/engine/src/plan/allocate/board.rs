@@ -3,24 +3,31 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::berth::{Berth, Stage, Use};
 use super::{ASSUMED_BOOT, fit};
 use crate::adaptive::Learnt;
 use crate::config::{BudgetAction, Pool, Task, Tenant};
 use crate::key::Key;
+use crate::mailbox::Status;
 use crate::needs::Needs;
 use crate::plan::billing::Spending;
-use crate::plan::{Block, Wait, launches};
+use crate::plan::{Block, Wait, false_starts, launches};
+use crate::release::Features;
+use crate::selftest;
 use crate::snapshot::{Occupied, Snapshot};
 use crate::state::{GroupState, Notice, PoolMode};
-use crate::time::{SECOND, Time};
+use crate::time::{MINUTE, SECOND, Time};
 use crate::trial::Entry;
 use crate::worker::{Standing, Tenancy, Worker};
 
 /// Between equal claims a machine stays with its users for this many times its boot, so that taking turns does not
 /// spend most of the money on booting.
 pub(super) const TENURE: u32 = 4;
+
+/// An idle machine is not kept for a notice that is further off. It gets a new one in time.
+const NEAR: Duration = MINUTE.saturating_mul(15);
 
 pub(super) struct Board<'a> {
     pub snapshot: &'a Snapshot,
@@ -34,6 +41,8 @@ pub(super) struct Board<'a> {
     /// The machines of all groups, once those that are leaving have gone and those that are wanted have come.
     pub machines: u32,
     pub evicted: Vec<(&'a Worker, String)>,
+    /// By task: the workers that could not start it, each with the cause.
+    passed_over: BTreeMap<&'a str, Vec<(&'a str, &'a str)>>,
     pub wake_at: Option<Time>,
 }
 
@@ -53,7 +62,7 @@ pub(super) struct TenantState<'a> {
     pub waits: bool,
 }
 
-/// The head of one queue, or one notice that is due.
+/// The head of one queue, or one trial that is about to be due: a notice's, or one that waits out its `retry_delay`.
 pub(super) struct Line<'a> {
     pub queue: &'a str,
     pub expected: bool,
@@ -61,10 +70,16 @@ pub(super) struct Line<'a> {
     pub task_name: &'a str,
     pub task: Option<&'a Task>,
     pub needs: Cow<'a, Needs>,
+    /// What it asks of an agent.
+    pub features: Features,
+    passed_over: Vec<(&'a str, &'a str)>,
     pub entries: Vec<Cow<'a, Entry>>,
     pub seated: Vec<bool>,
     pub swept: Vec<&'a str>,
+    /// Those that wait out their `retry_delay`, each with its end. They are not among the `entries`.
+    pub delayed: Vec<(&'a str, Time)>,
     pub has_more: bool,
+    pub only_pool: Option<&'a str>,
     pub may_use_base: bool,
     /// The cloud pools that fit or may fit, each with what stands in the way of knowing.
     pub pools: Vec<(usize, Option<Block>)>,
@@ -94,7 +109,7 @@ pub(in crate::plan) struct PoolSupply<'a> {
     pub new: u32,
     /// How many it may start before the given cause stops it.
     pub launch_limit: Option<(u32, Block)>,
-    /// Live notices that it would serve.
+    /// Notices that it would serve, and whose trials are near.
     pub notices: Vec<&'a Notice>,
     /// Busy machines that have no berth.
     pub occupied: Vec<&'a Occupied>,
@@ -107,7 +122,12 @@ pub(in crate::plan) struct PoolSupply<'a> {
     pub(super) claims: Vec<(Ticket, usize)>,
 }
 
-impl Line<'_> {
+impl<'a> Line<'a> {
+    /// Why this worker is passed over for the task, if it is.
+    pub fn fault_of(&self, worker: &Worker) -> Option<&'a str> {
+        self.passed_over.iter().find(|(name, _)| *name == worker.name).map(|(_, cause)| *cause)
+    }
+
     pub fn next_unseated(&self) -> Option<&Entry> {
         self.seated.iter().position(|seated| !seated).map(|place| self.entries[place].as_ref())
     }
@@ -163,7 +183,7 @@ impl<'a> PoolSupply<'a> {
         self.settings.trials_per_worker.unwrap_or(self.settings.slots)
     }
 
-    pub fn boot_time(&self) -> std::time::Duration {
+    pub fn boot_time(&self) -> Duration {
         let last = || self.group.and_then(|group| group.boot_time).map_or(ASSUMED_BOOT, |boot| boot.0);
         self.learnt.map_or_else(last, Learnt::slow_boot_time)
     }
@@ -172,7 +192,9 @@ impl<'a> PoolSupply<'a> {
 impl<'a> Board<'a> {
     pub fn new(snapshot: &'a Snapshot, spending: &Spending, now: Time) -> Board<'a> {
         let pools = snapshot.config.pools_by_preference();
+        let failing = false_starts::failing(snapshot, now).into_iter();
         let mut board = Board {
+            passed_over: failing.map(|(task, failing)| (task, failing.passed_over())).collect(),
             snapshot,
             now,
             tenants: Vec::new(),
@@ -200,6 +222,8 @@ impl<'a> Board<'a> {
             let is_swept =
                 |entry: &&Entry| entry.batch.as_ref().is_some_and(|batch| snapshot.sweeps.contains_key(batch));
             let (swept, entries): (Vec<&Entry>, Vec<&Entry>) = head.entries.values().partition(is_swept);
+            let due_at = |entry: &Entry| entry.setback.as_ref().map_or(now, |setback| setback.until);
+            let (delayed, entries): (Vec<&Entry>, Vec<&Entry>) = entries.iter().partition(|entry| due_at(entry) > now);
             let mut line = match head.entries.values().next() {
                 Some(first) => board.line(&first.tenant, &first.task, &first.needs, spending),
                 None => Line::unread(),
@@ -207,12 +231,18 @@ impl<'a> Board<'a> {
             line.queue = queue;
             line.has_more = head.more_after.is_some();
             line.swept = swept.into_iter().map(|entry| entry.id.as_str()).collect();
+            line.delayed = delayed.iter().map(|entry| (entry.id.as_str(), due_at(entry))).collect();
             line.seated = vec![false; entries.len()];
             line.entries = entries.into_iter().map(Cow::Borrowed).collect();
             if line.rest.is_none() && !line.entries.is_empty() {
                 board.tenants[line.tenant].waits = true;
             }
             board.lines.push(line);
+            for entry in delayed {
+                board.wake_by(due_at(entry));
+                let line = board.line(&entry.tenant, &entry.task, &entry.needs, spending);
+                board.expect(line, Entry { submitted_at: due_at(entry), ..entry.clone() });
+            }
         }
         let notices = snapshot.notices.values().map(|stored| &stored.value);
         notices.filter(|notice| notice.expires > now).for_each(|notice| board.add_notice(notice, spending));
@@ -302,6 +332,9 @@ impl<'a> Board<'a> {
             usage,
             tenants,
             assigned: Vec::new(),
+            free_cards: (0..worker.hardware.cards.len() as u32).filter(|gpu| worker.is_free(*gpu)).collect(),
+            features: self.snapshot.status(worker).map_or(Features::ALL, Status::supported),
+            awaited: false,
             reserved: false,
             evicted: false,
         });
@@ -328,20 +361,22 @@ impl<'a> Board<'a> {
     fn line(&mut self, tenant: &'a str, task_name: &'a str, own: &'a Needs, spending: &Spending) -> Line<'a> {
         let (snapshot, place) = (self.snapshot, self.tenant(tenant));
         let limits = self.tenants[place].limits;
-        let task = snapshot.config.tasks.get(task_name);
+        let task = snapshot.config.task(task_name);
         let needs = match task {
             Some(task) if *own == Needs::default() => Cow::Borrowed(&task.needs),
             Some(task) if task.needs != Needs::default() => Cow::Owned(own.over(&task.needs)),
             _ => Cow::Borrowed(own),
         };
-        let cloud = self.pools.iter().enumerate().filter(|(_, pool)| !pool.settings.base);
+        let only = selftest::pool_of(task_name).filter(|_| !snapshot.config.tasks.contains_key(task_name));
+        let is_allowed = |pool: &PoolSupply| only.is_none_or(|only| pool.name == only);
+        let cloud = self.pools.iter().enumerate().filter(|(_, pool)| !pool.settings.base && is_allowed(pool));
         let pools = cloud.filter_map(|(place, pool)| match fit::cloud(snapshot, pool.settings, &needs) {
             fit::Fit::Yes => Some((place, None)),
             fit::Fit::Unknown(block) => Some((place, Some(block))),
             fit::Fit::No(..) => None,
         });
         let pools: Vec<_> = pools.collect();
-        let has_base = self.pools.iter().any(|pool| pool.settings.base);
+        let has_base = self.pools.iter().any(|pool| pool.settings.base && is_allowed(pool));
         let may_use_base = has_base && !limits.dedicated && fit::base(&needs).is_none();
         let spent = spending.get(tenant).copied().unwrap_or_default();
         let spent_budget = limits.monthly_budget.filter(|b| spent >= *b && limits.budget_action == BudgetAction::Stop);
@@ -349,31 +384,50 @@ impl<'a> Board<'a> {
             Some(Wait::UnknownTask(task_name.to_owned()))
         } else if pools.is_empty() && !may_use_base {
             Some(Wait::NoFit(fit::why_none(snapshot, &needs, limits.dedicated)))
+        } else if let Some(hold) = snapshot.hold_of(task_name) {
+            Some(Wait::Held(hold.sentence(task_name)))
         } else if limits.suspended {
             Some(Wait::Suspended)
         } else {
             spent_budget.map(|budget| Wait::Budget { spent, budget })
         };
-        Line { tenant: place, task_name, task, needs, may_use_base, pools, rest, ..Line::unread() }
+        Line {
+            tenant: place,
+            task_name,
+            task,
+            needs,
+            features: snapshot.config.features_of(task_name),
+            passed_over: self.passed_over.get(task_name).cloned().unwrap_or_default(),
+            only_pool: only,
+            may_use_base,
+            pools,
+            rest,
+            ..Line::unread()
+        }
     }
 
-    /// A notice holds the idle machines of the pools that could run its trial. One boot before its time it also claims
-    /// a place, as the trial would.
+    /// A notice whose trial is near holds an idle machine in each pool that could run it.
     fn add_notice(&mut self, notice: &'a Notice, spending: &Spending) {
         let line = self.line(&notice.tenant, &notice.task, &notice.needs, spending);
+        if line.rest.is_none() && notice.due <= self.now + NEAR {
+            line.pools.iter().for_each(|(pool, _)| self.pools[*pool].notices.push(notice));
+            self.wake_by(notice.expires);
+        }
+        let (id, task, tenant) = (notice.id.clone(), notice.task.clone(), notice.tenant.clone());
+        self.expect(line, Entry { id, task, tenant, submitted_at: notice.due, ..Entry::default() });
+    }
+
+    /// One boot before the entry's time it claims a place, after all the trials that are due.
+    fn expect(&mut self, line: Line<'a>, entry: Entry) {
         let Some((first, _)) = line.pools.first().filter(|_| line.rest.is_none()) else { return };
-        line.pools.iter().for_each(|(pool, _)| self.pools[*pool].notices.push(notice));
-        self.wake_by(notice.expires);
         // Without an agent to carry an alarm, the next pass may be a minute away.
         let has_agent =
             self.snapshot.occupied().next().is_some() || self.berths.iter().any(|berth| berth.stage == Stage::Ready);
         let slack = if has_agent { SECOND * 5 } else { SECOND * 60 };
-        let start_at = notice.due - self.pools[*first].boot_time() - slack;
+        let start_at = entry.submitted_at - self.pools[*first].boot_time() - slack;
         if start_at > self.now {
             return self.wake_by(start_at);
         }
-        let (id, task, tenant) = (notice.id.clone(), notice.task.clone(), notice.tenant.clone());
-        let entry = Entry { id, task, tenant, submitted_at: notice.due, ..Entry::default() };
         self.lines.push(Line { expected: true, entries: vec![Cow::Owned(entry)], seated: vec![false], ..line });
     }
 }
@@ -388,6 +442,10 @@ impl Line<'_> {
             task_name: "",
             task: None,
             needs: Cow::Owned(Needs::default()),
+            features: Features::default(),
+            passed_over: Vec::new(),
+            delayed: Vec::new(),
+            only_pool: None,
             entries: Vec::new(),
             seated: Vec::new(),
             swept: Vec::new(),

@@ -6,6 +6,8 @@ use super::berth::{Berth, Stage, Use};
 use super::board::{Board, Line, TENURE, Ticket};
 use super::fit::{self, Fit};
 use crate::plan::{Block, Wait};
+use crate::release::Features;
+use crate::selftest;
 
 /// The caps that stand between a trial and a new machine of one pool.
 struct Caps {
@@ -45,6 +47,18 @@ impl Board<'_> {
         }
     }
 
+    /// Nobody else may use a self-test's machine, so it does not wait for a timeout.
+    pub(super) fn release_tested(&mut self) {
+        for place in 0..self.berths.len() {
+            let berth = &self.berths[place];
+            if matches!(berth.usage, Use::Only(owner) if selftest::pool_of(self.tenants[owner].name).is_some())
+                && berth.is_spare()
+            {
+                self.evict(place, "its self-test is over".to_owned());
+            }
+        }
+    }
+
     pub(super) fn fill_floors(&mut self) {
         for pool in 0..self.pools.len() {
             while !self.pools[pool].settings.base
@@ -81,7 +95,8 @@ impl Board<'_> {
             return true;
         }
         blocks.dedup_by(|a, b| a.1 == b.1 && matches!(a.1, Block::FleetFull(_) | Block::TenantFull(_)));
-        self.lines[ticket.line].rest = Some(if blocks.is_empty() { Wait::NoBaseWorker } else { Wait::Blocked(blocks) });
+        let wait = if blocks.is_empty() { self.why_no_base_worker(ticket) } else { Wait::Blocked(blocks) };
+        self.lines[ticket.line].rest = Some(wait);
         false
     }
 
@@ -108,6 +123,12 @@ impl Board<'_> {
 
     fn misfit(&self, pool: usize, ticket: Ticket) -> Option<Block> {
         let supply = &self.pools[pool];
+        if let Some((lacking, _)) = supply.group?.older_agent
+            && let lacking = lacking.among(self.lines[ticket.line].features)
+            && lacking != Features::default()
+        {
+            return Some(Block::OlderAgent(lacking));
+        }
         let (launched, _) = supply.group?.unlisted_type.as_ref()?;
         let fit = fit::instance_type(self.snapshot, launched, supply.settings, &self.lines[ticket.line].needs);
         (!matches!(fit, Fit::Yes)).then(|| Block::UnlistedType(launched.clone()))
@@ -142,6 +163,9 @@ impl Board<'_> {
             usage: Use::Anybody,
             tenants: Vec::new(),
             assigned: Vec::new(),
+            free_cards: Vec::new(),
+            features: Features::ALL,
+            awaited: false,
             reserved: false,
             evicted: false,
         });
@@ -204,12 +228,13 @@ impl Board<'_> {
         }
         let is_open = |berth: &Berth| berth.stage == Stage::Ready && berth.load > 0 && berth.slots > 1;
         let fitting = self.lines[ticket.line].pools.iter().flat_map(|(pool, _)| self.usable(*pool, ticket, is_open));
-        let mut candidates: Vec<usize> = fitting.collect();
-        if candidates.is_empty() {
+        let fitting: Vec<usize> = fitting.collect();
+        if fitting.is_empty() {
             let in_the_way = capped.iter().flat_map(|(pool, caps)| self.in_the_way(*pool, caps, ticket));
-            candidates = in_the_way.filter(|berth| is_open(&self.berths[*berth])).collect();
+            let to_empty = self.nearest_to_empty(in_the_way.filter(|berth| is_open(&self.berths[*berth])).collect());
+            to_empty.into_iter().for_each(|berth| self.berths[berth].reserved = true);
         }
-        self.reserve(candidates);
+        self.reserve(ticket, fitting);
         false
     }
 

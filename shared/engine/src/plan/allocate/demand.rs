@@ -188,7 +188,7 @@ impl<'a> Allocation<'a> {
         let supply = is_second.then_some(&board.pools[place]).into_iter();
         let seated = supply.flat_map(|supply| {
             let assigned = supply.berths.iter().flat_map(|berth| &board.berths[*berth].assigned);
-            assigned.chain(supply.claims.iter().map(|(ticket, _)| ticket))
+            assigned.map(|(ticket, _)| ticket).chain(supply.claims.iter().map(|(ticket, _)| ticket))
         });
         let overflow =
             seated.filter(move |ticket| counts(&board.lines[ticket.line]) && !comes_first(&board.lines[ticket.line]));

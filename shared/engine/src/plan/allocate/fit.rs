@@ -26,6 +26,10 @@ pub(super) fn cloud<'a>(snapshot: &Snapshot, pool: &'a Pool, needs: &'a Needs) -
     fit
 }
 
+pub(in crate::plan) fn fits_a_cloud_pool(snapshot: &Snapshot, needs: &Needs) -> bool {
+    snapshot.config.pools.values().any(|pool| !pool.base && matches!(cloud(snapshot, pool, needs), Fit::Yes))
+}
+
 pub(super) fn instance_type<'a>(snapshot: &Snapshot, name: &'a str, pool: &Pool, needs: &'a Needs) -> Fit<'a> {
     if let Some(unmet) = needs.unmet_by_name(Some(name), &pool.labels) {
         return Fit::No(unmet, name);

@@ -10,12 +10,14 @@ mod demand;
 mod fit;
 mod turns;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use self::berth::{Berth, Stage};
 pub(super) use self::board::PoolSupply;
 use self::board::{Board, Ticket};
 pub(super) use self::demand::Lot;
+pub(super) use self::fit::fits_a_cloud_pool;
 use super::billing::Spending;
 use super::capacity::Capacity;
 use super::change::{Edit, MAX_STEPS};
@@ -53,6 +55,7 @@ pub(super) fn allocate<'a>(snapshot: &'a Snapshot, spending: &Spending, now: Tim
         board.take_turns(expected, Board::seat_in_cloud);
     }
     board.note_max_running();
+    board.release_tested();
     let hungry = board.lines.iter().filter(|line| line.is_hungry()).map(|line| line.queue.to_owned()).collect();
     Allocation { wake_at: board.wake_at, board, hungry }
 }
@@ -66,6 +69,35 @@ impl<'a> Allocation<'a> {
     pub fn spare(&self, pool: &PoolSupply) -> impl Iterator<Item = &'a Worker> {
         let berths = pool.berths.iter().map(|berth| &self.board.berths[*berth]);
         berths.filter(|berth| berth.is_spare()).filter_map(|berth| berth.worker)
+    }
+
+    /// By worker: until when a notice holds it. Each notice that has no place yet holds one slot that it could use.
+    pub fn held_for_notices(&self, pool: &PoolSupply) -> BTreeMap<&'a str, Time> {
+        let board = &self.board;
+        let placed: BTreeSet<&str> = self.expected_by(pool).map(|entry| entry.id.as_str()).collect();
+        let spare = pool.berths.iter().map(|berth| &board.berths[*berth]);
+        let spare = spare.filter(|berth| berth.is_spare() && berth.stage == Stage::Ready);
+        let mut spare: Vec<(&Berth, u32)> = spare.map(|berth| (berth, berth.slots)).collect();
+        let mut held = BTreeMap::new();
+        for notice in pool.notices.iter().filter(|notice| !placed.contains(notice.id.as_str())) {
+            let tenant = board.tenant_places[notice.tenant.as_str()];
+            let is_open = |berth: &Berth| berth.is_open_to(tenant, board.tenants[tenant].limits.dedicated);
+            let Some((berth, slots)) = spare.iter_mut().find(|(berth, slots)| *slots > 0 && is_open(berth)) else {
+                continue;
+            };
+            *slots -= 1;
+            if let Some(worker) = berth.worker {
+                let until = held.entry(worker.name.as_str()).or_insert(notice.expires);
+                *until = notice.expires.max(*until);
+            }
+        }
+        held
+    }
+
+    /// The trials that have a place on the pool's machines before they are due.
+    pub fn expected_by(&self, pool: &PoolSupply) -> impl Iterator<Item = &Entry> {
+        let expected = pool.claims.iter().filter(|(ticket, _)| self.board.lines[ticket.line].expected);
+        expected.map(|(ticket, _)| self.board.entry(*ticket))
     }
 
     /// The real trials that wait for a machine of this pool.
@@ -113,7 +145,7 @@ impl<'a> Allocation<'a> {
     fn assign(&self, berth: &Berth, now: Time) -> Option<Change> {
         let worker = berth.worker.filter(|_| !berth.assigned.is_empty())?;
         let mut edit = Edit::of(self.board.snapshot.workers.get(&worker.name)?, now);
-        for ticket in berth.assigned.iter().take(MAX_STEPS) {
+        for (ticket, cards) in berth.assigned.iter().take(MAX_STEPS) {
             let (line, entry) = (&self.board.lines[ticket.line], self.board.entry(*ticket));
             let (worker, task) = (&mut edit.worker, line.task?);
             // Before the meter is read, so that a dedicated tenant pays for the boot.
@@ -124,7 +156,7 @@ impl<'a> Allocation<'a> {
             worker.read_meter(now);
             worker.count_attempt(&entry.tenant, now);
             let share = line.needs.share_of(berth.whole, worker.slots);
-            let is_free = |gpu: &u32| worker.attempts.iter().all(|held| !held.gpus.contains(gpu));
+            let alike = (0..worker.hardware.gpus).filter(|gpu| worker.is_free(*gpu)).take(share.gpus as usize);
             let held = Held {
                 attempt: AttemptId::new(&entry.id, entry.submitted_at, entry.attempt),
                 trial: entry.id.clone(),
@@ -132,8 +164,10 @@ impl<'a> Allocation<'a> {
                 tenant: entry.tenant.clone(),
                 batch: entry.batch.clone(),
                 share,
-                gpus: (0..worker.hardware.gpus).filter(is_free).take(share.gpus as usize).collect(),
+                gpus: if cards.is_empty() { alike.collect() } else { cards.clone() },
                 started_at: now,
+                pushed_at: self.board.snapshot.config_pushed_at,
+                own_image: entry.own_image,
                 timeout: task.timeout_for(entry.timeout),
                 kill_grace: task.kill_grace,
                 ..Held::default()
@@ -173,7 +207,7 @@ impl<'a> Allocation<'a> {
         };
         for berth in &board.berths {
             let worker = || berth.worker.map(|worker| worker.name.clone()).unwrap_or_default();
-            berth.assigned.iter().for_each(|ticket| tell(*ticket, Wait::Assigning { worker: worker() }));
+            berth.assigned.iter().for_each(|(ticket, _)| tell(*ticket, Wait::Assigning { worker: worker() }));
         }
         for supply in &board.pools {
             let pool = || supply.name.to_owned();
@@ -199,6 +233,8 @@ impl<'a> Allocation<'a> {
         for line in board.lines.iter().filter(|line| !line.expected) {
             explanation.by_queue.extend(line.rest.clone().map(|wait| (line.queue.to_owned(), wait)));
             explanation.by_trial.extend(line.swept.iter().map(|id| ((*id).to_owned(), Wait::BatchCancelled)));
+            let delayed = line.delayed.iter().filter(|_| !matches!(line.rest, Some(Wait::Held(_))));
+            explanation.by_trial.extend(delayed.map(|(id, until)| ((*id).to_owned(), Wait::RetryDelay(*until))));
         }
         explanation
     }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use super::berth::{Berth, Stage, Use};
-use super::board::{Board, Ticket};
+use super::board::{Board, PoolSupply, Ticket};
 use crate::plan::Wait;
 use crate::time::Time;
 
@@ -102,7 +102,17 @@ impl Board<'_> {
 
     pub(super) fn free_slot(&self, pool: usize, ticket: Ticket) -> Option<usize> {
         let is_free = |berth: &Berth| berth.stage == Stage::Ready && berth.has_room_for(&self.lines[ticket.line]);
-        if self.pools[pool].free_slots == 0 { None } else { self.find(pool, ticket, is_free) }
+        if self.pools[pool].free_slots == 0 {
+            return None;
+        }
+        let elsewhere = || self.find(pool, ticket, |berth| is_free(berth) && !self.failed_on(ticket, berth));
+        let is_retry = self.entry(ticket).setback.is_some();
+        is_retry.then(elsewhere).flatten().or_else(|| self.find(pool, ticket, is_free))
+    }
+
+    fn failed_on(&self, ticket: Ticket, berth: &Berth) -> bool {
+        let setback = self.entry(ticket).setback.as_ref();
+        setback.zip(berth.worker).is_some_and(|(setback, worker)| setback.worker == worker.name)
     }
 
     /// Gives the trial its place: at once if there is a free slot, else as a claim on the machine.
@@ -117,14 +127,14 @@ impl Board<'_> {
         let awaits_fence = tenant.losing > 0
             && tenant.limits.max_workers.is_some_and(|max| tenant.machines + tenant.losing > max)
             && berth.would_add_a_machine_to(tenant.name);
+        let cards = berth.take(line);
         if may_start && !awaits_fence && fits_now && berth.stage == Stage::Ready && !line.expected {
-            berth.assigned.push(ticket);
+            berth.assigned.push((ticket, cards));
             tenant.served += 1.0 / tenant.limits.weight;
         } else {
             pool.claims.push((ticket, place));
         }
-        berth.reserved |= !fits_now;
-        berth.free = berth.free.less(line.needs.share_of(berth.whole, berth.slots));
+        berth.awaited |= !fits_now;
         pool.free_slots -= u32::from(berth.stage == Stage::Ready && berth.load < berth.slots);
         berth.load += 1;
         if berth.usage == Use::Anybody {
@@ -135,26 +145,56 @@ impl Board<'_> {
         pool.full += pool.berths[pool.full..].iter().take_while(is_full).count();
     }
 
-    /// Keeps smaller trials off the machine that is nearest to empty, so that a large one does not starve.
-    pub(super) fn reserve(&mut self, candidates: Vec<usize>) {
-        let nearest =
-            candidates.into_iter().min_by_key(|berth| (!self.berths[*berth].reserved, self.berths[*berth].load));
-        nearest.into_iter().for_each(|berth| self.berths[berth].reserved = true);
+    /// Keeps what a large trial needs of the machine that is nearest to empty, so that it does not starve. Others may
+    /// have the rest. Its slot needs no keeping, as whatever frees its share frees a slot too.
+    pub(super) fn reserve(&mut self, ticket: Ticket, candidates: Vec<usize>) {
+        if let Some(berth) = self.nearest_to_empty(candidates) {
+            self.berths[berth].take(&self.lines[ticket.line]);
+            self.berths[berth].awaited = true;
+        }
+    }
+
+    pub(super) fn nearest_to_empty(&self, candidates: Vec<usize>) -> Option<usize> {
+        candidates.into_iter().min_by_key(|berth| {
+            let Berth { awaited, reserved, load, .. } = &self.berths[*berth];
+            (!(*awaited || *reserved), *load)
+        })
+    }
+
+    /// What keeps the trial off the base workers: that they are busy, or else what the nearest to fitting lacks.
+    pub(super) fn why_no_base_worker(&self, ticket: Ticket) -> Wait {
+        let berths =
+            self.base_pools(ticket).flat_map(|pool| &self.pools[pool].berths).map(|berth| &self.berths[*berth]);
+        let (line, entry) = (&self.lines[ticket.line], self.entry(ticket));
+        let misfit = |berth: &Berth| Some((berth.misfit(line, entry, self.now)?, berth.worker?.name.clone()));
+        match berths
+            .map(misfit)
+            .collect::<Option<Vec<_>>>()
+            .map(|all| all.into_iter().max_by_key(|(why, _)| why.rank()))
+        {
+            None => Wait::BaseBusy,
+            Some(None) => Wait::NoBaseWorker,
+            Some(Some((why, worker))) => Wait::BaseUnfit { worker, why },
+        }
     }
 
     fn base_pools(&self, ticket: Ticket) -> impl Iterator<Item = usize> {
-        (0..self.pools.len())
-            .filter(move |pool| self.lines[ticket.line].may_use_base && self.pools[*pool].settings.base)
+        let line = &self.lines[ticket.line];
+        let is_allowed = |pool: &PoolSupply| pool.settings.base && line.only_pool.is_none_or(|only| pool.name == only);
+        (0..self.pools.len()).filter(move |pool| line.may_use_base && is_allowed(&self.pools[*pool]))
     }
 
     pub(super) fn seat_on_base(&mut self, ticket: Ticket) -> bool {
-        let free = self.base_pools(ticket).find_map(|pool| self.free_slot(pool, ticket));
+        let free = || self.base_pools(ticket).filter_map(|pool| self.free_slot(pool, ticket));
+        let is_retry = self.entry(ticket).setback.is_some();
+        let elsewhere = || free().find(|berth| !self.failed_on(ticket, &self.berths[*berth]));
+        let free = is_retry.then(elsewhere).flatten().or_else(|| free().next());
         match free {
             Some(berth) => self.seat(ticket, berth, true),
             None => {
                 let shared =
                     self.base_pools(ticket).flat_map(|pool| self.usable(pool, ticket, |berth| berth.slots > 1));
-                self.reserve(shared.collect());
+                self.reserve(ticket, shared.collect());
             }
         }
         free.is_some()

@@ -1,0 +1,192 @@
+//! Attempts that fail to start. While others may yet start the task, a worker that could not is passed over. If nobody
+//! can, the task is held.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use super::Change;
+use super::allocate::fits_a_cloud_pool;
+use crate::hold::{Hold, Starts, TaskState};
+use crate::key::Key;
+use crate::mailbox::{AttemptReport, Ending};
+use crate::record::Record;
+use crate::snapshot::Snapshot;
+use crate::table::{Expected, Write};
+use crate::text::{clip, tail};
+use crate::time::{MINUTE, SECOND, Time};
+use crate::worker::{Held, Standing, TrackRecord, Worker};
+
+/// Different trials in a row.
+const TRIALS_TO_HOLD: usize = 5;
+/// A command that fails sooner may never have got as far as its trial.
+const AT_ONCE: Duration = SECOND.saturating_mul(10);
+/// After this a worker is tried with the task again.
+const REMEMBERED: Duration = MINUTE.saturating_mul(30);
+const TASKS_TRACKED: usize = 8;
+const MAX_CAUSE_BYTES: usize = 300;
+
+struct FalseStart {
+    cause: String,
+    never_ran: bool,
+}
+
+/// Only what a submit cannot bring about counts, or one sender could hold a task for all. The exception is a task that
+/// used to succeed, and has only failed at once since a push changed it.
+fn false_start(snapshot: &Snapshot, held: &Held, report: &AttemptReport) -> Option<FalseStart> {
+    let task = snapshot.config.tasks.get(&held.task).filter(|_| !held.own_image && held.stop.is_none())?;
+    let proven = snapshot.task_states.get(&held.task).and_then(|stored| stored.value.proven.as_deref());
+    let is_proven = proven == snapshot.config.definition(&held.task);
+    let (code, what) = match report.ending.as_ref()? {
+        Ending::NotStarted(cause) => {
+            return Some(FalseStart { cause: clip(cause, MAX_CAUSE_BYTES).to_owned(), never_ran: true });
+        }
+        _ if is_proven || report.ran_for.0 >= AT_ONCE => return None,
+        Ending::Exited(code) if *code != 0 => (*code, format!("the command exited at once with code {code}")),
+        Ending::Signalled(signal) => (0, format!("the command was killed at once by signal {signal}")),
+        _ => return None,
+    };
+    // A shell's codes for a program that is not there, or cannot be run.
+    let never_ran = matches!(code, 126 | 127) && !task.accepts_args;
+    let said = report.stderr_tail.as_deref().and_then(|text| text.trim().lines().next_back());
+    let said = said.map(|line| format!(": {}", tail(line, MAX_CAUSE_BYTES))).unwrap_or_default();
+    (never_ran || proven.is_some()).then(|| FalseStart { cause: what + &said, never_ran })
+}
+
+/// Whether the attempt was lost to a fault of the task that is known, or was pushed over, by now. It then uses no retry.
+pub(super) fn is_spared(snapshot: &Snapshot, held: &Held, report: &AttemptReport) -> bool {
+    let pushed_over = held.pushed_at != Time::default() && held.pushed_at != snapshot.config_pushed_at;
+    let is_held = snapshot.hold_of(&held.task).is_some();
+    (is_held || pushed_over) && false_start(snapshot, held, report).is_some_and(|start| is_held || start.never_ran)
+}
+
+pub(super) fn track(record: &mut TrackRecord, snapshot: &Snapshot, held: &Held, report: &AttemptReport, now: Time) {
+    let pushed_at = snapshot.config_pushed_at;
+    let failure = false_start(snapshot, held, report);
+    let ran = matches!(report.ending, Some(Ending::Exited(_) | Ending::Signalled(_) | Ending::TimedOut));
+    if held.pushed_at != pushed_at || held.own_image || failure.is_none() && !ran {
+        return;
+    }
+    record.starts.retain(|_, starts| starts.pushed_at == pushed_at);
+    if record.starts.len() >= TASKS_TRACKED && !record.starts.contains_key(&held.task) {
+        let latest = |starts: &Starts| starts.failed.last().map(|(_, at)| *at).or(starts.ran_at);
+        let oldest = record.starts.iter().min_by_key(|(_, starts)| latest(starts)).map(|(task, _)| task.clone());
+        record.starts.retain(|task, _| Some(task) != oldest.as_ref());
+    }
+    let starts = record.starts.entry(held.task.clone()).or_insert_with(|| Starts { pushed_at, ..Starts::default() });
+    let Some(FalseStart { cause, never_ran }) = failure else {
+        let succeeded = starts.succeeded || report.ending == Some(Ending::Exited(0));
+        *starts = Starts { pushed_at, ran_at: Some(now), succeeded, ..Starts::default() };
+        return;
+    };
+    starts.failed.retain(|(trial, _)| *trial != held.trial);
+    starts.failed.drain(..starts.failed.len().saturating_sub(TRIALS_TO_HOLD - 1));
+    starts.failed.push((held.trial.clone(), now));
+    (starts.cause, starts.never_ran) = (cause, never_ran);
+}
+
+/// The workers on which one task has lately failed to start.
+pub(super) struct Failing<'a> {
+    snapshot: &'a Snapshot,
+    task: &'a str,
+    workers: Vec<(&'a Worker, &'a Starts)>,
+    /// Failures from before this count no more.
+    since: Time,
+}
+
+/// By task.
+pub(super) fn failing(snapshot: &Snapshot, now: Time) -> BTreeMap<&str, Failing<'_>> {
+    let mut tasks: BTreeMap<&str, Failing> = BTreeMap::new();
+    for worker in snapshot.in_play() {
+        for (task, starts) in &worker.record.starts {
+            let Some((_, last)) = starts.failed.last() else { continue };
+            let resumed_at = snapshot.task_states.get(task).map(|stored| stored.value.resumed_at);
+            let since = resumed_at.unwrap_or_default().max(now - REMEMBERED);
+            if starts.pushed_at == snapshot.config_pushed_at && *last > since {
+                let failing = tasks.entry(task).or_insert(Failing { snapshot, task, workers: Vec::new(), since });
+                failing.workers.push((worker, starts));
+            }
+        }
+    }
+    tasks
+}
+
+impl<'a> Failing<'a> {
+    fn failures(&self) -> impl Iterator<Item = &'a (String, Time)> {
+        self.workers.iter().flat_map(|(_, starts)| &starts.failed).filter(|(_, at)| *at > self.since)
+    }
+
+    fn others(&self) -> impl Iterator<Item = &'a Worker> {
+        let is_failing = |worker: &&Worker| self.workers.iter().any(|(failing, _)| failing.name == worker.name);
+        self.snapshot.all_workers().filter(move |worker| !is_failing(worker))
+    }
+
+    /// The last time at which this worker was seen to start the task, or to be starting it.
+    fn started_at(&self, worker: &Worker) -> Option<Time> {
+        let pushed_at = self.snapshot.config_pushed_at;
+        let ended = worker.record.starts.get(self.task).filter(|starts| starts.pushed_at == pushed_at);
+        let running = worker.attempts.iter().filter(|held| held.task == self.task && held.pushed_at == pushed_at);
+        running.map(|held| held.started_at + AT_ONCE).chain(ended.and_then(|starts| starts.ran_at)).max()
+    }
+
+    /// A pool's machines are alike, so a second is worth its boot only if the task is known to have worked.
+    fn has_alternative(&self) -> bool {
+        let (snapshot, config) = (self.snapshot, &self.snapshot.config);
+        let Some(task) = config.tasks.get(self.task) else { return false };
+        let fits =
+            |worker: &Worker| task.needs.unmet(&worker.hardware, worker.instance_type(), &worker.labels).is_none();
+        let proven = snapshot.task_states.get(self.task).and_then(|stored| stored.value.proven.as_deref());
+        let machines = self.workers.iter().filter(|(worker, _)| worker.machine.is_some()).count();
+        self.others().any(|worker| worker.standing == Standing::Ready && fits(worker))
+            || machines <= usize::from(proven == config.definition(self.task))
+                && fits_a_cloud_pool(snapshot, &task.needs)
+    }
+
+    /// The workers that get no trial of the task for now, each with the cause.
+    pub fn passed_over(&self) -> Vec<(&'a str, &'a str)> {
+        let unable = self.workers.iter().filter(|(_, starts)| starts.never_ran);
+        let unable: Vec<_> = unable.map(|(worker, starts)| (worker.name.as_str(), starts.cause.as_str())).collect();
+        if !unable.is_empty() && self.has_alternative() { unable } else { Vec::new() }
+    }
+
+    fn hold(&self, now: Time) -> Option<Hold> {
+        let trials = self.failures().map(|(trial, _)| trial).collect::<BTreeSet<_>>().len();
+        let first = self.failures().map(|(_, at)| *at).min().filter(|_| trials >= TRIALS_TO_HOLD)?;
+        let started_elsewhere = self.others().filter_map(|worker| self.started_at(worker)).max();
+        // The owner's machines are each set up by hand, so several may lack what the others have.
+        let are_odd_ones = self.workers.len() == 1
+            || started_elsewhere.is_some() && self.workers.iter().all(|(worker, _)| worker.machine.is_none());
+        if started_elsewhere > Some(first) || are_odd_ones && self.passed_over().len() == self.workers.len() {
+            return None;
+        }
+        let (_, last) = self.workers.iter().max_by_key(|(_, starts)| starts.failed.last().map(|(_, at)| *at))?;
+        let pushed_at = self.snapshot.config_pushed_at;
+        Some(Hold { at: now, pushed_at, trials: trials as u32, cause: last.cause.clone() })
+    }
+}
+
+/// Holds the tasks that nobody can start, and notes which definitions have worked.
+pub(super) fn judge(snapshot: &Snapshot, now: Time) -> Vec<Change> {
+    let stored = |task: &str| snapshot.task_states.get(task);
+    let state = |task: &str| TaskState { task: task.to_owned(), ..stored(task).cloned().unwrap_or_default().value };
+    let mut changed: BTreeMap<&str, TaskState> = BTreeMap::new();
+    for (task, starts) in snapshot.touched_workers().flat_map(|(_, stored)| &stored.value.record.starts) {
+        let is_news = |definition: &&str| stored(task).is_none_or(|s| s.value.proven.as_deref() != Some(definition));
+        if starts.succeeded
+            && starts.pushed_at == snapshot.config_pushed_at
+            && let Some(definition) = snapshot.config.definition(task).filter(is_news)
+        {
+            changed.insert(task, TaskState { proven: Some(definition.to_owned()), ..state(task) });
+        }
+    }
+    for (task, failing) in failing(snapshot, now).into_iter().filter(|(task, _)| snapshot.hold_of(task).is_none()) {
+        if let Some(hold) = failing.hold(now) {
+            changed.entry(task).or_insert_with(|| state(task)).hold = Some(hold);
+        }
+    }
+    let as_read = |task: &str| Expected::read(stored(task).map(|stored| stored.version));
+    let puts = changed
+        .into_iter()
+        .map(|(task, state)| Write::put(Key::task(task), Record::Task(state)).expecting(as_read(task)));
+    let removed = snapshot.task_states.keys().filter(|task| !snapshot.config.tasks.contains_key(*task));
+    puts.chain(removed.map(|task| Write::delete(Key::task(task)))).map(Change::of).collect()
+}
