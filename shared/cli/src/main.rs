@@ -17,6 +17,7 @@ mod python_tool;
 mod redrive;
 mod releases;
 mod simulate;
+mod task;
 mod tenant;
 mod trials;
 mod ui;
@@ -65,6 +66,8 @@ enum Verb {
     #[command(alias = "pools")]
     Pool(fleet::pool::Args),
     Decisions(fleet::decisions::Args),
+    #[command(alias = "tasks")]
+    Task(task::Args),
     #[command(alias = "tenants")]
     Tenant(tenant::Args),
     Usage(usage::Args),
@@ -101,6 +104,7 @@ async fn run(verb: Verb) -> Result<()> {
         Verb::Workers(args) => fleet::workers::run(args).await,
         Verb::Pool(args) => fleet::pool::run(args).await,
         Verb::Decisions(args) => fleet::decisions::run(args).await,
+        Verb::Task(args) => task::run(args).await,
         Verb::Tenant(args) => tenant::run(args).await,
         Verb::Usage(args) => usage::run(args).await,
         Verb::Ui(args) => ui::run(args).await,

@@ -10,6 +10,7 @@ pub mod load;
 pub mod memory;
 pub mod metrics;
 pub mod notifier;
+pub mod revisions;
 pub mod scaler;
 pub mod settings;
 pub mod store;

@@ -19,7 +19,10 @@ pub async fn state(store: &impl Store) -> Result<Option<Snapshot>, StoreError> {
     let items = query_all(store, Query::of(key::STATE)).await?;
     let config =
         items.iter().find_map(|item| if let Record::Config(pushed) = &item.record { Some(pushed) } else { None });
-    let Some(mut snapshot) = config.cloned().map(Snapshot::new) else { return Ok(None) };
+    let Some(mut snapshot) = config.cloned().map(Snapshot::new) else {
+        // A query leaves out a config that this release cannot read. That must fail, not pass for none.
+        return store.get(&Key::config()).await.map(|_| None);
+    };
     items.into_iter().for_each(|item| snapshot.insert(item));
     Ok(Some(snapshot))
 }

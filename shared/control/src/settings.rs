@@ -1,12 +1,14 @@
 //! What ops store in the table. Each write wakes the scaler, so it takes effect on the next pass.
 
 use spillway_engine::config::{Config, TenantSettings};
+use spillway_engine::hold::TaskState;
 use spillway_engine::key::Key;
 use spillway_engine::record::Record;
 use spillway_engine::state::{Drain, PoolMode, PoolSwitch, PushedConfig, TenantOverride};
 use spillway_engine::table::{Expected, Wake, Write};
 use spillway_engine::time::Time;
 
+use crate::revisions;
 use crate::store::{Store, StoreError, read};
 
 pub async fn read_config(store: &impl Store) -> Result<Option<PushedConfig>, StoreError> {
@@ -14,7 +16,24 @@ pub async fn read_config(store: &impl Store) -> Result<Option<PushedConfig>, Sto
 }
 
 pub async fn push_config(store: &impl Store, config: &Config, now: Time) -> Result<(), StoreError> {
-    put(store, Key::config(), Record::Config(PushedConfig { config: config.clone(), pushed_at: now })).await
+    let pushed = PushedConfig { config: config.clone(), pushed_at: now };
+    crate::retry(|| async {
+        let mut writes = revisions::record(store, &pushed).await?;
+        writes.push(Write::put(Key::config(), Record::Config(pushed.clone())).waking(Wake::Scaler));
+        store.commit(&writes).await
+    })
+    .await
+}
+
+/// Frees a held task, and lets every worker try it again.
+pub async fn resume_task(store: &impl Store, task: &str, now: Time) -> Result<(), StoreError> {
+    crate::retry(|| async {
+        let stored = read::<TaskState>(store, &Key::task(task)).await?;
+        let as_read = Expected::read(stored.as_ref().map(|stored| stored.version));
+        let state = stored.unwrap_or_default().value.resumed(task, now);
+        store.commit(&[Write::put(Key::task(task), Record::Task(state)).expecting(as_read).waking(Wake::Scaler)]).await
+    })
+    .await
 }
 
 pub async fn switch_pool(store: &impl Store, pool: &str, mode: PoolMode, now: Time) -> Result<(), StoreError> {

@@ -28,6 +28,14 @@ pub struct Hold {
     pub cause: String,
 }
 
+impl TaskState {
+    /// The failures that led to the hold count no more, even if this clock is behind the scaler's.
+    pub fn resumed(self, task: &str, now: Time) -> TaskState {
+        let resumed_at = self.hold.map_or(now, |hold| hold.at.max(now));
+        TaskState { task: task.to_owned(), proven: self.proven, resumed_at, hold: None }
+    }
+}
+
 impl Hold {
     pub fn sentence(&self, task: &str) -> String {
         let is_plain = task.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c));

@@ -1,12 +1,19 @@
 //! What a release has stored must open, whole, in every later one. The samples are never edited: a new format gets a
 //! new file.
 
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use spillway_engine::config::BudgetAction;
+use spillway_engine::group::InstanceState;
 use spillway_engine::key::Key;
+use spillway_engine::mailbox::{Condition, Ending};
 use spillway_engine::record::Record;
-use spillway_engine::trial::{Entry, Trial};
+use spillway_engine::state::{Action, MachineNews, Note, PoolMode};
+use spillway_engine::trial::{Code, Entry, Trial, TrialState};
+use spillway_engine::worker::{Dud, Standing, Tenancy};
 
 const FORMAT_1: &str = include_str!("format-1.jsonl");
+const FORMAT_1_VARIANTS: &str = include_str!("format-1-variants.jsonl");
 
 /// A later release may add fields.
 fn keeps(new: &Value, old: &Value) -> bool {
@@ -32,11 +39,53 @@ fn without_what_no_agent_reads(mut record: Value) -> Value {
 
 #[test]
 fn every_record_of_format_1_opens_and_loses_nothing() {
-    for line in FORMAT_1.lines() {
+    for line in FORMAT_1.lines().chain(FORMAT_1_VARIANTS.lines()) {
         let record = Record::decode(line).unwrap_or_else(|error| panic!("{error}: {line}"));
         let [new, old] = [record.encode().as_str(), line].map(|json| serde_json::from_str::<Value>(json).unwrap());
         let old = if old.get("job").is_some() { without_what_no_agent_reads(old) } else { old };
         assert!(keeps(&new, &old), "{line}\nbecomes\n{new}");
+    }
+}
+
+/// Serde names them when it meets another.
+fn variants<T: DeserializeOwned>() -> Vec<String> {
+    let error = serde_json::from_str::<T>(r#""?""#).err().unwrap().to_string();
+    error.split('`').skip(3).step_by(2).map(str::to_owned).collect()
+}
+
+/// The variants that the samples have as the value of this field, at any depth.
+fn sampled(value: &Value, field: &str, found: &mut Vec<String>) {
+    if let Some(held) = value.get(field) {
+        found.extend(held.as_str().map(str::to_owned));
+        found.extend(held.as_object().into_iter().flat_map(|object| object.keys().cloned()));
+    }
+    let inside = value.as_object().into_iter().flat_map(|object| object.values());
+    inside.chain(value.as_array().into_iter().flatten()).for_each(|inner| sampled(inner, field, found));
+}
+
+/// So none can be renamed unnoticed. Nor can one be added, which would make the last release skip the whole record.
+#[test]
+fn the_samples_hold_every_variant() {
+    let samples: Value = FORMAT_1_VARIANTS.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).collect();
+    for (field, variants) in [
+        ("standing", variants::<Standing>()),
+        ("dud", variants::<Dud>()),
+        ("tenancy", variants::<Tenancy>()),
+        ("state", variants::<InstanceState>()),
+        ("state", variants::<TrialState>()),
+        ("code", variants::<Code>()),
+        ("condition", variants::<Condition>()),
+        ("ending", variants::<Ending>()),
+        ("note", variants::<Note>()),
+        ("news", variants::<MachineNews>()),
+        ("mode", variants::<PoolMode>()),
+        ("action", variants::<Action>()),
+        ("budget_action", variants::<BudgetAction>()),
+    ] {
+        let mut found = Vec::new();
+        sampled(&samples, field, &mut found);
+        assert!(variants.len() > 1, "{field}");
+        assert_eq!(variants.iter().find(|variant| !found.contains(variant)), None, "{field}");
     }
 }
 

@@ -11,7 +11,7 @@ use spillway_engine::time::{MINUTE, SECOND};
 
 use crate::coverage::Fault;
 use crate::world::auto_scaling::Quirks;
-use crate::world::hosts::Script;
+use crate::world::hosts::{Script, TYPO};
 use crate::world::instances::TYPES;
 
 pub const TENANTS: [&str; 3] = ["ann", "bo", "cy"];
@@ -131,7 +131,11 @@ fn quirks(rng: &mut Rng) -> Quirks {
 
 fn base_worker(rng: &mut Rng, n: usize) -> (String, &'static str, Labels, Option<Duration>) {
     // The first can run anything, so that no trial waits for a worker that never comes.
-    let hardware = if n == 0 { "g5.12xlarge" } else { pick(rng, &TYPES).0 };
+    let hardware = match n {
+        0 => "g5.12xlarge",
+        _ if one_in(rng, 3) => "unlike GPUs",
+        _ => pick(rng, &TYPES).0,
+    };
     let labels = if n == 0 || rng.bool() { Labels::from([("site".into(), "lab".into())]) } else { Labels::new() };
     (format!("rig-{n}"), hardware, labels, (n > 0 && one_in(rng, 3)).then(|| MINUTE * rng.u32(4..=15)))
 }
@@ -171,6 +175,7 @@ fn configs(rng: &mut Rng, pools: &[String], has_base: bool) -> (String, String) 
     sometimes!(rng, 3, top, "max_workers = {}", rng.u32(2..=5));
     sometimes!(rng, 3, top, "worker_grace = \"{}s\"", rng.u32(90..=150));
     let mut rest = tasks(rng.u32(0..=2));
+    sometimes!(rng, 4, rest, "retry_delay = \"{}s\"", pick(rng, &[0, 20, 200]));
     if has_base {
         let _ = writeln!(rest, "[pools.lab]\nbase = true\nslots = {}", pick(rng, &[1, 1, 2, 4]));
         sometimes!(rng, 2, rest, "trials_per_worker = {}", rng.u32(2..=5));
@@ -184,10 +189,13 @@ fn configs(rng: &mut Rng, pools: &[String], has_base: bool) -> (String, String) 
         sometimes!(rng, 5, rest, "weight = {}", pick(rng, &[0.5, 2.0, 3.0]));
         sometimes!(rng, 8, rest, "monthly_budget = {}", pick(rng, &[0.01, 0.05, 0.2]));
     }
-    let quick = "[tasks.quick]\ncommand = [\"quick\"]\ntimeout = \"1m\"\nlost_retries = 1\nneeds = { gpus = 1 }\n";
+    let mut quick = "[tasks.quick]\ncommand = [\"quick\"]\ntimeout = \"1m\"\nlost_retries = 1\n".to_owned();
+    quick.push_str("needs = { gpus = 1 }\n");
+    sometimes!(rng, 2, quick, "env = {{ MODE = \"fast\" }}");
     let config = format!("{top}{rest}{quick}{}", pools.concat());
-    let other = match rng.u8(..4) {
+    let other = match rng.u8(..5) {
         0 => format!("{top}{rest}{}", pools.concat()),
+        4 => config.replace("[\"work\"]", &format!("[\"{TYPO}\"]")),
         1 if pools.len() > 1 => format!("{top}{rest}{quick}{}", pools[1..].concat()),
         2 => config.replace("max_workers = 3", "max_workers = 1").replace("max_workers = 4", "max_workers = 2"),
         _ => config.replace("setup = \"true\"", "setup = \"other\"").replace("slots = 2", "slots = 1"),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::json;
 use spillway_engine::config::Config;
-use spillway_engine::needs::Labels;
+use spillway_engine::needs::{Card, Hardware, Labels};
 use spillway_engine::time::{HOUR, MINUTE, SECOND, Time};
 
 use crate::coverage::{Coverage, Fault};
@@ -80,8 +80,9 @@ impl Simulation {
         self.sim.world()
     }
 
+    /// It is `like` an instance type, or else has three GPUs that all differ.
     pub fn add_base_worker(&self, name: &str, pool: &str, like: &str, labels: Labels, time_limit: Option<Duration>) {
-        let mut computer = Computer::new(name, pool, hardware_of(like).unwrap_or_default());
+        let mut computer = Computer::new(name, pool, hardware_of(like).unwrap_or_else(unlike_gpus));
         (computer.labels, computer.time_limit) = (labels, time_limit);
         let mut world = self.world();
         world.computers.insert(name.to_owned(), computer);
@@ -112,7 +113,7 @@ impl Simulation {
                 (Some((invariant, what)), _) if now >= give_up_at => world.violate(invariant, what),
                 (Some(_), _) => {
                     quiet_since = None;
-                    world.resume_paused_pools();
+                    world.resume_what_waits();
                 }
                 (None, None) if now.since(calm_since) < STRAGGLERS => {}
                 (None, None) => quiet_since = Some((now, world.platform.unprompted_invocations())),
@@ -144,7 +145,7 @@ impl Simulation {
                 let needs = json!({ "cpus": 1, "gpus": 0 });
                 world.send(&json!({ "id": format!("f-{sent}"), "task": "work", "tenant": FLOODER, "needs": needs, "input": input }).to_string());
             }
-            world.resume_paused_pools();
+            world.resume_what_waits();
             if world.now() >= give_up_at {
                 world.violate(Invariant::Progress, format!("{starving} starves"));
             }
@@ -197,6 +198,12 @@ impl Simulation {
             simulated: world.now().since(START),
         }
     }
+}
+
+fn unlike_gpus() -> Hardware {
+    let cards = [("A10G", 22_888), ("T4", 15_360), ("L40S", 45_776)];
+    let cards = cards.map(|(model, vram_mib)| Card { model: Some(model.to_owned()), vram_mib });
+    Hardware { cpus: 32, memory_mib: 128 * 1024, ..Hardware::default() }.with_cards(cards.to_vec())
 }
 
 /// Plays one seed. If it fails, it is played again to take down its history, so that good seeds stay cheap.

@@ -3,6 +3,7 @@
 //! A stack is costly to start, so each test plays several related cases on one, as functions named for what they show.
 
 mod adopt;
+mod bad_push;
 mod lab;
 mod messages;
 mod offline;

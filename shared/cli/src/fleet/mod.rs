@@ -5,13 +5,15 @@ pub mod pool;
 pub mod status;
 pub mod workers;
 
-use spillway_control::view::HardwareView;
+use std::collections::BTreeMap;
+
+use spillway_control::view::{CardView, HardwareView};
 use spillway_engine::text::{closest, quote};
 
 use crate::exit::not_found;
 
 /// An error for a name that is not among the known ones.
-fn unknown<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> anyhow::Error {
+pub fn unknown<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> anyhow::Error {
     let advice = match closest(name, known) {
         Some(near) => format!("did you mean {near}?"),
         None => format!("`spillway {kind} list` shows them"),
@@ -19,8 +21,14 @@ fn unknown<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>)
     not_found(format!("there is no {kind} {}; {advice}", quote(name)))
 }
 
-/// `1 x A10G 24GiB`, or nothing.
+/// `1 x A10G 24GiB` for each kind of card, or nothing.
 fn gpus(hardware: &HardwareView) -> String {
-    let Some((count, vram)) = hardware.gpus.zip(hardware.vram_gib) else { return String::new() };
-    format!("{count} x {} {vram:.0}GiB", hardware.gpu.as_deref().unwrap_or("GPU"))
+    let alike = CardView { gpu: hardware.gpu.clone(), vram_gib: hardware.vram_gib };
+    let count = if hardware.cards.is_empty() { hardware.gpus.unwrap_or(0) } else { 0 };
+    let mut kinds: BTreeMap<String, usize> = BTreeMap::new();
+    for CardView { gpu, vram_gib } in std::iter::repeat_n(&alike, count as usize).chain(&hardware.cards) {
+        let vram = vram_gib.map_or("(memory unknown)".to_owned(), |gib| format!("{gib:.0}GiB"));
+        *kinds.entry(format!("{} {vram}", gpu.as_deref().unwrap_or("GPU"))).or_default() += 1;
+    }
+    kinds.iter().map(|(kind, count)| format!("{count} x {kind}")).collect::<Vec<_>>().join(", ")
 }

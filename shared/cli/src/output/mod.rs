@@ -87,7 +87,7 @@ pub fn paint(state: &str) -> String {
         && std::env::var_os("TERM").is_none_or(|term| term != "dumb");
     let colour = match state {
         "succeeded" | "active" | "idle" | "ok" => 32,
-        "failed" | "paused" | "silent" | "suspended" | "over_budget" | "not_deployed" | "problem" => 31,
+        "failed" | "held" | "paused" | "silent" | "suspended" | "over_budget" | "not_deployed" | "problem" => 31,
         "waiting" | "booting" | "draining" | "backing_off" | "warning" => 33,
         "running" | "busy" => 36,
         _ => return state.to_owned(),

@@ -2,6 +2,7 @@
 
 mod lease;
 mod pass;
+mod suspects;
 mod sweep;
 
 use std::time::Duration;

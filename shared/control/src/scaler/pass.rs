@@ -12,10 +12,11 @@ use spillway_engine::snapshot::{Groups, Snapshot};
 use spillway_engine::table::{Op, Write};
 use spillway_engine::time::Time;
 
+use super::suspects::decide_without_poison;
 use super::sweep;
 use crate::cloud::{Clock, Fleet};
 use crate::store::{Store, StoreError};
-use crate::{load, side_by_side};
+use crate::{contain, load, side_by_side};
 
 /// A change that fails this often, though nobody else touched its records, is left to the next pass.
 const TRIES: u32 = 3;
@@ -38,7 +39,7 @@ pub(super) async fn run(
         if now >= deadline {
             return Ok(false);
         }
-        match plan::plan(&pass.snapshot, now) {
+        match decide_without_poison(&mut pass.snapshot, |snapshot| plan::plan(snapshot, now)) {
             Plan::Commit(changes) => pass.commit(changes, now).await?,
             Plan::ReadQueues(queues) => load::deepen(store, &mut pass.snapshot, &queues).await?,
             Plan::ReadGroups => pass.read_groups(now).await,
@@ -100,9 +101,13 @@ impl<S: Store, F: Fleet, C: Clock> Pass<'_, S, F, C> {
             Ok(items) => items,
             Err(error) => return Tried::Failed { subject, writes: Vec::new(), error },
         };
-        let mut writes = match change.complete(items, config, now) {
-            Ok(writes) => writes,
-            Err(Stale(entry)) => return Tried::Stale(entry),
+        let mut writes = match contain(async { change.complete(items, config, now) }).await {
+            Ok(Ok(writes)) => writes,
+            Ok(Err(Stale(entry))) => return Tried::Stale(entry),
+            Err(cause) => {
+                let error = StoreError::Unreadable { key: subject.clone(), cause };
+                return Tried::Failed { subject, writes: Vec::new(), error };
+            }
         };
         let committed = self.store.commit(&writes).await.inspect(|()| writes.iter().for_each(log));
         writes.retain(|write| Snapshot::holds(&write.key));

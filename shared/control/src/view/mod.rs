@@ -9,6 +9,7 @@ mod list;
 mod pools;
 mod status;
 mod story;
+mod tasks;
 mod tenants;
 #[cfg(test)]
 mod tests;
@@ -27,10 +28,11 @@ pub use self::list::{TrialFilter, batch_ids, trials};
 pub use self::pools::{MachineType, PoolView, pools};
 pub use self::status::{QueueView, SCALER_OVERDUE, Status, status};
 pub use self::story::{AttemptView, CancelView, Place, Story, story};
+pub use self::tasks::{TaskView, tasks};
 pub use self::tenants::{TenantView, tenants};
 pub use self::trial::{TrialResult, TrialView, results};
 pub use self::usage::{Grouping, UsageFilter, UsageReport, UsageRow, usage};
-pub use self::workers::{HardwareView, RunningTrial, WorkerView, workers};
+pub use self::workers::{CardView, HardwareView, RunningTrial, WorkerView, workers};
 use crate::load;
 use crate::store::{Store, StoreError};
 

@@ -38,6 +38,8 @@ pub struct Status {
     pub cost_per_hour: Dollars,
     pub observe_only: bool,
     pub scaler_seen_at: Option<Stamp>,
+    /// Those that keep failing to start. The warnings say why.
+    pub held_tasks: Vec<String>,
     pub pools: Vec<PoolView>,
     /// From the longest wait.
     pub queues: Vec<QueueView>,
@@ -110,6 +112,7 @@ pub async fn status(
         cost_per_hour: workers().filter(|worker| worker.machine.is_some()).map(|w| w.meter.price_per_hour).sum(),
         observe_only: snapshot.config.observe_only,
         scaler_seen_at: Some(Stamp(snapshot.watch.at)).filter(|at| at.0 > Time::default()),
+        held_tasks: snapshot.holds_on_tasks().map(|(task, _)| task.to_owned()).collect(),
         warnings: warnings(snapshot, &pools, tenant, now),
         pools,
         queues,
@@ -157,6 +160,11 @@ fn warnings(snapshot: &Snapshot, pools: &[PoolView], tenant: Option<&str>, now: 
         warnings.push("the config says observe_only = true, so no trial starts and no group changes".to_owned());
     }
     warnings.extend(pools.iter().filter_map(|pool| pool.reason.clone()));
+    warnings.extend(snapshot.holds_on_tasks().map(|(task, hold)| hold.sentence(task)));
+    for worker in snapshot.all_workers().filter(|worker| is_visible(worker, tenant)) {
+        let first_line = worker.sickness().and_then(|cause| cause.lines().next());
+        warnings.extend(first_line.map(|cause| format!("worker {} takes no trials, as {cause}", worker.name)));
+    }
     for view in tenants(snapshot, tenant, now) {
         if let Some(budget) = view.settings.monthly_budget.filter(|budget| view.spent.micros * 5 >= budget.micros * 4) {
             let (name, spent) = (quote(&view.name), view.spent);

@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use spillway_engine::mailbox::Progress;
-use spillway_engine::needs::{Hardware, Labels};
+use spillway_engine::needs::{Card, Hardware, Labels};
 use spillway_engine::snapshot::Snapshot;
 use spillway_engine::time::Time;
 use spillway_engine::units::{Dollars, Size};
@@ -45,6 +45,15 @@ pub struct HardwareView {
     pub cpus: Option<u32>,
     pub memory_gib: Option<f64>,
     pub gpus: Option<u32>,
+    pub gpu: Option<String>,
+    pub vram_gib: Option<f64>,
+    /// Each GPU, where they differ. The two fields above are then of the smallest.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub cards: Vec<CardView>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct CardView {
     pub gpu: Option<String>,
     pub vram_gib: Option<f64>,
 }
@@ -122,12 +131,15 @@ impl HardwareView {
     pub(super) fn new(hardware: Option<&Hardware>) -> HardwareView {
         let Some(hardware) = hardware.filter(|hardware| hardware.cpus > 0) else { return HardwareView::default() };
         let gib = |mib| Size { mib }.as_sold().mib as f64 / 1024.0;
+        let vram = |mib| (mib > 0).then(|| gib(mib));
+        let card = |card: &Card| CardView { gpu: card.model.clone(), vram_gib: vram(card.vram_mib) };
         HardwareView {
+            cards: hardware.cards.iter().map(card).collect(),
             cpus: Some(hardware.cpus),
             memory_gib: Some(gib(hardware.memory_mib)),
             gpus: Some(hardware.gpus),
             gpu: hardware.gpu.clone(),
-            vram_gib: (hardware.gpus > 0).then(|| gib(hardware.vram_mib)),
+            vram_gib: vram(hardware.vram_mib).filter(|_| hardware.gpus > 0),
         }
     }
 }

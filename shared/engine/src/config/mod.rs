@@ -118,6 +118,12 @@ impl Config {
         }
     }
 
+    /// Stored text was checked when it was pushed. Checking again would let a stricter release stop a deployment.
+    pub fn stored(source: &str) -> Result<Config, ConfigError> {
+        let (settings, outline) = read(source)?;
+        Ok(Config::from_checked(settings, source, &outline))
+    }
+
     fn from_checked(settings: Settings, source: &str, outline: &Outline) -> Config {
         let mut preference: Vec<String> = settings.pools.keys().cloned().collect();
         preference.sort_by_cached_key(|name| outline.nearest(&["pools", name]).start);
@@ -206,10 +212,7 @@ impl Serialize for Config {
 }
 
 impl<'de> Deserialize<'de> for Config {
-    /// Stored text was checked when it was pushed. Checking again would let a stricter release stop a deployment.
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Config, D::Error> {
-        let source = String::deserialize(deserializer)?;
-        let (settings, outline) = read(&source).map_err(de::Error::custom)?;
-        Ok(Config::from_checked(settings, &source, &outline))
+        Config::stored(&String::deserialize(deserializer)?).map_err(de::Error::custom)
     }
 }

@@ -122,7 +122,7 @@ pub fn settle(
     if let Some(cancel) = &trial.cancel {
         outcome = Outcome { exit_code: outcome.exit_code, ..cancel.outcome(now) };
     }
-    trial.ran_for.0 += step.ran_for.0;
+    trial.ran_for.0 = trial.ran_for.0.saturating_add(step.ran_for.0);
     trial.cost += step.held.cost;
     if let Some(current) = trial.attempts.last_mut() {
         current.outcome = Some(outcome.clone());

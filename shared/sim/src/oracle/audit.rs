@@ -12,17 +12,21 @@ use spillway_engine::worker::Tenancy;
 use super::{Invariant, trials, workers};
 use crate::coverage::Fault;
 use crate::world::World;
+use crate::world::hosts::Computer;
 
 const AUDIT_EVERY: Duration = SECOND.saturating_mul(20);
 /// A trial's cancel needs only the worker's next poll. A batch's needs a pass too, and those may be crashing.
 const TO_SIGNAL: Duration = MINUTE.saturating_mul(2);
+
+const TO_SICKEN: Duration = MINUTE.saturating_mul(4);
 
 /// A cancelled trial's process gets its signal as soon as its worker can be reached.
 pub fn audit(world: &mut World) {
     let now = world.now();
     let reachable = !world.is_down(Fault::TableOutage) && !world.is_down(Fault::MassPartition);
     let passes_run = world.odds.iter().all(|odds| *odds == 0.0) && !world.is_down(Fault::ScalerOutage);
-    let computers = world.computers.values().filter(|c| reachable && now >= c.cut_off_until.max(c.deaf_until));
+    let computers = world.computers.values();
+    let computers = computers.filter(|c| reachable && now >= c.cut_off_until.max(c.deaf_until).max(c.crash_loop.end));
     let unsignalled = computers.flat_map(|computer| computer.running(now)).filter(|run| !run.stopping);
     let lingering = unsignalled.filter_map(|run| {
         let trial = world.oracle.trials.get(&run.trial)?;
@@ -34,7 +38,29 @@ pub fn audit(world: &mut World) {
     let overdue =
         world.oracle.lingering.iter().find(|(_, since)| now.since(**since) > TO_SIGNAL).map(|(id, _)| id.clone());
     world.require(overdue.is_none(), Invariant::CancelSticks, || format!("{overdue:?} runs on after its cancel"));
+    if !passes_run {
+        world.oracle.calm_from = now;
+    }
+    check_crash_loops(world);
     world.after(AUDIT_EVERY, audit);
+}
+
+/// An agent that keeps restarting ends nothing, so its worker must not keep its trials.
+fn check_crash_loops(world: &mut World) {
+    let now = world.now();
+    let undisturbed_from = world.outages.values().copied().fold(world.oracle.calm_from, Time::max);
+    let is_stuck = |(name, computer): &(&String, &Computer)| {
+        let seen_from = computer.crash_loop.start.max(undisturbed_from).max(computer.cut_off_until);
+        let holds_trials = world.oracle.workers.get(*name).is_some_and(|worker| !worker.attempts.is_empty());
+        let is_deaf = computer.deaf_until > computer.crash_loop.start;
+        computer.crash_loop.contains(&now)
+            && now.since(seen_from) > TO_SICKEN
+            && !computer.is_off
+            && !is_deaf
+            && holds_trials
+    };
+    let stuck = world.computers.iter().find(is_stuck).map(|(name, _)| name.clone());
+    world.require(stuck.is_none(), Invariant::Progress, || format!("{stuck:?} keeps restarting, and keeps its trials"));
 }
 
 /// What keeps the deployment from being at rest, if anything does.

@@ -2,6 +2,7 @@
 
 mod audit;
 mod reached;
+mod starts;
 mod trials;
 mod workers;
 
@@ -41,6 +42,10 @@ pub enum Invariant {
     Fit,
     /// Every trial ends once faults stop, even while another tenant floods the queue.
     Progress,
+    /// A task or a worker that cannot start trials costs a few of them, and a task is held for no less.
+    BacklogIsKept,
+    /// An agent is given only what it supports.
+    Upgrade,
     Ledger,
     Reasons,
     OnePassAtATime,
@@ -84,11 +89,17 @@ pub struct Oracle {
     /// What meters would have come to at today's prices, less what they were read at. A pool that has left the config
     /// has no price.
     repriced: i64,
+    /// By task: the trials that it failed to start.
+    unstarted: BTreeMap<String, BTreeSet<String>>,
+    /// The same by worker and task, since anything was done about either.
+    unstarted_on: BTreeMap<(String, String), BTreeSet<String>>,
     lease: Option<String>,
     rung: BTreeSet<u64>,
     /// A pass may act on what it read until a little after the world has changed.
     settings_settle_at: Time,
     groups_settle_at: Time,
+    /// Since when no fault has been striking calls.
+    calm_from: Time,
 }
 
 impl Oracle {
@@ -137,6 +148,7 @@ pub fn committed(world: &mut World, caller: &Caller, writes: &[Write]) {
     // Workers come last, so that they are held against the trials as this transaction leaves them.
     for record in puts() {
         reached::note(world, caller, record);
+        starts::written(world, record);
         match record {
             Record::Trial(trial) => trials::written(world, trial, writes),
             Record::Lease(lease) => {

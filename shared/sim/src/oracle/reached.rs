@@ -4,6 +4,7 @@ use spillway_engine::mailbox::Status;
 use spillway_engine::record::Record;
 use spillway_engine::state::{Action, Decision, MachineNews, Note};
 use spillway_engine::trial::{Code, Trial, TrialState};
+use spillway_engine::worker::Worker;
 
 use crate::coverage::Recovery;
 use crate::world::World;
@@ -36,10 +37,17 @@ pub(super) fn note(world: &mut World, caller: &Caller, record: &Record) {
             if before.is_none_or(|before| before.standing != worker.standing) {
                 world.log(|| format!("{} stands {:?}", worker.name, worker.standing));
             }
-            quarantined.then_some(Recovery::Quarantined)
+            let restarts = |worker: &Worker| worker.sickness().is_some_and(|cause| cause.contains("restarting"));
+            let sickened = restarts(worker) && !world.oracle.workers.get(&worker.name).is_some_and(restarts);
+            quarantined.then_some(Recovery::Quarantined).or(sickened.then_some(Recovery::Sickened))
         }
         Record::Event(event) if event.state == "rejected" => Some(Recovery::Rejected),
         Record::Event(event) if event.state == "budget_exceeded" => Some(Recovery::BudgetReached),
+        Record::Task(state) => state.hold.as_ref().map(|hold| {
+            world.log(|| hold.sentence(&state.task));
+            Recovery::TaskHeld
+        }),
+        Record::Group(group) => group.older_agent.map(|_| Recovery::AwaitedUpgrade),
         Record::Watch(watch) => {
             (watch.excused_at == watch.at && watch.heard.values().any(|h| h.1 > 0)).then_some(Recovery::Excused)
         }

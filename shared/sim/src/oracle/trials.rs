@@ -5,7 +5,9 @@ use std::time::Duration;
 use spillway_control::intake::Delivery;
 use spillway_engine::mailbox::Job;
 use spillway_engine::message::{Message, Target};
+use spillway_engine::needs::Card;
 use spillway_engine::record::Record;
+use spillway_engine::release::Features;
 use spillway_engine::table::{Op, Write};
 use spillway_engine::time::{SECOND, Time};
 use spillway_engine::trial::{Code, Trial, TrialState};
@@ -113,7 +115,17 @@ pub fn starts(world: &mut World, worker: &str, job: &Job) {
     let labels = world.oracle.workers.get(worker).map(|worker| worker.labels.clone()).unwrap_or_default();
     let instance_type = computer.instance.as_ref().map(|instance| instance.instance_type.as_str());
     let unmet = needs.unmet(&computer.hardware, instance_type, &labels).map(|unmet| unmet.to_string());
+    // The models of the simulator's cards are single words, and their memory is within a tenth of what is sold.
+    let mut cards = job.gpus.iter().filter_map(|position| computer.hardware.cards.get(*position as usize));
+    let falls_short = |card: &&Card| {
+        needs.gpu.is_some() && needs.gpu != card.model
+            || needs.vram.is_some_and(|vram| vram.mib * 9 / 10 > card.vram_mib)
+    };
+    let wrong_card = cards.find(falls_short).cloned();
+    let is_supported = computer.features != Some(Features::default()) || job.task.env.is_empty();
     world.require(unmet.is_none(), Invariant::Fit, || format!("{} needs {unmet:?} on {worker}", job.trial));
+    world.require(wrong_card.is_none(), Invariant::Fit, || format!("{} gets {wrong_card:?} on {worker}", job.trial));
+    world.require(is_supported, Invariant::Upgrade, || format!("the agent of {worker} is too old for {}", job.trial));
 
     let guests = world.oracle.guests.entry(worker.to_owned()).or_default();
     guests.insert(job.tenant.clone());

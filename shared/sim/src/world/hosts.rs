@@ -1,6 +1,7 @@
 //! A computer under the real agent logic. Its trials do what their input says.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -8,6 +9,7 @@ use spillway_control::agent::{Agent, Departure, Host, HostState, Next, Terms};
 use spillway_engine::json::Json;
 use spillway_engine::mailbox::{AttemptId, AttemptReport, Brief, Condition, Ending, Job};
 use spillway_engine::needs::{Hardware, Labels};
+use spillway_engine::release::Features;
 use spillway_engine::time::{MINUTE, SECOND, Span, Time};
 
 use super::World;
@@ -16,6 +18,9 @@ use super::executor::TaskId;
 use super::instances::{Ec2Instance, End};
 use crate::coverage::Fault;
 use crate::oracle;
+
+/// The one program that no computer has.
+pub const TYPO: &str = "wrok";
 
 /// A simulated trial's input.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -41,6 +46,12 @@ pub struct Computer {
     pub setup_fails: bool,
     pub sick_until: Time,
     pub fails_all_until: Time,
+    pub lacks_programs_until: Time,
+    pub hands_back_until: Time,
+    /// From when and until when its agent dies soon after each start.
+    pub crash_loop: Range<Time>,
+    /// What its agent reports that it supports.
+    pub features: Option<Features>,
     pub cut_off_until: Time,
     pub deaf_until: Time,
     /// For its agent, which takes it at its next step.
@@ -81,6 +92,10 @@ impl Computer {
             setup_fails: false,
             sick_until: Time(0),
             fails_all_until: Time(0),
+            lacks_programs_until: Time(0),
+            hands_back_until: Time(0),
+            crash_loop: Time(0)..Time(0),
+            features: Some(Features::ALL),
             cut_off_until: Time(0),
             deaf_until: Time(0),
             signal: None,
@@ -118,6 +133,10 @@ impl World {
     pub fn start_agent(&mut self, name: &str) {
         let skew_ms = if self.strikes(Fault::ClockSkew) { self.rng.i64(-600_000..=600_000) } else { 0 };
         let poll = self.quirks.agent_poll;
+        if self.computer(name).sessions == 0 && self.strikes(Fault::OlderAgent) {
+            // The last release's says nothing. The other stands for one from before a key was added.
+            self.computer(name).features = self.rng.bool().then(Features::default);
+        }
         let computer = self.computer(name);
         if computer.is_off || computer.agent.is_some() {
             return;
@@ -128,6 +147,7 @@ impl World {
             poll,
             labels: computer.labels.clone(),
             time_limit: computer.time_limit,
+            features: computer.features,
             ..Terms::new(&computer.mailbox, &format!("session-{}", computer.sessions), &computer.pool)
         };
         let caller = Caller::Agent(name.to_owned());
@@ -151,6 +171,21 @@ impl World {
         self.kill_agent(name);
         let (name, delay) = (name.to_owned(), self.seconds(1..=20));
         self.after(delay, move |world| world.start_agent(&name));
+    }
+
+    /// Until the loop's end each start gets as far as a report, and ends none of the processes that it finds.
+    pub fn crash_agent_again(&mut self, name: &str) {
+        let (now, computer) = (self.now(), self.computer(name));
+        if computer.is_off {
+            return;
+        }
+        if !computer.crash_loop.contains(&now) {
+            return self.restart_agent(name);
+        }
+        computer.agent.take().into_iter().for_each(|task| self.kill(task));
+        self.start_agent(name);
+        let (name, life) = (name.to_owned(), self.seconds(4..=12));
+        self.after(life, move |world| world.crash_agent_again(&name));
     }
 
     pub fn power_off(&mut self, name: &str) {
@@ -243,6 +278,10 @@ impl Host for PretendHost {
         let (now, computer) = (world.now(), world.computer(&self.name));
         let length = Duration::from_secs(script.secs);
         let (length, ending) = match () {
+            () if now < computer.hands_back_until => (SECOND, Ending::HandedBack("the registry is down".into())),
+            () if now < computer.lacks_programs_until || job.task.command[0] == TYPO => {
+                (SECOND / 10, Ending::NotStarted(format!("there is no program {}", job.task.command[0])))
+            }
             () if now < computer.fails_all_until => (SECOND, Ending::Exited(2)),
             () if length > job.task.timeout.0 => (job.task.timeout.0, Ending::TimedOut),
             () => (length, Ending::Exited((job.number <= script.fails).into())),
@@ -259,9 +298,9 @@ impl Host for PretendHost {
 
     fn stop(&mut self, attempt: &AttemptId, ending: Ending) {
         let mut world = self.process.sim.world();
-        let now = world.now();
-        if let Some(run) =
-            world.computer(&self.name).runs.get_mut(attempt).filter(|run| now < run.ends_at && !run.stopping)
+        let (now, computer) = (world.now(), world.computer(&self.name));
+        if !computer.crash_loop.contains(&now)
+            && let Some(run) = computer.runs.get_mut(attempt).filter(|run| now < run.ends_at && !run.stopping)
         {
             (run.ends_at, run.ending, run.stopping) = (run.ends_at.min(now + run.time_to_die), ending, true);
         }

@@ -5,8 +5,10 @@ use std::time::Duration;
 use spillway_control::agent::Departure;
 use spillway_engine::config::{BudgetAction, Config, TenantSettings};
 use spillway_engine::group::GroupCall;
+use spillway_engine::hold::TaskState;
 use spillway_engine::key::Key;
 use spillway_engine::record::Record;
+use spillway_engine::release::Features;
 use spillway_engine::state::{Drain, MachineNews, PoolMode, PoolSwitch, PushedConfig, TenantOverride};
 use spillway_engine::table::{Wake, Write};
 use spillway_engine::time::{HOUR, MINUTE, Time};
@@ -48,12 +50,18 @@ impl World {
 
     /// False if this cannot happen to that computer.
     pub fn befall(&mut self, name: &str, incident: Fault, length: Duration) -> bool {
-        let (until, computer) = (self.now() + length, self.computer(name));
+        let (now, until, computer) = (self.now(), self.now() + length, self.computer(name));
         let is_machine = computer.instance.is_some();
         match incident {
             Fault::MachineDies => self.crash_computer(name, length),
             Fault::MachineHangs if is_machine => self.power_off(name),
             Fault::AgentRestarts => self.restart_agent(name),
+            Fault::AgentCrashLoop if !computer.crash_loop.contains(&now) => {
+                computer.crash_loop = now..until;
+                self.crash_agent_again(name);
+            }
+            Fault::ProgramMissing => computer.lacks_programs_until = until,
+            Fault::RegistryDown => computer.hands_back_until = until,
             Fault::AgentStopped => computer.signal = Some(Departure::Signalled),
             Fault::AgentDeaf => computer.deaf_until = until + length,
             Fault::GpuFails => computer.sick_until = until,
@@ -155,6 +163,18 @@ impl World {
         self.invoke_lifecycle();
     }
 
+    pub fn resume_task(&mut self, task: &str) {
+        self.log(|| format!("ops resume task {task}"));
+        let stored = self.table.peek(&Key::task(task), Record::clone);
+        let state = stored.and_then(|record| TaskState::try_from(record).ok()).unwrap_or_default();
+        self.store(Key::task(task), Record::Task(state.resumed(task, self.now())));
+    }
+
+    pub fn upgrade_agent(&mut self, name: &str) {
+        self.computer(name).features = Some(Features::ALL);
+        self.restart_agent(name);
+    }
+
     pub fn drain_worker(&mut self, name: &str) {
         self.store(Key::drain(name), Record::Drain(Drain { worker: name.to_owned(), at: self.now() }));
     }
@@ -193,6 +213,8 @@ impl World {
                 self.switch_pool(&group.pool, PoolMode::Running);
             }
         }
+        let older = self.computers.iter().filter(|(_, computer)| computer.features == Some(Features::default()));
+        older.map(|(name, _)| name.clone()).collect::<Vec<_>>().iter().for_each(|name| self.upgrade_agent(name));
         let base = self.computers.iter().filter(|(_, computer)| computer.instance.is_none());
         let undrained: Vec<Write> = base.map(|(name, _)| Write::delete(Key::drain(name))).collect();
         let _ = self.commit(&Caller::Function("ops"), &undrained);
@@ -205,14 +227,20 @@ impl World {
         }
     }
 
-    /// A pool that paused for a lasting cause waits for a person, by design.
-    pub fn resume_paused_pools(&mut self) {
-        let mut paused = Vec::new();
-        self.table.visit(spillway_engine::key::STATE, |item| {
-            if let Record::Group(group) = &item.record {
-                paused.extend(group.trouble.as_ref().filter(|t| t.next_try().is_none()).map(|_| group.pool.clone()));
+    /// A held task, and a pool that paused for a lasting cause or brings an older agent, wait for a person, by design.
+    pub fn resume_what_waits(&mut self) {
+        let (mut paused, mut held) = (Vec::new(), Vec::new());
+        self.table.visit(spillway_engine::key::STATE, |item| match &item.record {
+            Record::Group(group) => {
+                let is_paused = group.trouble.as_ref().is_some_and(|trouble| trouble.next_try().is_none());
+                paused.extend((is_paused || group.older_agent.is_some()).then(|| group.pool.clone()));
             }
+            Record::Task(state) if state.hold.as_ref().is_some_and(|hold| hold.pushed_at == self.config_pushed_at) => {
+                held.push(state.task.clone());
+            }
+            _ => {}
         });
+        held.iter().for_each(|task| self.resume_task(task));
         paused.iter().for_each(|pool| self.switch_pool(pool, PoolMode::Running));
     }
 }

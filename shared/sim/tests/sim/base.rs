@@ -78,6 +78,18 @@ fn a_notice_holds_an_idle_machine_until_it_is_cancelled() {
 }
 
 #[test]
+fn a_notice_holds_one_machine_that_its_tenant_could_use_and_only_when_its_trial_is_near() {
+    for (tenant, due_in, held) in [("shared", "14m", 1), ("shared", "50m", 0), ("alone", "14m", 0)] {
+        let mut deployment = Deployment::new(&format!("{}[tenants.alone]\ndedicated = true", gpu(5, "")));
+        deployment.submit_many("t", 3, 200, json!({}));
+        deployment.until(|d| d.count("t", "succeeded") == 3);
+        deployment.send(json!({ "action": "expect", "id": "next", "task": "work", "tenant": tenant, "in": due_in }));
+        deployment.pass(MINUTE * 6);
+        assert_eq!((deployment.machines(), deployment.launches("gpu")), (held, 3), "{tenant} in {due_in}");
+    }
+}
+
+#[test]
 fn a_notice_starts_a_machine_in_time_and_lapses_if_no_trial_comes() {
     let mut deployment = Deployment::new(&gpu(5, ""));
     deployment.send(json!({ "action": "expect", "id": "t", "task": "work", "in": "20m" }));

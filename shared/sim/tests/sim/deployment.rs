@@ -30,6 +30,11 @@ pub fn gpu(max_workers: u32, more: &str) -> String {
     format!("{TASK}{}", pool("gpu", "g5.2xlarge", max_workers, more))
 }
 
+/// A base pool alone, with these further keys for the task and for the pool.
+pub fn own_machines(task: &str, pool: &str) -> String {
+    format!("{TASK}{task}\n[pools.lab]\nbase = true\n{pool}\n")
+}
+
 pub struct Deployment(pub Simulation);
 
 impl Deployment {

@@ -4,6 +4,8 @@
 mod base;
 mod capacity;
 mod deployment;
+mod false_starts;
+mod gpus;
 mod launches;
 mod liveness;
 mod policy;
@@ -11,3 +13,4 @@ mod pools;
 mod seeds;
 mod tenants;
 mod trials;
+mod upgrades;

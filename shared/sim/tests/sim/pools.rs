@@ -2,9 +2,10 @@
 
 use serde_json::json;
 use spillway_engine::time::{MINUTE, SECOND, Time};
+use spillway_sim::coverage::Fault;
 use spillway_sim::world::auto_scaling::NO_CAPACITY;
 
-use crate::deployment::{Deployment, TASK, assert_says, pool};
+use crate::deployment::{Deployment, TASK, assert_says, gpu, pool};
 
 #[test]
 fn the_cheapest_pool_that_fits_wins_and_the_next_takes_what_it_cannot_hold() {
@@ -117,4 +118,17 @@ fn a_withdrawn_request_holds_the_shared_cap_for_a_while_and_says_so() {
         ("all pools together are at max_workers = 1", 0)
     );
     assert!(deployment.until_state("t", "succeeded") < MINUTE * 10);
+}
+
+#[test]
+fn a_machine_that_is_first_seen_after_its_pool_was_removed_is_billed_at_the_pools_price() {
+    let mut deployment = Deployment::new(&gpu(1, "price_per_hour = 1.5"));
+    deployment.submit("t", 5);
+    deployment.until(|d| d.desired("gpu") == 1);
+    deployment.world().outage(Fault::ScalerOutage, MINUTE);
+    deployment.push(TASK);
+    assert!(deployment.world().oracle.workers.is_empty());
+    deployment.until(|d| d.world().oracle.workers.values().any(|worker| worker.standing.is_gone()));
+    let price = deployment.world().oracle.workers.values().map(|worker| worker.meter.price_per_hour).next();
+    assert_eq!(price.map(f64::from), Some(1.5));
 }

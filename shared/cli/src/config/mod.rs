@@ -1,26 +1,22 @@
 //! `spillway check` and `spillway config`.
 
+mod history;
+mod push;
+
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde_json::{Value, json};
-use spillway_control::settings::{push_config, read_config};
-use spillway_control::view;
-use spillway_engine::config::review::{Difference, differences, warnings};
+use serde_json::json;
+use spillway_engine::config::review::warnings;
 use spillway_engine::config::{Config, ConfigError};
-use spillway_engine::release;
-use spillway_engine::snapshot::Snapshot;
-use spillway_engine::state::{PushedConfig, TypeFacts};
-use spillway_engine::text::{clip, count};
+use spillway_engine::state::TypeFacts;
+use spillway_engine::text::count;
 use spillway_sim::replay::hardware;
 
 use crate::deployment::{Common, Deployment};
 use crate::exit::bad_input;
-use crate::output::{self, clean, now};
-use crate::releases;
-
-const VALUE_BYTES: usize = 100;
+use crate::output::{self, now};
 
 /// Check a config file, without AWS
 #[derive(Debug, clap::Args)]
@@ -32,9 +28,11 @@ pub struct CheckArgs {
     common: Common,
 }
 
-/// Put a changed config in force without a deploy, or show the one that is
+/// Put a changed config in force without a deploy, show the one that is, or go back to an earlier one
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Examples:\n  spillway config push --dry-run\n  spillway config push\n  spillway config show")]
+#[command(
+    after_help = "Examples:\n  spillway config push --dry-run\n  spillway config push\n  spillway config history\n  spillway config rollback"
+)]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -56,7 +54,22 @@ enum Action {
         yes: bool,
     },
     /// Print the config that is in force
-    Show,
+    Show {
+        /// Print this one of the history instead
+        revision: Option<String>,
+    },
+    /// List the latest pushes, with what each changed
+    History,
+    /// Push an earlier config again
+    Rollback {
+        /// As `history` shows it [default: the one before the config in force]
+        revision: Option<String>,
+        /// Show what would change, and change nothing
+        #[arg(long)]
+        dry_run: bool,
+        #[arg(long, short, hide = true)]
+        yes: bool,
+    },
 }
 
 /// The outer error is about the file, and the inner one about what it says.
@@ -118,82 +131,32 @@ pub async fn run(Args { action, mut common }: Args) -> Result<()> {
     match action {
         Action::Push { file, dry_run, yes: _ } => {
             common.config = file.or(common.config);
-            push(&common, dry_run).await
+            let path = common.config_path();
+            let config = read(&path)?;
+            if let Some(named) = common.named_deployment().filter(|named| *named != config.name) {
+                let (path, name) = (path.display(), &config.name);
+                return Err(bad_input(format!("{path} is the config of deployment {name}, not of {named}")));
+            }
+            push::push(&Deployment::open(config.name.clone()).await?, &config, dry_run, common.json).await
         }
-        Action::Show => {
-            let config = common.open().await?.config().await?;
+        Action::Show { revision } => {
+            let deployment = common.open().await?;
+            let config = match revision {
+                Some(revision) => history::find(&deployment, Some(&revision)).await?,
+                None => deployment.config().await?,
+            };
             match common.json {
                 true => output::json(&*config),
                 false => output::write_document(config.source()),
             }
         }
-    }
-}
-
-async fn push(common: &Common, dry_run: bool) -> Result<()> {
-    let path = common.config_path();
-    let config = read(&path)?;
-    if let Some(named) = common.named_deployment().filter(|named| *named != config.name) {
-        return Err(bad_input(format!(
-            "{} is the config of deployment {}, not of {named}",
-            path.display(),
-            config.name
-        )));
-    }
-    let deployment = Deployment::open(config.name.clone()).await?;
-    // Stacks that Terraform made have no config until now.
-    let is_first = read_config(&deployment.store).await?.is_none();
-    let mut deployed = if is_first {
-        Snapshot::new(PushedConfig { config: config.clone(), pushed_at: now() })
-    } else {
-        view::fleet(&deployment.store).await?
-    };
-    let changes = if is_first { Vec::new() } else { differences(&deployed, &config, now()) };
-    let needs_deploy = changes.iter().any(|change| change.needs_deploy);
-    if !common.json {
-        changes.iter().try_for_each(|change| output::print(describe(change)))?;
-    }
-
-    // A push makes paused pools try again, so one that changes nothing is not made.
-    let is_new = is_first || deployed.config.source() != config.source();
-    if is_new {
-        releases::require(&deployment, &release::new_keys_in(&config)).await?;
-    }
-    if is_new && !dry_run {
-        push_config(&deployment.store, &config, now()).await?;
-        match deployment.invoke("lifecycle").await {
-            Ok(()) => deployed = view::fleet(&deployment.store).await?,
-            Err(error) => output::note(format!("{error}; the facts of new instance types come within a minute")),
+        Action::History => history::list(&common.open().await?, common.json).await,
+        Action::Rollback { revision, dry_run, yes: _ } => {
+            let deployment = common.open().await?;
+            let config = history::find(&deployment, revision.as_deref()).await?;
+            push::push(&deployment, &config, dry_run, common.json).await?;
+            output::note("your file is as it was; `spillway config show` prints the config that is in force");
+            Ok(())
         }
     }
-    let warnings = doubts(&config, deployed.types);
-    if common.json {
-        let pushed = is_new && !dry_run;
-        return output::json(
-            &json!({"pushed": pushed, "changes": changes, "needs_deploy": needs_deploy, "warnings": warnings}),
-        );
-    }
-    warn(&warnings);
-    let what = if is_first { "the first config".to_owned() } else { count(changes.len(), "change") };
-    let verdict = match (is_new, dry_run) {
-        (false, _) => "no changes: this config is in force".to_owned(),
-        (true, true) => format!("{what} would be pushed to {}", config.name),
-        (true, false) => format!("pushed {what} to {}", config.name),
-    };
-    output::print(verdict + if needs_deploy { "; run `spillway deploy` for those that need it" } else { "" })
-}
-
-fn describe(Difference { key, before, after, needs_deploy }: &Difference) -> String {
-    let show = |value: &Value| {
-        let text = value.to_string();
-        format!("{}{}", clip(&text, VALUE_BYTES), if text.len() > VALUE_BYTES { "…" } else { "" })
-    };
-    let change = match (before, after) {
-        (Value::Null, Value::Object(_)) => format!("+ {key}"),
-        (Value::Object(_), Value::Null) => format!("- {key}"),
-        (Value::Null, _) => format!("+ {key} = {}", show(after)),
-        (_, Value::Null) => format!("- {key} = {}", show(before)),
-        _ => format!("~ {key}: {} -> {}", show(before), show(after)),
-    };
-    clean(&change) + if *needs_deploy { "  (needs a deploy)" } else { "" }
 }

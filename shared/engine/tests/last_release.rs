@@ -1,0 +1,101 @@
+//! The last release's programs run beside this one's. The types here are copies of what they read, and are not edited.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use spillway_engine::config::{self, Config, keys_of};
+use spillway_engine::json::Json;
+use spillway_engine::mailbox::JobTask;
+use spillway_engine::needs::Needs;
+use spillway_engine::record::Record;
+use spillway_engine::release::{Abilities, Features, QUESTION, new_keys_in};
+use spillway_engine::state::PushedConfig;
+use spillway_engine::time::Span;
+
+/// Its agent hands back a job whose task has any other key.
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct OldTask {
+    command: Vec<String>,
+    timeout: Option<Span>,
+    retries: Option<u32>,
+    lost_retries: Option<u32>,
+    kill_grace: Option<Span>,
+    accepts_args: Option<bool>,
+    #[serde(default)]
+    env: BTreeMap<String, String>,
+    needs: Option<Value>,
+    image: Option<String>,
+    allowed_images: Option<Vec<String>>,
+    #[serde(default)]
+    resident: bool,
+    role: Option<String>,
+    #[serde(default)]
+    secrets: BTreeMap<String, String>,
+}
+
+/// It sets every key that the last release knows.
+fn old_config() -> Config {
+    let records = include_str!("format-1-variants.jsonl").lines().map(|line| Record::decode(line).unwrap());
+    records.filter_map(|record| PushedConfig::try_from(record).ok()).next().unwrap().config
+}
+
+#[test]
+fn its_agent_reads_a_job_whose_task_has_keys_that_only_the_scaler_needs() {
+    let source = old_config().source().replace("retries = 1\n", "retries = 1\nretry_delay = '1m'\n");
+    let task = Config::stored(&source).unwrap().tasks["work"].clone();
+    assert!(task.retry_delay.is_some());
+    let job = JobTask::from(&task);
+    let read: OldTask = serde_json::from_value(json!(job)).unwrap();
+    assert_eq!((read.timeout, read.kill_grace), (Some(task.timeout), Some(task.kill_grace)));
+    assert_eq!((read.command, read.env, read.secrets), (task.command, task.env, task.secrets));
+    assert_eq!((read.image, read.resident, read.role), (task.image, task.resident, task.role));
+    assert_eq!(job.features(), Features::UNREPORTED);
+}
+
+#[test]
+fn a_job_has_no_key_but_those_that_it_asks_of_an_agent() {
+    let plain = Config::parse("name = 'x'\n[tasks.work]\ncommand = ['work']").unwrap();
+    for config in [plain, old_config()] {
+        let job = JobTask::from(&config.tasks["work"]);
+        let asked: BTreeSet<&str> = job.features().names().chain(["command", "timeout", "kill_grace"]).collect();
+        assert_eq!(json!(job).as_object().unwrap().keys().map(String::as_str).collect::<BTreeSet<_>>(), asked);
+    }
+}
+
+#[test]
+fn every_config_key_that_its_functions_cannot_read_is_refused_until_they_can() {
+    let old: toml::Table = old_config().source().parse().unwrap();
+    let keys = |value: &toml::Value| value.as_table().unwrap().keys().cloned().collect::<Vec<_>>();
+    let of_each = |table: &str| old[table].as_table().unwrap().values().flat_map(keys).collect();
+    let tables: [(Vec<String>, _); 5] = [
+        (old.keys().cloned().collect(), keys_of::<config::Settings>()),
+        (of_each("tasks"), keys_of::<config::Task>()),
+        (of_each("pools"), keys_of::<config::Pool>()),
+        (of_each("tenants"), keys_of::<config::TenantSettings>()),
+        (keys(&old["tasks"]["work"]["needs"]), keys_of::<Needs>()),
+    ];
+    let new = tables.iter().flat_map(|(old, now)| now.iter().filter(|key| !old.iter().any(|old| old == **key)));
+    let using_all =
+        "name = 'x'\nsecret_keys = []\n[tasks.t]\ncommand = ['t']\nretry_delay = '1s'\n[pools.p]\ndisk_key = 'k'";
+    let flagged = new_keys_in(&Config::stored(using_all).unwrap());
+    assert_eq!(new.copied().collect::<BTreeSet<_>>(), flagged.iter().copied().collect());
+    assert!(flagged.iter().all(|key| Abilities::own().takes(key)));
+    assert_eq!(new_keys_in(&old_config()), [""; 0]);
+}
+
+#[test]
+fn only_the_question_is_answered() {
+    let answer = |payload: &str| Abilities::asked_by(&Json::parse(payload).unwrap());
+    assert_eq!(answer(QUESTION), Some(Abilities::own()));
+    for payload in ["{}", "null", r#"{"Records": []}"#, r#"{"spillway": 1}"#] {
+        assert_eq!(answer(payload), None);
+    }
+}
+
+#[test]
+fn a_later_agents_features_are_read_as_far_as_they_are_known() {
+    let read: Features = serde_json::from_value(json!(["teleport", "image"])).unwrap();
+    assert_eq!(json!(read), json!(["image"]));
+}

@@ -1,0 +1,61 @@
+//! The promises about attempts that fail: they do not burn the backlog, and a retry waits.
+
+use spillway_engine::hold::TaskState;
+use spillway_engine::record::Record;
+use spillway_engine::time::SECOND;
+use spillway_engine::trial::{Code, Trial, TrialState};
+
+use super::Invariant;
+use crate::world::World;
+
+const TRIALS_TO_HOLD: usize = 5;
+
+/// Called before the oracle takes the record in.
+pub(super) fn written(world: &mut World, record: &Record) {
+    let oracle = &mut world.oracle;
+    match record {
+        Record::Config(_) => oracle.unstarted_on.clear(),
+        Record::Task(TaskState { task, hold: None, .. }) => oracle.unstarted_on.retain(|(_, of), _| of != task),
+        Record::Task(TaskState { task, hold: Some(_), .. }) => {
+            let failed = oracle.unstarted.get(task).map_or(0, |trials| trials.len());
+            world.require(failed >= TRIALS_TO_HOLD, Invariant::BacklogIsKept, || {
+                format!("task {task} is held after {failed} trials")
+            });
+        }
+        Record::Worker(worker) if oracle.workers.get(&worker.name).is_some_and(|old| old.session != worker.session) => {
+            oracle.unstarted_on.retain(|(name, _), _| *name != worker.name);
+        }
+        Record::Trial(trial) => match (oracle.trials.get(&trial.id).map(|before| &before.state), &trial.state) {
+            (Some(TrialState::Waiting), TrialState::Running) => check_delay(world, trial),
+            (Some(TrialState::Running), _) => count_false_start(world, trial),
+            _ => {}
+        },
+        _ => {}
+    }
+}
+
+fn check_delay(world: &mut World, trial: &Trial) {
+    let [.., before, current] = &trial.attempts[..] else { return };
+    let Some(failure) = before.outcome.as_ref().filter(|outcome| outcome.code == Code::ExitCode) else { return };
+    let delay = world.config.tasks.get(&trial.task).and_then(|task| task.retry_delay).map_or(SECOND, |delay| delay.0);
+    let waited = current.started_at.since(failure.at) >= delay || trial.failures == 0;
+    world.require(waited, Invariant::Limits, || format!("{} runs again before its retry_delay", trial.id));
+}
+
+fn count_false_start(world: &mut World, trial: &Trial) {
+    let Some(attempt) = trial.attempts.last() else { return };
+    let Some(outcome) = &attempt.outcome else { return };
+    let (oracle, place) = (&mut world.oracle, (attempt.worker.clone(), trial.task.clone()));
+    if outcome.code != Code::NotStarted {
+        oracle.unstarted_on.remove(&place);
+        return;
+    }
+    oracle.unstarted.entry(trial.task.clone()).or_default().insert(trial.id.clone());
+    let burnt = oracle.unstarted_on.entry(place).or_default();
+    burnt.insert(trial.id.clone());
+    // Each slot may be trying one when the limit is reached, and another worker's success earns a second round.
+    let (burnt, slots) = (burnt.len(), oracle.workers[&attempt.worker].slots as usize);
+    world.require(burnt <= 2 * (TRIALS_TO_HOLD + slots), Invariant::BacklogIsKept, || {
+        format!("{} failed to start {burnt} trials in a row", attempt.worker)
+    });
+}
