@@ -143,6 +143,28 @@ fn an_agent_that_cannot_stay_says_why_and_fails() {
 }
 
 #[test]
+fn a_trial_gets_the_card_that_it_asks_for() {
+    let stack = Stack::start(&format!("{CONFIG}{BASE}"));
+    let script = "#!/bin/sh\necho '0, GPU-a, 16376, NVIDIA RTX A4000\n1, GPU-b, 49140, NVIDIA RTX A6000
+        2, GPU-c, [N/A], NVIDIA GB10'";
+    // Written by another process, because a file that is open for writing while a test forks cannot be run.
+    let mut write = Command::new("sh");
+    write.args(["-c", r#"printf %s "$0" > "$1"; chmod 755 "$1""#, script]).arg(stack.path("nvidia-smi"));
+    assert!(write.status().unwrap().success());
+    let mut command = stack.command(binary("spillway-agent"));
+    command.args(["--pool", "rack", "--name", "rig", "--vram", "100GiB"]).env("TMPDIR", stack.dir());
+    command.env("PATH", format!("{}:/usr/bin:/bin", stack.dir().display())).env_remove("CUDA_VISIBLE_DEVICES");
+    let _agent = Agent(command.stderr(File::create(stack.path("rig.log")).unwrap()).spawn().unwrap());
+
+    let cases = [json!({"gpu": "A4000"}), json!({"gpu": "A6000"}), json!({"vram": "90GiB"})];
+    for (position, needs) in cases.iter().enumerate() {
+        let (id, script) = (format!("t-{position}"), "echo $CUDA_VISIBLE_DEVICES > $SPILLWAY_OUTPUT");
+        stack.send(json!({"id": id, "task": "sh", "args": [script], "needs": needs}));
+        assert_eq!(assert_succeeded(&stack, &id, 1)["output"], position);
+    }
+}
+
+#[test]
 fn the_sbatch_example_runs_what_can_finish_and_then_leaves() {
     let stack = Stack::start(&format!("{CONFIG}{BASE}"));
     stack.send(json!({"id": "takes a day", "task": "long"}));

@@ -66,6 +66,10 @@ pub struct Args {
     #[arg(long, env = "SPILLWAY_EXPECT_GPUS", value_name = "COUNT", default_value_t = 0)]
     expect_gpus: u32,
 
+    /// The memory of each GPU that does not tell its own, such as one that shares the machine's.
+    #[arg(long, env = "SPILLWAY_VRAM", value_name = "SIZE", value_parser = Size::parse)]
+    vram: Option<Size>,
+
     /// Take no trials while the state folder's disk has less than this free.
     #[arg(long, env = "SPILLWAY_MIN_FREE_DISK", value_name = "SIZE", value_parser = Size::parse, default_value = "256MiB")]
     min_free_disk: Size,
@@ -139,6 +143,7 @@ impl Args {
             pretend: self.pretend,
             container_engine: self.container_engine.map(anchor),
             expect_gpus: self.expect_gpus,
+            vram: self.vram,
             min_free_disk: self.min_free_disk,
             log_limit: self.log_limit,
             ..Settings::new(&deployment, &self.pool, &worker, state_dir)

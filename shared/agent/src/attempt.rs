@@ -12,7 +12,8 @@ use tokio::time::{Instant, sleep_until, timeout};
 
 use crate::disk::Saved;
 use crate::log::Transcript;
-use crate::site::Site;
+use crate::run::Folder;
+use crate::site::{Site, survive};
 use crate::{run, upkeep};
 
 /// Slurm and a shutdown signal the trial and the agent together. The agent's own signal may take this long to tell.
@@ -25,24 +26,36 @@ pub struct Running<'a> {
     pub log: Transcript,
     pub cutoff: Cutoff,
     pub output: Option<Json>,
+    /// Of the command that it has started or been given.
+    pub folder: Option<Folder>,
     began: Instant,
 }
 
 /// What may end an attempt early.
 pub struct Cutoff {
     stop: watch::Receiver<Option<Ending>>,
-    deadline: Instant,
+    timeout: Duration,
+    since: Instant,
 }
 
 impl Cutoff {
+    pub async fn stopped(&mut self) -> Ending {
+        let ending = self.stop.wait_for(Option::is_some).await;
+        ending.ok().and_then(|ending| ending.clone()).unwrap_or(Ending::Stopped)
+    }
+
     pub async fn reached(&mut self) -> Ending {
+        let deadline = self.since + self.timeout;
         tokio::select! {
             biased;
-            ending = self.stop.wait_for(Option::is_some) => {
-                ending.ok().and_then(|ending| ending.clone()).unwrap_or(Ending::Stopped)
-            }
-            () = sleep_until(self.deadline) => Ending::TimedOut,
+            ending = self.stopped() => ending,
+            () = sleep_until(deadline) => Ending::TimedOut,
         }
+    }
+
+    /// The timeout counts from now.
+    pub fn restart(&mut self) {
+        self.since = Instant::now();
     }
 }
 
@@ -64,7 +77,12 @@ impl Running<'_> {
         let disk = &self.site.disk;
         let noted =
             || disk.note_started(&self.job.attempt).map_err(|error| format!("the disk takes no writes: {error}"));
-        if let Err(cause) = disk.check_space(self.site.settings.min_free_disk).and_then(|()| noted()) {
+        let space = tokio::select! {
+            biased;
+            space = disk.check_space(self.site.settings.min_free_disk) => space,
+            ending = self.cutoff.stopped() => return ending,
+        };
+        if let Err(cause) = space.and_then(|()| noted()) {
             upkeep::record_health(self.site, Some(cause.clone()));
             return Ending::HandedBack(format!("the worker is unfit: {cause}"));
         }
@@ -80,15 +98,28 @@ impl Running<'_> {
         }
         ending
     }
+
+    /// Clears up after a panic. The attempt is lost, not handed back, so a job that always causes one comes to an end.
+    async fn abandon(&mut self, cause: String) -> Ending {
+        self.output = None;
+        if let Some(folder) = &self.folder {
+            let _ = survive(folder.kill_all(self.site, None)).await;
+            folder.remove(self.site).await;
+        }
+        Ending::Lost(cause)
+    }
 }
 
 pub async fn run(site: Arc<Site>, job: Job, stop: watch::Receiver<Option<Ending>>) {
     tracing::info!(trial = ?job.trial, attempt = job.number, task = job.task_name, "starting");
     let began = Instant::now();
-    let cutoff = Cutoff { stop, deadline: began + job.task.timeout.0 };
+    let cutoff = Cutoff { stop, timeout: job.task.timeout.0, since: began };
     let log = site.logs.for_attempt(&job.attempt);
-    let mut running = Running { site: &site, job: &job, log, cutoff, output: None, began };
-    let mut ending = running.execute().await;
+    let mut running = Running { site: &site, job: &job, log, cutoff, output: None, folder: None, began };
+    let mut ending = match survive(running.execute()).await {
+        Ok(ending) => ending,
+        Err(cause) => running.abandon(cause).await,
+    };
     let ran_for = running.ran_for();
     let Running { log, mut output, cutoff, .. } = running;
 
@@ -111,7 +142,7 @@ pub async fn run(site: Arc<Site>, job: Job, stop: watch::Receiver<Option<Ending>
         progress: site.state().attempts.get(&job.attempt).and_then(|attempt| attempt.saved.report.progress.clone()),
         ending: Some(ending),
     };
-    log.close(Some(&outcome)).await;
+    let _ = survive(log.close(Some(&outcome))).await;
     publish(&site, Saved { report, output }).await;
 }
 

@@ -11,10 +11,11 @@ use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
 use crate::clock::Clock;
-use crate::disk::{Saved, StateDir};
+use crate::disk::{Saved, StateDir, entries};
 use crate::log::Shipper;
-use crate::process::Cgroups;
-use crate::site::{Attempt, Settings, Site, State};
+use crate::process::{Cgroups, allow_all_open_files, kill_marked, sweep_cgroups};
+use crate::run::Folder;
+use crate::site::{Attempt, Settings, Site, State, survive};
 use crate::{attempt, hardware, upkeep};
 
 /// The first status should carry the GPUs, but does not wait longer than this for `nvidia-smi`.
@@ -28,7 +29,16 @@ pub struct Machine {
 
 impl Machine {
     pub async fn open(settings: Settings, aws: &SdkConfig) -> anyhow::Result<Machine> {
-        let disk = StateDir::open(&settings).await?;
+        allow_all_open_files();
+        let disk = StateDir::take(&settings).await?;
+        // First of all, so that an agent that fails at each start still leaves nothing running that it cannot stop.
+        for folder in entries(&disk.runs()).into_iter().map(Folder::at) {
+            kill_marked(&folder.mark, None, None);
+        }
+        if settings.use_cgroups {
+            sweep_cgroups().await;
+        }
+        disk.check(&settings)?;
         let clock = Clock::default();
         let aws = clock.watching(aws);
         let leftovers = disk.saved_attempts().into_iter();
@@ -47,7 +57,7 @@ impl Machine {
             disk,
         });
         site.logs.resume();
-        let _ = tokio::time::timeout(FIRST_LOOK, hardware::discover(&site)).await;
+        let _ = tokio::time::timeout(FIRST_LOOK, survive(hardware::discover(&site))).await;
         let briefs = watch::Sender::new(None);
         let upkeep = tokio::spawn(upkeep::run(site.clone(), briefs.subscribe()));
         Ok(Machine { site, briefs, upkeep })
@@ -58,11 +68,12 @@ impl Machine {
         self.site.news.notified().await;
     }
 
-    /// Ends the set-up and the resident commands, and sends the last of the logs.
+    /// Ends the set-up and the resident commands, sends the last of the logs, and lets folders finish going.
     pub async fn close(self) {
         self.upkeep.abort();
         self.site.residents.dismiss_all(&self.site).await;
         self.site.logs.flush().await;
+        self.site.disk.finish_removals().await;
     }
 
     pub(crate) fn aws(&self) -> &SdkConfig {
@@ -76,13 +87,14 @@ impl Machine {
     /// What was found and how trials are confined, for the log.
     pub fn describe(&self) -> String {
         let Site { settings, cgroups, .. } = &*self.site;
-        let hardware = self.site.state().hardware.clone();
+        let state = self.site.state();
+        let (hardware, gpus) = (&state.hardware, hardware::describe(&state.gpus));
         format!(
             "{} CPUs, {} MiB, {} GPUs{}; trials run as {}, {}; state in {}",
             hardware.cpus,
             hardware.memory_mib,
             hardware.gpus,
-            hardware.gpu.map(|model| format!(" ({model}, {} MiB)", hardware.vram_mib)).unwrap_or_default(),
+            if gpus.is_empty() { gpus } else { format!(" ({gpus})") },
             settings.user.as_ref().map_or("the agent's user", |user| &user.name),
             cgroups.as_ref().map_or("without cgroups", Cgroups::describe),
             settings.state_dir.display()

@@ -12,6 +12,7 @@ mod log;
 mod process;
 mod run;
 mod serve;
+mod setback;
 mod site;
 mod spot;
 mod upkeep;

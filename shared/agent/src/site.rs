@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::panic::AssertUnwindSafe;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use aws_config::SdkConfig;
+use futures::FutureExt;
 use spillway_engine::mailbox::{AttemptId, AttemptReport, Ending};
 use spillway_engine::needs::Hardware;
 use spillway_engine::time::{MINUTE, SECOND};
@@ -34,6 +36,8 @@ pub struct Settings {
     pub pretend: Option<Hardware>,
     pub container_engine: Option<String>,
     pub expect_gpus: u32,
+    /// The memory of each GPU that does not tell its own.
+    pub vram: Option<Size>,
     pub min_free_disk: Size,
     pub log_limit: Size,
     /// The agent's own environment, where programs are looked up and which commands inherit.
@@ -44,6 +48,10 @@ pub struct Settings {
     pub health_interval: Duration,
     /// For `nvidia-smi`, the pool's health check, and the clearing of what a keeper could not end, each.
     pub health_timeout: Duration,
+    /// How long an attempt waits for a service that is in trouble, before it is handed back.
+    pub patience: Duration,
+    /// Where the files of the GPU's driver are looked for.
+    pub system_root: PathBuf,
 }
 
 impl Settings {
@@ -58,6 +66,7 @@ impl Settings {
             pretend: None,
             container_engine: None,
             expect_gpus: 0,
+            vram: None,
             min_free_disk: Size::default(),
             log_limit: Size { mib: 32 },
             environment: std::env::vars_os().collect(),
@@ -66,6 +75,8 @@ impl Settings {
             use_cgroups: true,
             health_interval: MINUTE,
             health_timeout: SECOND * 30,
+            patience: MINUTE * 5,
+            system_root: "/".into(),
         }
     }
 
@@ -138,4 +149,12 @@ impl Site {
 /// No lock here guards anything that a panic could leave half changed.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Turns a panic into its message, so that it costs only the work that it happened in.
+pub async fn survive<T>(work: impl Future<Output = T>) -> Result<T, String> {
+    AssertUnwindSafe(work).catch_unwind().await.map_err(|panic| {
+        let message = panic.downcast_ref::<&str>().copied().or(panic.downcast_ref::<String>().map(String::as_str));
+        format!("the agent met a bug of its own: {}", message.unwrap_or("see its log"))
+    })
 }

@@ -8,23 +8,24 @@ use spillway_engine::mailbox::{Brief, Ending};
 use spillway_engine::text::digest;
 use spillway_engine::time::{MINUTE, show};
 use tokio::sync::watch;
-use tokio::time::{Instant, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::disk::{Saved, entries};
+use crate::disk::{Saved, entries, read_small, remove_or_warn};
 use crate::log::Transcript;
 use crate::process::{Exit, Launch, Process};
 use crate::run::Folder;
-use crate::site::Site;
+use crate::setback::{Backoff, Setback};
+use crate::site::{Site, survive};
 use crate::{container, hardware};
 
 /// A cloud machine whose set-up fails is replaced long before this. A base worker has nobody to replace it.
 const SETUP_RETRY: Duration = MINUTE.saturating_mul(5);
 
 pub async fn run(site: Arc<Site>, mut briefs: watch::Receiver<Option<Brief>>) {
-    recover(&site).await;
+    let _ = survive(recover(&site)).await;
     let Ok(Some(mut brief)) = briefs.wait_for(Option::is_some).await.map(|brief| brief.clone()) else { return };
     loop {
-        let prepared = prepare(&site, &brief).await;
+        let prepared = survive(prepare(&site, &brief)).await.flatten();
         let retry_at = prepared.is_err().then(|| Instant::now() + SETUP_RETRY);
         if !briefs.has_changed().unwrap_or(true) {
             match &prepared {
@@ -43,7 +44,7 @@ pub async fn run(site: Arc<Site>, mut briefs: watch::Receiver<Option<Brief>>) {
                 Err(_) if retry_at.is_none() => drop(check_health(&site).await),
                 Err(_) => {}
             }
-            site.residents.dismiss_unused(&site).await;
+            let _ = survive(site.residents.dismiss_unused(&site)).await;
         }
         brief = briefs.borrow_and_update().clone().unwrap_or(brief);
     }
@@ -51,16 +52,19 @@ pub async fn run(site: Arc<Site>, mut briefs: watch::Receiver<Option<Brief>>) {
 
 /// Ends whatever the last agent left running. Only then may its attempts be reported lost.
 async fn recover(site: &Site) {
-    for path in entries(&site.disk.runs()) {
-        tracing::warn!("clearing {}, which the last agent left", path.display());
-        let folder = Folder::at(path);
-        folder.kill_all(site, None).await;
-        folder.remove(site).await;
+    let folders: Vec<Folder> = entries(&site.disk.runs()).into_iter().map(Folder::at).collect();
+    for folder in &folders {
+        tracing::warn!("clearing {}, which the last agent left", folder.path.display());
+        let _ = survive(folder.kill_all(site, None)).await;
     }
     let left: Vec<Saved> = site.state().attempts.values().map(|attempt| attempt.saved.clone()).collect();
     for mut saved in left.into_iter().filter(|saved| saved.report.ending.is_none()) {
         saved.report.ending = Some(Ending::Lost("the agent was restarted while the trial ran".to_owned()));
         crate::attempt::publish(site, saved).await;
+    }
+    // Last, as it can take long.
+    for folder in folders {
+        folder.remove(site).await;
     }
 }
 
@@ -69,25 +73,35 @@ async fn prepare(site: &Site, brief: &Brief) -> Result<(), String> {
     if let Some(script) = &brief.setup {
         set_up(site, script, brief.setup_timeout.0).await?;
     }
-    // One task's missing image must not keep every other task off the worker. Its own trials try again, and say why.
-    for image in &brief.images {
-        if let Err(ending) = container::pull(site, image).await {
-            tracing::warn!(image, "not pulled: {}", crate::attempt::describe(&ending));
-        }
-    }
+    pull_images(site, brief).await;
     site.state().health_check.clone_from(&brief.health_check);
     let _ = check_health(site).await;
     Ok(())
 }
 
+/// One task's image must not keep every other task off the worker, so a registry in trouble gets less patience here.
+/// The task's own trials try again, and say why.
+async fn pull_images(site: &Site, brief: &Brief) {
+    let (mut backoff, mut give_up_at) = (Backoff::new(site.settings.patience), None);
+    for image in &brief.images {
+        while let Err(setback) = container::refresh(site, image).await {
+            tracing::warn!(image, "not pulled: {}", setback.cause());
+            let Setback::Passing(_) = setback else { break };
+            let give_up_at = *give_up_at.get_or_insert(Instant::now() + site.settings.patience / 10);
+            let Some(pause) = backoff.next_pause().filter(|pause| Instant::now() + *pause < give_up_at) else { break };
+            sleep(pause).await;
+        }
+    }
+}
+
 async fn set_up(site: &Site, script: &str, limit: Duration) -> Result<(), String> {
     let (marker, script_digest) = (site.disk.setup_marker(), digest(script));
-    if fs::read_to_string(&marker).is_ok_and(|done| done == script_digest) {
+    if read_small(&marker).is_some_and(|done| done == script_digest) {
         return Ok(());
     }
     tracing::info!("running the pool's set-up");
     let unwritable = |error| format!("cannot write the set-up script: {error}");
-    let _ = fs::remove_file(&marker);
+    remove_or_warn(&marker);
     let folder = Folder::create_unique(site, "setup").map_err(unwritable)?;
     let path = folder.add_private_file("setup", &script.replace("\r\n", "\n")).map_err(unwritable)?;
     let command = interpreter(script).into_iter().chain([path]).collect();
@@ -142,10 +156,10 @@ pub async fn check_health(site: &Site) -> Result<(), String> {
     let _one_at_a_time = site.checking.lock().await;
     let checks = async {
         Folder::clear_stuck(site).await?;
-        site.disk.check_space(site.settings.min_free_disk)?;
+        site.disk.check_space(site.settings.min_free_disk).await?;
         hardware::discover(site).await?;
         if let Some(engine) = site.engine.get() {
-            engine.check(site).await?;
+            engine.check(site).await.map_err(|error| error.to_string())?;
         }
         let command = site.state().health_check.clone();
         if command.is_empty() {
@@ -157,7 +171,7 @@ pub async fn check_health(site: &Site) -> Result<(), String> {
         let checked = run_script(site, folder, launch, site.settings.health_timeout, Transcript::unlogged()).await;
         checked.map_err(|how| format!("the health check {how}"))
     };
-    let outcome = checks.await;
+    let outcome = survive(checks).await.flatten();
     record_health(site, outcome.clone().err());
     outcome
 }

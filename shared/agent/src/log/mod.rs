@@ -19,7 +19,7 @@ use self::ship::Courier;
 use self::spool::Spool;
 pub use self::transcript::Transcript;
 use crate::clock::Clock;
-use crate::disk::entries;
+use crate::disk::{entries, open_plain, remove_or_warn};
 use crate::site::Settings;
 
 /// Begins the names of the files that hold the agent's own log. The others are named after their attempts.
@@ -67,6 +67,12 @@ impl Shipper {
     /// Sends what the last agent left unsent.
     pub fn resume(&self) {
         for path in entries(&self.folder) {
+            // Reading a file that cannot be a log could take for ever.
+            let largest = self.limit.saturating_mul(2).max(1 << 30);
+            if !open_plain(&path).and_then(|file| file.metadata()).is_ok_and(|found| found.len() <= largest) {
+                remove_or_warn(&path);
+                continue;
+            }
             let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
             self.ship(Spool::left_at(path, self.clock.clone()), &name);
         }

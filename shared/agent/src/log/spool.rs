@@ -15,6 +15,7 @@ use spillway_engine::time::Time;
 use tokio::sync::Notify;
 
 use crate::clock::Clock;
+use crate::disk::open_plain;
 use crate::site::lock;
 
 const HEADER: u64 = 8;
@@ -61,7 +62,7 @@ impl Spool {
 
     pub fn left_at(path: PathBuf, clock: Clock) -> Spool {
         let mut header = [0; HEADER as usize];
-        let length = File::open(&path).and_then(|file| file.read_exact_at(&mut header, 0).and(file.metadata()));
+        let length = open_plain(&path).and_then(|file| file.read_exact_at(&mut header, 0).and(file.metadata()));
         let written = length.map_or(HEADER, |found| found.len());
         let sent = u64::from_le_bytes(header).clamp(HEADER, written);
         Spool::new(path, clock, Marks { writer: None, closed: true, sent, written, lost: 0 })
@@ -118,7 +119,7 @@ impl Spool {
     pub fn next_batch(&self) -> io::Result<Batch> {
         let start = lock(&self.marks).sent;
         let mut bytes = vec![0; self.unsent().min(BATCH_BYTES) as usize];
-        File::open(&self.path)?.read_exact_at(&mut bytes, start)?;
+        open_plain(&self.path)?.read_exact_at(&mut bytes, start)?;
         let mut batch = Batch { lines: Vec::new(), end: start };
         for line in bytes.split_inclusive(|byte| *byte == b'\n').take(BATCH_LINES) {
             // A line without its end is cut by the batch's size, unless a crash left it so.

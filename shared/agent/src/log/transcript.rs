@@ -70,7 +70,7 @@ impl Transcript {
         }
     }
 
-    fn note(&self, text: &str) {
+    pub fn note(&self, text: &str) {
         self.spool.as_ref().inspect(|spool| spool.append([format!("{NOTE}{}", text.replace('\n', " ")).as_str()]));
     }
 

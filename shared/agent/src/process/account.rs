@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use nix::unistd::{Gid, Uid, User, getgrouplist, setgroups, setresgid, setresuid};
 use serde::{Deserialize, Serialize};
 
+use crate::site::Settings;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Account {
     pub name: String,
@@ -58,4 +60,11 @@ impl Account {
         setresuid(root, root, root)?;
         spawned
     }
+}
+
+/// The name of the agent's own user. One from a directory service may be known only to the environment.
+pub fn own_name(settings: &Settings) -> String {
+    let listed = User::from_uid(Uid::effective()).ok().flatten().map(|user| user.name);
+    let given = || ["USER", "LOGNAME"].iter().find_map(|name| settings.variable(name).filter(|name| !name.is_empty()));
+    listed.unwrap_or_else(|| given().unwrap_or("spillway").to_owned())
 }

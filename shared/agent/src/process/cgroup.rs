@@ -1,13 +1,28 @@
 //! A cgroup (v2) for each command, where the agent may make them: no process can leave it, and it can limit memory.
+//!
+//! An agent holds a lock on each cgroup that it makes. The kernel drops it when the agent dies, and that is how any
+//! other agent on the machine knows that the cgroup is its to clear away.
 
-use std::fs;
+use std::collections::BTreeMap;
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::time::Duration;
 
+use nix::sys::signal::Signal;
+use nix::unistd::{AccessFlags, Pid, access};
 use serde::{Deserialize, Serialize};
 use spillway_engine::units::Size;
 
-use crate::disk::entries;
+use crate::site::lock;
+
+/// Begins the name of a command's cgroup, and its mark follows.
+const LOCKED: &str = "spillway-run-";
+/// Begin the names of cgroups that nobody locks: a probe's, and a command's under an earlier release.
+const UNLOCKED: [&str; 2] = ["spillway-probe-", "spillway-"];
+const SWEEP_PAUSE: Duration = Duration::from_millis(50);
+const SWEEP_ROUNDS: u32 = 40;
 
 pub struct Cgroups {
     /// The cgroup that the agent started in.
@@ -15,6 +30,8 @@ pub struct Cgroups {
     /// The one that it is in now.
     home: PathBuf,
     limits_memory: bool,
+    /// By mark.
+    locks: Mutex<BTreeMap<String, File>>,
 }
 
 /// A keeper enters `group` to start its command, and goes `home` again so that killing the group spares it.
@@ -29,7 +46,8 @@ impl Cgroups {
     pub fn claim() -> Option<Cgroups> {
         let parent = own_cgroup()?;
         let probe = parent.join(format!("spillway-probe-{:08x}", fastrand::u32(..)));
-        fs::create_dir(&probe).and_then(|()| fs::remove_dir(&probe)).ok()?;
+        fs::create_dir(&probe).ok()?;
+        let _ = fs::remove_dir(&probe);
 
         // Controllers can be handed down only from a cgroup with no process of its own, as `Delegate=yes` allows.
         let alone = members(&parent) == [std::process::id().cast_signed()];
@@ -37,7 +55,12 @@ impl Cgroups {
         let leaf = parent.join("agent");
         let moved = alone && has_memory && fs::create_dir_all(&leaf).and_then(|()| enter(&leaf)).is_ok();
         let limits_memory = moved && fs::write(parent.join("cgroup.subtree_control"), "+memory").is_ok();
-        Some(Cgroups { home: if moved { leaf } else { parent.clone() }, parent, limits_memory })
+        Some(Cgroups {
+            home: if moved { leaf } else { parent.clone() },
+            parent,
+            limits_memory,
+            locks: Mutex::default(),
+        })
     }
 
     pub fn describe(&self) -> &'static str {
@@ -45,13 +68,19 @@ impl Cgroups {
     }
 
     pub fn group(&self, mark: &str) -> PathBuf {
-        self.parent.join(format!("spillway-{mark}"))
+        self.parent.join(format!("{LOCKED}{mark}"))
     }
 
     /// A `memory` of zero is no limit.
     pub fn create(&self, mark: &str, memory: Size) -> io::Result<Placement> {
         let group = self.group(mark);
-        fs::create_dir_all(&group)?;
+        // An agent that is starting may take it for a leftover in the moment before it is locked.
+        let make = || fs::create_dir_all(&group).and_then(|()| hold(&group));
+        let held = make().or_else(|_| {
+            std::thread::sleep(SWEEP_PAUSE * 4);
+            make()
+        });
+        lock(&self.locks).insert(mark.to_owned(), held?);
         if self.limits_memory && memory.mib > 0 {
             fs::write(group.join("memory.max"), format!("{}M", memory.mib))?;
             // The file is missing where swap is not accounted.
@@ -59,6 +88,73 @@ impl Cgroups {
         }
         Ok(Placement { group, home: self.home.clone() })
     }
+
+    pub fn release(&self, mark: &str) {
+        remove(&self.group(mark));
+        lock(&self.locks).remove(mark);
+    }
+}
+
+fn hold(group: &Path) -> io::Result<File> {
+    let held = File::open(group)?;
+    held.try_lock()?;
+    group.metadata().map(|_| held)
+}
+
+/// Ends and removes the cgroups of agents that have died, wherever on the machine they are.
+pub async fn sweep() {
+    let (mut orphans, mut unlocked) = (Vec::new(), Vec::new());
+    for group in mount().map(family).unwrap_or_default() {
+        let name = group.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let is_named = |prefix: &str| {
+            let mark = name.strip_prefix(prefix).filter(|mark| [8, 16].contains(&mark.len()));
+            mark.is_some_and(|mark| mark.bytes().all(|byte| byte.is_ascii_hexdigit()))
+        };
+        if is_named(LOCKED) {
+            // Another user's is not ours to end, so there is no use in waiting for it.
+            let is_ours = access(&group, AccessFlags::W_OK).is_ok();
+            orphans.extend(hold(&group).ok().filter(|_| is_ours).map(|held| (group, held)));
+        } else if UNLOCKED.into_iter().any(is_named) && members(&group).is_empty() {
+            unlocked.push(group);
+        }
+    }
+    for _ in 0..SWEEP_ROUNDS {
+        orphans.retain(|(group, _)| {
+            kill(group);
+            for pid in family(group).iter().flat_map(|inner| members(inner)).filter(|pid| *pid > 0) {
+                let _ = nix::sys::signal::kill(Pid::from_raw(pid), Signal::SIGKILL);
+            }
+            remove(group);
+            group.exists()
+        });
+        if orphans.is_empty() {
+            break;
+        }
+        tokio::time::sleep(SWEEP_PAUSE).await;
+    }
+    // Their owner may be alive and about to use them. The kernel refuses to remove one that is in use.
+    if !unlocked.is_empty() {
+        tokio::time::sleep(SWEEP_PAUSE * 4).await;
+        unlocked.iter().for_each(|group| remove(group));
+    }
+}
+
+/// A cgroup and all below it, each before its own children.
+fn family(group: &Path) -> Vec<PathBuf> {
+    let (mut found, mut visited) = (vec![group.to_owned()], 0);
+    while let Some(next) = found.get(visited) {
+        let entries = fs::read_dir(next).into_iter().flatten().flatten();
+        found.extend(
+            entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())).map(|entry| entry.path()),
+        );
+        visited += 1;
+    }
+    found
+}
+
+fn mount() -> Option<&'static Path> {
+    let mounts = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(Path::new);
+    mounts.into_iter().find(|mount| mount.join("cgroup.controllers").exists())
 }
 
 fn read(path: &Path) -> String {
@@ -68,8 +164,7 @@ fn read(path: &Path) -> String {
 fn own_cgroup() -> Option<PathBuf> {
     let own = read(Path::new("/proc/self/cgroup"));
     let own = own.lines().find_map(|line| line.strip_prefix("0::/")).filter(|path| !path.contains(".."))?;
-    let mut mounts = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(Path::new).into_iter();
-    Some(mounts.find(|mount| mount.join("cgroup.controllers").exists())?.join(own))
+    Some(mount()?.join(own))
 }
 
 pub fn enter(group: &Path) -> io::Result<()> {
@@ -86,8 +181,9 @@ pub fn kill(group: &Path) {
 }
 
 pub fn remove(group: &Path) {
-    entries(group).iter().filter(|entry| entry.is_dir()).for_each(|inner| remove(inner));
-    let _ = fs::remove_dir(group);
+    for inner in family(group).iter().rev() {
+        let _ = fs::remove_dir(inner);
+    }
 }
 
 /// How many processes the kernel has killed for want of memory: in this cgroup if it counts them, else on the machine.

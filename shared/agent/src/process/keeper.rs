@@ -2,7 +2,8 @@
 //!
 //! Its stdin is a socket to the agent. When that closes, the agent has died, and the keeper kills everything at once.
 
-use std::io::{self, ErrorKind};
+use std::fmt::Display;
+use std::io::{self, ErrorKind, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
@@ -13,6 +14,7 @@ use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::{Pid, setsid};
+use spillway_aws::logs::NOTE;
 use spillway_engine::text::quote;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
@@ -21,6 +23,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 
+use super::program::Place;
 use super::{Exit, KILL_PATIENCE, Launch, Request, Verdict, cgroup, tree};
 
 /// What a command leaves behind gets this long after SIGTERM, enough for a `tee` to flush.
@@ -70,7 +73,10 @@ pub async fn keep() -> anyhow::Result<()> {
         }
     };
 
-    let exit = watch.exit.unwrap_or(Exit::Signal(Signal::SIGKILL as i32));
+    let exit = match watch.exit.unwrap_or(Exit::Signal(Signal::SIGKILL as i32)) {
+        Exit::Code(code @ 1..) if agent_lives && !watch.stopped && launch.container.is_none() => explain(&launch, code),
+        exit => exit,
+    };
     let verdict = serde_json::to_vec(&Verdict { exit, stopped: watch.stopped, clean })?;
     if !agent_lives || answers.write_all(&verdict).await.is_err() {
         launch.cgroup.inspect(|placement| cgroup::remove(&placement.group));
@@ -108,16 +114,48 @@ fn spawn(launch: &Launch) -> Result<Child, Exit> {
     }
 
     spawned.map_err(|error| {
-        let cause = format!("cannot run {}: {error}", quote(program));
-        let short_of = [Errno::EAGAIN, Errno::ENOMEM, Errno::EMFILE, Errno::ENFILE, Errno::EIO];
-        match (error.raw_os_error().map(Errno::from_raw), &launch.user) {
-            (Some(errno), _) if short_of.contains(&errno) => Exit::Unable(cause),
-            (_, Some(user)) if error.kind() == ErrorKind::PermissionDenied => {
+        let cannot_run = |cause: &dyn Display| format!("cannot run {}: {cause}", quote(program));
+        let cause = match error.raw_os_error().map(Errno::from_raw) {
+            Some(Errno::EAGAIN | Errno::ENOMEM | Errno::EMFILE | Errno::ENFILE | Errno::EIO) => {
+                return Exit::Unable(cannot_run(&error));
+            }
+            Some(Errno::ENOENT | Errno::EACCES | Errno::ENOEXEC | Errno::ELOOP) => {
+                look(launch, |place| place.refusal(program))
+            }
+            _ => None,
+        };
+        let cause = cannot_run(&cause.unwrap_or(error.to_string()));
+        match &launch.user {
+            Some(user) if error.kind() == ErrorKind::PermissionDenied => {
                 Exit::NotStarted(format!("{cause}; trials run as {}", user.name))
             }
             _ => Exit::NotStarted(cause),
         }
     })
+}
+
+/// Looks at the command's files with no more rights than it has.
+fn look(launch: &Launch, find: impl FnOnce(&Place) -> Option<String>) -> Option<String> {
+    let path = launch.environment.iter().find(|(name, _)| name == "PATH").map(|(_, path)| path.as_os_str());
+    let place = Place { path, folder: launch.folder.as_deref() };
+    match &launch.user {
+        Some(user) => user.impersonate(|| Ok(find(&place))).ok()?,
+        None => find(&place),
+    }
+}
+
+/// A failure may be the fault of the command's file. If that is not certain, the end of stderr mentions it.
+fn explain(launch: &Launch, code: i32) -> Exit {
+    let program = launch.command.first().map_or("", String::as_str);
+    if code == 127
+        && let Some(cause) = look(launch, |place| place.refusal_by_env(program))
+    {
+        return Exit::NotStarted(format!("cannot run {}: {cause}", quote(program)));
+    }
+    if let Some(hint) = look(launch, |place| place.hint(&launch.command, code)) {
+        let _ = writeln!(io::stderr(), "{NOTE}{hint}");
+    }
+    Exit::Code(code)
 }
 
 async fn feed(stdin: Option<ChildStdin>, mut lines: mpsc::UnboundedReceiver<String>) {

@@ -7,6 +7,7 @@
 mod account;
 mod cgroup;
 mod keeper;
+mod program;
 mod tool;
 mod tree;
 
@@ -18,6 +19,7 @@ use std::path::PathBuf;
 use std::process::Stdio;
 use std::time::Duration;
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -25,8 +27,8 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, ChildStderr, ChildStdout, Command};
 use tokio::time::timeout;
 
-pub use self::account::Account;
-pub use self::cgroup::{Cgroups, count_oom_kills, remove as remove_cgroup};
+pub use self::account::{Account, own_name};
+pub use self::cgroup::{Cgroups, count_oom_kills, sweep as sweep_cgroups};
 pub use self::keeper::keep;
 pub use self::tool::{Tool, ToolError};
 pub use self::tree::{MARK_VARIABLE, kill_marked};
@@ -208,4 +210,9 @@ async fn discard(pipe: Option<impl AsyncReadExt + Unpin>) {
     if let Some(mut pipe) = pipe {
         let _ = tokio::io::copy(&mut pipe, &mut tokio::io::sink()).await;
     }
+}
+
+/// For this process and those that it starts. The usual soft limit of 1,024 is too low for a data loader.
+pub fn allow_all_open_files() {
+    let _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, hard)| setrlimit(Resource::RLIMIT_NOFILE, hard, hard));
 }

@@ -1,5 +1,6 @@
 //! Running a program of the agent's own choosing, such as `nvidia-smi` or a container engine, which may hang.
 
+use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::process::Stdio;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use spillway_engine::time::show;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
+use super::program;
 use crate::site::Settings;
 
 const MAX_OUTPUT: u64 = 256 * 1024;
@@ -19,12 +21,13 @@ pub struct Tool {
     pub command: Command,
     pub input: String,
     name: String,
+    is_installed: bool,
 }
 
 #[derive(Debug)]
 pub enum ToolError {
     Missing(String),
-    Failed { code: Option<i32>, cause: String },
+    Failed { code: Option<i32>, cause: String, out: String, err: String },
     Hung { cause: String, pid: Option<Pid> },
 }
 
@@ -54,19 +57,25 @@ impl Drop for Running {
 
 impl Tool {
     pub fn new(settings: &Settings, program: &str, args: &[&str]) -> Tool {
-        let mut command = Command::new(program);
-        command.args(args).env_clear().envs(&settings.environment).process_group(0);
+        let file = program::find(program, settings.environment.get(OsStr::new("PATH")).map(OsString::as_os_str));
+        let mut command = Command::new(file.as_deref().unwrap_or(program.as_ref()));
+        command.arg0(program).args(args).env_clear().envs(&settings.environment).process_group(0);
         command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
         let verb = args.first().filter(|arg| !arg.starts_with('-')).map(|verb| format!(" {verb}")).unwrap_or_default();
-        Tool { command, input: String::new(), name: format!("{program}{verb}") }
+        Tool { command, input: String::new(), name: format!("{program}{verb}"), is_installed: file.is_some() }
     }
 
     /// What it wrote to stdout, if it succeeded in time.
     pub async fn run(mut self, limit: Duration) -> Result<String, ToolError> {
         let name = &self.name;
-        let mut running = Running(self.command.spawn().map_err(|error| match error.kind() {
+        let spawned = if self.is_installed { self.command.spawn() } else { Err(ErrorKind::NotFound.into()) };
+        let mut running = Running(spawned.map_err(|error| match error.kind() {
             ErrorKind::NotFound => ToolError::Missing(format!("{name} is not installed")),
-            _ => ToolError::Failed { code: None, cause: format!("cannot run {name}: {error}") },
+            _ => {
+                // As a shell would have it.
+                let (code, cause) = (Some(126), format!("cannot run {name}: {error}"));
+                ToolError::Failed { code, cause, out: String::new(), err: error.to_string() }
+            }
         })?);
         let finished = tokio::time::timeout(limit, async {
             if let Some(mut stdin) = running.0.stdin.take() {
@@ -80,7 +89,8 @@ impl Tool {
             Ok((status, out, err)) => {
                 let said = tail(if err.trim().is_empty() { out.trim() } else { err.trim() }, 400);
                 let code = status.and_then(|status| status.code());
-                Err(ToolError::Failed { code, cause: format!("{name} failed: {said}") })
+                let cause = format!("{name} failed: {said}");
+                Err(ToolError::Failed { code, cause, out, err })
             }
             Err(_) => {
                 Err(ToolError::Hung { cause: format!("{name} did not answer in {}", show(limit)), pid: running.pid() })

@@ -1,11 +1,9 @@
 //! A task's own way into AWS: a role and secrets, which the agent fetches. Neither passes through the queue or the table.
 
-use std::error::Error;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_sdk_sts::config::http::HttpResponse;
-use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_secretsmanager::Client;
 use aws_smithy_types::date_time::Format;
 use spillway_engine::mailbox::{Ending, Job};
 use spillway_engine::time::MINUTE;
@@ -13,6 +11,7 @@ use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
 use super::{Environment, Folder, unwritable};
+use crate::setback::Setback;
 use crate::site::Site;
 
 /// A role that is assumed from another role lasts an hour at most. SDKs read the file again near the end of it.
@@ -31,15 +30,18 @@ impl Drop for Access {
 }
 
 impl Access {
+    /// Another try fetches only the secrets that are still missing.
     pub async fn obtain(
         site: &Arc<Site>,
         job: &Job,
         folder: &Folder,
         environment: &mut Environment,
-    ) -> Result<Access, Ending> {
+    ) -> Result<Access, Setback> {
         for (variable, secret) in &job.task.secrets {
             environment.plain.remove(variable);
-            environment.secret.insert(variable.clone(), read_secret(site, secret).await?);
+            if !environment.secret.contains_key(variable) {
+                environment.secret.insert(variable.clone(), read_secret(site, secret).await?);
+            }
         }
         let Some(role) = job.task.role.clone() else { return Ok(Access { renewal: None }) };
 
@@ -55,8 +57,8 @@ impl Access {
         let renewal = tokio::spawn(async move {
             loop {
                 sleep(RENEW_AFTER).await;
-                while let Err(ending) = assume(&site, &folder, &role, &session).await {
-                    tracing::warn!(?ending, "cannot renew a task's credentials");
+                while let Err(setback) = assume(&site, &folder, &role, &session).await {
+                    tracing::warn!("cannot renew a task's credentials: {}", setback.cause());
                     sleep(MINUTE).await;
                 }
             }
@@ -65,10 +67,11 @@ impl Access {
     }
 }
 
-async fn assume(site: &Site, folder: &Folder, role: &str, session: &str) -> Result<(), Ending> {
+async fn assume(site: &Site, folder: &Folder, role: &str, session: &str) -> Result<(), Setback> {
     let call = aws_sdk_sts::Client::new(&site.aws).assume_role().role_arn(role).role_session_name(session);
-    let answer = call.send().await.map_err(|error| blame(&format!("cannot assume the role {role}"), &error))?;
-    let keys = answer.credentials.ok_or_else(|| Ending::HandedBack(format!("STS gave no keys for {role}")))?;
+    let answer =
+        call.send().await.map_err(|error| Setback::of_aws(&format!("cannot assume the role {role}"), &error))?;
+    let keys = answer.credentials.ok_or_else(|| Setback::Passing(format!("STS gave no keys for {role}")))?;
     let document = serde_json::json!({
         "Version": 1,
         "AccessKeyId": keys.access_key_id,
@@ -76,24 +79,39 @@ async fn assume(site: &Site, folder: &Folder, role: &str, session: &str) -> Resu
         "SessionToken": keys.session_token,
         "Expiration": keys.expiration.fmt(Format::DateTime).ok(),
     });
-    folder.add_file(CREDENTIALS, &document.to_string(), site.settings.user.as_ref()).map(drop).map_err(unwritable)
+    folder.add_file(CREDENTIALS, &document.to_string(), site.settings.user.as_ref()).map_err(unwritable)?;
+    Ok(())
 }
 
-async fn read_secret(site: &Site, secret: &str) -> Result<String, Ending> {
+async fn read_secret(site: &Site, secret: &str) -> Result<String, Setback> {
     let mut config = aws_sdk_secretsmanager::config::Builder::from(&site.aws);
     if let Some(region) = secret.strip_prefix("arn:").and_then(|arn| arn.split(':').nth(2)) {
         config = config.region(aws_config::Region::new(region.to_owned()));
     }
-    let call = aws_sdk_secretsmanager::Client::from_conf(config.build()).get_secret_value().secret_id(secret);
-    let answer = call.send().await.map_err(|error| blame(&format!("cannot read the secret {secret}"), &error))?;
+    let client = Client::from_conf(config.build());
+    let answer = match client.get_secret_value().secret_id(secret).send().await {
+        Ok(answer) => answer,
+        Err(error) => {
+            let said = spillway_aws::explain(&error);
+            let is_of_key =
+                ["DecryptionFailure", "KMS", "kms:Decrypt"].iter().any(|word| said.replace(secret, "").contains(word));
+            return Err(match Setback::of_aws(&format!("cannot read the secret {secret}"), &error) {
+                Setback::Final(_) if is_of_key => blame_key(&client, secret, &said).await.into(),
+                setback => setback,
+            });
+        }
+    };
     let text = answer.secret_string.filter(|text| !text.contains('\0'));
-    text.ok_or_else(|| Ending::NotStarted(format!("the secret {secret} is binary, and a variable holds only text")))
+    Ok(text
+        .ok_or_else(|| Ending::NotStarted(format!("the secret {secret} is binary, and a variable holds only text")))?)
 }
 
-/// A refusal is the task's fault. An outage or throttling is not, so the trial goes back to the queue.
-pub fn blame<E: ProvideErrorMetadata + Error + 'static>(what: &str, error: &SdkError<E, HttpResponse>) -> Ending {
-    let cause = format!("{what}: {}", spillway_aws::explain(error));
-    let refused = error.raw_response().is_some_and(|response| response.status().is_client_error());
-    let passing = error.code().is_some_and(|code| code.contains("Throttl") || code.contains("Expired"));
-    if refused && !passing { Ending::NotStarted(cause) } else { Ending::HandedBack(cause) }
+/// The refusal itself seldom names the key, but the secret's description does.
+async fn blame_key(client: &Client, secret: &str, refusal: &str) -> Ending {
+    let described = client.describe_secret().secret_id(secret).send().await.ok();
+    let key = described.and_then(|described| described.kms_key_id).map(|key| format!(" {key}")).unwrap_or_default();
+    Ending::NotStarted(format!(
+        "cannot read the secret {secret}: the worker cannot use its KMS key{key}; check that the key is enabled, add \
+         its ARN to `secret_keys` and run `spillway deploy`, or give a base worker kms:Decrypt on it ({refusal})"
+    ))
 }

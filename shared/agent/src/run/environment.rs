@@ -8,7 +8,8 @@ use spillway_engine::mailbox::{Ending, Job};
 
 use super::{Folder, exchange};
 use crate::container;
-use crate::hardware::Gpu;
+use crate::hardware::{Gpu, can_be_set_apart};
+use crate::process::own_name;
 use crate::site::{Settings, Site};
 
 /// A socket's path may have 107 bytes, and Python's multiprocessing adds 32 to `TMPDIR`.
@@ -52,19 +53,25 @@ impl Environment {
             environment.set("LOGNAME", &user.name);
             environment.set("HOME", user.home.to_str().filter(|_| user.home.is_dir()).unwrap_or(&scratch));
         }
+        // Without these, Python's `getpass.getuser`, which PyTorch calls, fails for a uid that has no name.
+        for variable in ["USER", "LOGNAME"] {
+            if settings.user.is_none() && (in_container || settings.variable(variable).is_none()) {
+                environment.set(variable, &own_name(settings));
+            }
+        }
         if in_container {
             environment.set("HOME", &scratch);
         }
-        // CUDA would otherwise number the GPUs from the fastest, and nvidia-smi numbers them by bus.
-        if in_container || settings.variable("CUDA_VISIBLE_DEVICES").is_none() {
-            environment.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
-        }
         job.task.env.iter().for_each(|(name, value)| environment.set(name, value));
 
-        // A container is shown only its own GPUs, numbered from zero.
-        let device = |(index, gpu): (usize, &Gpu)| if in_container { index.to_string() } else { gpu.device.clone() };
+        // A container that is shown only its own GPUs numbers them from zero. CUDA gives no number to a second slice.
+        let renumber = in_container && (settings.pretend.is_some() || can_be_set_apart(settings, &environment.gpus));
+        let renumber = renumber && environment.gpus.iter().all(|gpu| !gpu.uuid.starts_with("MIG-"));
+        let device = |(index, gpu): (usize, &Gpu)| if renumber { index.to_string() } else { gpu.device.clone() };
         let devices: Vec<String> = environment.gpus.iter().enumerate().map(device).collect();
         environment.set("CUDA_VISIBLE_DEVICES", &devices.join(","));
+        // Those numbers are nvidia-smi's, by bus. In any other order they would name another trial's cards.
+        environment.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
         environment.set("SPILLWAY_WORKER", &settings.worker);
         environment.set("SPILLWAY_POOL", &settings.pool);
         environment.set("SPILLWAY_TASK", &job.task_name);

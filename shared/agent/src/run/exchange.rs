@@ -2,18 +2,18 @@
 //!
 //! The trial owns what it writes, and the agent may be root, so it reads only plain files that belong to the trial.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 
-use nix::libc::{ELOOP, O_NOFOLLOW, O_NONBLOCK};
 use spillway_engine::duty::MAX_PROGRESS_MESSAGE;
 use spillway_engine::json::Json;
 use spillway_engine::mailbox::{Job, Progress};
 use spillway_engine::message::MAX_OUTPUT_BYTES;
 use spillway_engine::text::clip;
 
-use super::Folder;
+use super::{Folder, output};
+use crate::disk::open_plain;
 use crate::site::Settings;
 
 pub const INPUT: &str = "input.json";
@@ -33,14 +33,9 @@ pub fn lay_out(settings: &Settings, job: &Job, folder: &Folder) -> io::Result<()
 }
 
 fn open(folder: &Folder, name: &str) -> io::Result<File> {
-    let not_plain = || io::Error::other("it is not a plain file of the trial's own");
-    // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-    let file = match OpenOptions::new().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(folder.path.join(name)) {
-        Err(error) if error.raw_os_error() == Some(ELOOP) => Err(not_plain()),
-        opened => opened,
-    }?;
-    let (found, owner) = (file.metadata()?, folder.path.join(OUT).metadata()?.uid());
-    if found.is_file() && found.uid() == owner { Ok(file) } else { Err(not_plain()) }
+    let file = open_plain(&folder.path.join(name))?;
+    let is_own = file.metadata()?.uid() == folder.path.join(OUT).metadata()?.uid();
+    if is_own { Ok(file) } else { Err(io::Error::other("it is not a plain file of the trial's own")) }
 }
 
 pub fn read_output(folder: &Folder) -> Result<Option<Json>, String> {
@@ -49,21 +44,8 @@ pub fn read_output(folder: &Folder) -> Result<Option<Json>, String> {
     match open(folder, OUTPUT).and_then(|file| file.take(MAX_OUTPUT_BYTES as u64 + 6).read_to_end(&mut bytes)) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         Err(error) => Err(format!("the output cannot be read: {error}")),
-        Ok(length) if length > MAX_OUTPUT_BYTES + 5 => Err(too_large()),
-        Ok(_) => parse_output(&bytes),
-    }
-}
-
-pub fn too_large() -> String {
-    format!("the output is larger than {} KiB; store large results elsewhere and name them", MAX_OUTPUT_BYTES / 1024)
-}
-
-pub fn parse_output(bytes: &[u8]) -> Result<Option<Json>, String> {
-    let text = str::from_utf8(bytes).map_err(|_| "the output is not valid JSON: it is not UTF-8".to_owned())?;
-    match text.trim_start_matches('\u{feff}').trim_ascii() {
-        "" => Ok(None),
-        text if text.len() > MAX_OUTPUT_BYTES => Err(too_large()),
-        text => Json::parse(text).map(Some).map_err(|error| format!("the output is not valid JSON: {error}")),
+        Ok(length) if length > MAX_OUTPUT_BYTES + 5 => Err(output::too_large()),
+        Ok(_) => output::parse(&bytes),
     }
 }
 
@@ -113,16 +95,6 @@ mod tests {
             ("NaN", None, Some("NaN")),
         ] {
             assert_eq!(parse_progress(line), Progress { fraction, message: message.map(str::to_owned) }, "{line}");
-        }
-    }
-
-    #[test]
-    fn an_output_is_kept_as_written() {
-        let text = |bytes: &[u8]| parse_output(bytes).map(|output| output.map(|json| json.text().to_owned()));
-        assert_eq!(text(b"\xef\xbb\xbf{\"b\": 1.0, \"a\": 1e400}\r\n"), Ok(Some("{\"b\": 1.0, \"a\": 1e400}".into())));
-        assert_eq!(text(b" \n"), Ok(None));
-        for bad in [&b"{\"loss\": NaN}"[..], b"1 2", b"\xff\xfe1\0"] {
-            assert!(text(bad).unwrap_err().contains("not valid JSON"));
         }
     }
 }

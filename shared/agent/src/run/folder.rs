@@ -10,8 +10,8 @@ use nix::unistd::Pid;
 use spillway_engine::text::digest;
 
 use crate::container::Container;
-use crate::disk::{make_folder, remove_folder};
-use crate::process::{Account, Launch, MARK_VARIABLE, Pipe, Process, Verdict, kill_marked, remove_cgroup};
+use crate::disk::make_folder;
+use crate::process::{Account, Launch, MARK_VARIABLE, Pipe, Process, Verdict, kill_marked};
 use crate::site::Site;
 
 /// The folder itself is the agent's, so a trial cannot swap what is directly in it for a link.
@@ -100,7 +100,7 @@ impl Folder {
         }
         // The id of a session that is empty may be given to another.
         *session = None;
-        match Container::left_in(self) {
+        match Container::left_in(&site.settings, self) {
             Some(container) => {
                 container.remove(site).await.map_err(|cause| format!("a container will not go: {cause}"))
             }
@@ -122,8 +122,8 @@ impl Folder {
     /// The folder of a command that will not go stays, so that a restarted agent knows of it too.
     pub async fn remove(&self, site: &Site) {
         if !site.state().stuck.contains_key(&self.path) {
-            self.cgroup(site).inspect(|group| remove_cgroup(group));
-            remove_folder(self.path.clone()).await;
+            site.cgroups.as_ref().inspect(|cgroups| cgroups.release(&self.mark));
+            site.disk.remove(self.path.clone()).await;
         }
     }
 }

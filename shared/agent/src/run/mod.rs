@@ -4,9 +4,10 @@ mod access;
 mod environment;
 mod exchange;
 mod folder;
+mod output;
+mod provision;
 mod resident;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -14,7 +15,6 @@ use spillway_engine::mailbox::{Ending, Job};
 use tokio::time::{MissedTickBehavior, interval};
 
 use self::access::Access;
-pub use self::access::blame;
 pub use self::environment::Environment;
 pub use self::folder::Folder;
 pub use self::resident::Residents;
@@ -77,11 +77,8 @@ struct Run {
 impl Run {
     /// On failure, nothing is left of the folder or the container.
     async fn start(attempt: &mut Running<'_>, folder: Folder) -> Result<Run, Ending> {
-        let started = tokio::select! {
-            biased;
-            ending = attempt.cutoff.reached() => Err(ending),
-            started = Run::launch(attempt.site, attempt.job, &folder) => started,
-        };
+        attempt.folder = Some(folder.clone());
+        let started = Run::provide_and_launch(attempt, &folder).await;
         if started.is_err() {
             folder.kill_all(attempt.site, None).await;
             folder.remove(attempt.site).await;
@@ -89,12 +86,29 @@ impl Run {
         started
     }
 
-    async fn launch(site: &Arc<Site>, job: &Job, folder: &Folder) -> Result<Run, Ending> {
-        let settings = &site.settings;
-        exchange::lay_out(settings, job, folder).map_err(unwritable)?;
+    async fn provide_and_launch(attempt: &mut Running<'_>, folder: &Folder) -> Result<Run, Ending> {
+        let (site, job) = (attempt.site, attempt.job);
+        exchange::lay_out(&site.settings, job, folder).map_err(unwritable)?;
         let mut environment = Environment::new(site, job, folder)?;
-        let access = Access::obtain(site, job, folder, &mut environment).await?;
+        let access = provision::provision(attempt, folder, &mut environment).await;
+        // Any progress so far told of a wait that is over.
+        site.amend(&job.attempt, |report| report.progress = None);
+        let access = access?;
+        tokio::select! {
+            biased;
+            ending = attempt.cutoff.reached() => Err(ending),
+            started = Run::launch(site, job, folder, environment, access) => started,
+        }
+    }
 
+    async fn launch(
+        site: &Site,
+        job: &Job,
+        folder: &Folder,
+        environment: Environment,
+        access: Access,
+    ) -> Result<Run, Ending> {
+        let settings = &site.settings;
         let (mut launch, container) = match &job.task.image {
             Some(image) => {
                 let container = Container::create(site, job, image, folder, &environment).await?;
@@ -127,7 +141,7 @@ impl Run {
         let verdict = self.folder.end(site, self.process, &mut |pipe, bytes: &[u8]| log.write(pipe, bytes)).await;
         let mut in_container = None;
         if let Some(container) = &self.container {
-            in_container = container.ending(site, &verdict.exit).await;
+            in_container = container.ending(site, &verdict.exit, log.last_output()).await;
             self.folder.kill_all(site, None).await;
         }
         let cgroup = self.folder.cgroup(site);

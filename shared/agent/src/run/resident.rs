@@ -10,10 +10,9 @@ use spillway_engine::message::MAX_OUTPUT_BYTES;
 use spillway_engine::text::quote;
 use spillway_engine::time::MINUTE;
 
-use super::{Folder, Run, exchange, ticks, unwritable};
+use super::{Folder, Run, exchange, output, ticks, unwritable};
 use crate::attempt::Running;
 use crate::container;
-use crate::disk::remove_folder;
 use crate::log::Transcript;
 use crate::process::Pipe;
 use crate::site::{Site, lock};
@@ -134,12 +133,13 @@ pub async fn execute(attempt: &mut Running<'_>) -> Result<Ending, Ending> {
 /// `None` if the command exited with 0 and gave no answer.
 async fn serve(attempt: &mut Running<'_>, mut run: Run) -> Option<Ending> {
     let (site, job) = (attempt.site, attempt.job);
-    let folder = run.folder.clone();
+    let folder = attempt.folder.insert(run.folder.clone()).clone();
     let conversation = converse(attempt, &mut run).await;
     let ending = match conversation {
         Ok(ending) => {
-            remove_folder(folder.path.join(&job.attempt.0)).await;
+            site.disk.remove(folder.path.join(&job.attempt.0)).await;
             let job = Job { input: Json::default(), args: Vec::new(), ..job.clone() };
+            attempt.folder = None;
             lock(&site.residents.0).residents.push(Resident { job, run, used_at: Instant::now() });
             return Some(ending);
         }
@@ -185,7 +185,7 @@ async fn converse(attempt: &mut Running<'_>, run: &mut Run) -> Result<Ending, Op
         return Ok(Ending::Exited(1));
     }
     attempt.output =
-        exchange::parse_output(answer.output.as_ref().map_or("", Json::text).as_bytes()).map_err(Ending::BadOutput)?;
+        output::parse(answer.output.as_ref().map_or("", Json::text).as_bytes()).map_err(Ending::BadOutput)?;
     Ok(Ending::Exited(0))
 }
 
@@ -215,7 +215,7 @@ impl Listener<'_> {
                     _ => true,
                 };
             if !self.is_text && self.line.len() > LONGEST_ANSWER {
-                self.answer = Some(Err(exchange::too_large()));
+                self.answer = Some(Err(output::too_large()));
             } else if !self.is_text && !complete {
                 continue;
             } else if self.is_text || !self.understand() {
@@ -237,8 +237,10 @@ impl Listener<'_> {
             }
             Ok(answer) => self.answer = Some(Ok(answer)),
             Err(error) => {
-                let line = quote(String::from_utf8_lossy(&self.line).trim());
-                self.answer = Some(Err(format!("the answer {line} cannot be read: {error}; send JSON logs to stderr")));
+                let line = String::from_utf8_lossy(&self.line);
+                let advice = if error.is_data() { "; send JSON logs to stderr" } else { "" };
+                let cause = output::explain(&line, &error);
+                self.answer = Some(Err(format!("the answer {} cannot be read: {cause}{advice}", quote(line.trim()))));
             }
         }
         true

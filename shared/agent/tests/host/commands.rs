@@ -8,7 +8,7 @@ use spillway_control::agent::Host;
 use spillway_engine::json::Json;
 use spillway_engine::mailbox::{Brief, Ending, Job, Progress};
 
-use crate::rig::{Rig, assert_says, wait_for};
+use crate::rig::{Rig, assert_says, is_rerun_without_privilege, wait_for};
 
 #[test]
 fn input_and_output_pass_unchanged() {
@@ -52,6 +52,16 @@ fn a_trial_inherits_the_environment_without_credentials() {
 }
 
 #[test]
+fn a_trial_gets_the_hard_limit_of_open_files_and_a_users_name() {
+    if !is_rerun_without_privilege("ulimit -Sn 256; ulimit -Hn 1000") {
+        return;
+    }
+    let mut rig = Rig::ready();
+    let script = r#"ulimit -Sn; [ "$USER $LOGNAME" = "$(id -un) $(id -un)" ]"#;
+    assert_eq!(rig.printed(rig.shell(script)), ["1000"]);
+}
+
+#[test]
 fn a_failure_comes_with_its_code_and_the_end_of_stderr() {
     let mut rig = Rig::ready();
     let attempt = rig.start(rig.shell("seq 100000 >&2; echo 'no such video' >&2; echo fine; exit 3"));
@@ -74,8 +84,12 @@ fn an_output_must_be_a_plain_file_of_at_most_64_kib_of_json() {
         (string_of(65_537).as_str(), "larger than 64 KiB"),
         ("truncate -s 10G $SPILLWAY_OUTPUT", "larger than 64 KiB"),
         ("echo {oops} > $SPILLWAY_OUTPUT", "not valid JSON"),
-        ("mkfifo $SPILLWAY_OUTPUT", "not a plain file"),
-        ("ln -s $SPILLWAY_INPUT $SPILLWAY_OUTPUT", "not a plain file"),
+        ("echo '[1, NaN]' > $SPILLWAY_OUTPUT", "holds NaN"),
+        ("(printf %01100d | tr 0 [; printf %01100d | tr 0 ]) > $SPILLWAY_OUTPUT", "past a limit"),
+        ("printf 1%05000d > $SPILLWAY_OUTPUT", "past a limit"),
+        ("mkfifo $SPILLWAY_OUTPUT", "a named pipe"),
+        ("mkdir $SPILLWAY_OUTPUT", "a folder"),
+        ("ln -s $SPILLWAY_INPUT $SPILLWAY_OUTPUT", "a link"),
     ] {
         assert_says(rig.run(rig.shell(script)), &["BadOutput", words]);
     }

@@ -3,13 +3,15 @@
 use std::fs;
 use std::process::Command;
 
+use nix::sys::resource::{Resource, getrlimit};
 use serde_json::{Value, json};
 use spillway_agent::Account;
 use spillway_engine::json::Json;
 use spillway_engine::mailbox::{Brief, Condition, Ending, Job};
-use spillway_engine::time::SECOND;
+use spillway_engine::time::{MINUTE, SECOND};
 use spillway_engine::units::Size;
 
+use crate::gpus;
 use crate::rig::{Rig, assert_says, wait_for};
 
 const IMAGE: &str = "localhost/busybox:test";
@@ -22,6 +24,8 @@ const PODMAN: &str = r#"
     printf '[storage]\ndriver = "vfs"\ngraphroot = "%s/graph"\nrunroot = "%s/run"\n' $DIR $DIR > $CONTAINERS_STORAGE_CONF
     mkdir -p image/bin; cp "$(command -v busybox)" image/bin
     for name in sh cat sleep id setsid tail sed; do ln -s busybox image/bin/$name; done
+    mkdir image/etc; echo 'analyst:x:4321:4321::/home/analyst:/bin/sh' > image/etc/passwd
+    printf '#!/bin/sh\r\n' > image/bin/windows; chmod 755 image/bin/windows
     tar -C image -cf image.tar .; podman import --quiet image.tar $0
     podman run --rm --init --pull=never --memory=32m $0 sh -c :
 "#;
@@ -78,6 +82,31 @@ fn a_real_container_gets_its_files_and_secrets_and_is_unprivileged() {
 }
 
 #[test]
+fn a_real_container_has_the_hard_limit_of_open_files_and_a_user_with_a_name() {
+    let Some(mut rig) = podman() else { return };
+    let printed = rig.printed(contained(&rig, "ulimit -Sn; ulimit -Hn; id -un", json!({})));
+    assert_eq!((&printed[0], printed.len()), (&printed[1], 3));
+    rig.close();
+    // Podman in Docker's guise. It would name the user by its number, and must be told both limits or neither.
+    let script = r#"case $1 in --version) echo Docker ;; create) shift; exec podman create --ulimit=nproc=4096 "$@" ;;
+        *) exec podman "$@" ;; esac"#;
+    rig.install("engine", script);
+    rig.settings.container_engine = rig.path("engine").to_str().map(str::to_owned);
+    let mut rig = rig.prepared(Brief::default());
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
+    let job = contained(&rig, "ulimit -Sn; id -un; echo $USER $LOGNAME; id -u analyst", json!({}));
+    assert_eq!(rig.printed(job), [&hard.to_string(), "nobody", "nobody nobody", "4321"]);
+}
+
+#[test]
+fn a_real_container_whose_program_cannot_run_has_not_started() {
+    let Some(mut rig) = podman() else { return };
+    for (program, cause) in [("pyhton", "lacks the program"), ("windows", "Windows line ends"), ("/etc", "a folder")] {
+        assert_says(rig.run(rig.job(json!({"command": [program], "image": IMAGE}))), &["NotStarted", cause]);
+    }
+}
+
+#[test]
 fn a_cancel_ends_a_real_container_that_outlasts_sigterm() {
     let Some(mut rig) = podman() else { return };
     let seconds = fastrand::u32(1_000_000..9_000_000);
@@ -127,12 +156,16 @@ fn a_real_container_can_be_resident() {
 }
 
 /// It has an image once it has pulled one, and lists a container from `create` to `rm`, or while `$DIR/stuck` exists.
+/// Each line of `$DIR/troubles` fails one pull.
 const DOCKER: &str = r#"
     echo "$*" >> $DIR/calls
     case $1 in
         --version) echo Docker version 28 ;;
-        login) cat > $DIR/password ;;
-        pull) case $* in *absent*) echo 'manifest unknown' >&2; exit 1 ;; esac; touch $DIR/pulled ;;
+        info) [ ! -e $DIR/rootless ] || echo '[name=seccomp,profile=builtin name=rootless]' ;;
+        login) cat > $DIR/password
+            [ ! -e $DIR/helper ] || { echo 'Error saving credentials: not implemented' >&2; exit 1; } ;;
+        pull) if [ -s $DIR/troubles ]; then head -n 1 $DIR/troubles >&2; sed -i 1d $DIR/troubles; exit 1; fi
+            case $* in *absent*) echo 'manifest unknown' >&2; exit 1 ;; esac; touch $DIR/pulled ;;
         image) [ -e $DIR/pulled ] ;;
         create) printenv TOKEN > $DIR/token; touch $DIR/container ;;
         rm) rm -f $DIR/container ;;
@@ -172,6 +205,121 @@ fn docker_is_given_the_trials_gpus_and_no_secret_as_an_argument() {
         assert!(create.contains(option), "{create}");
     }
     assert_eq!(rig.lines("token", 2), ["two", "lines"]);
+}
+
+const IN_ECR: &str = "123456789012.dkr.ecr.eu-west-1.amazonaws.com/pose";
+const RATE_LIMIT: &str = "toomanyrequests: You have reached your pull rate limit\n";
+
+fn run_image(rig: &mut Rig, image: &str) -> Ending {
+    rig.run(rig.job(json!({"command": ["run"], "image": image})))
+}
+
+#[test]
+fn a_credential_helper_that_refuses_the_login_stops_no_trial() {
+    let mut rig = docker().prepared(Brief::default());
+    rig.touch("helper");
+    assert_says(run_image(&mut rig, &format!("{IN_ECR}:absent")), &["NotStarted", "manifest unknown"]);
+    assert_eq!(run_image(&mut rig, IN_ECR), Ending::Exited(0));
+}
+
+#[test]
+fn a_throttled_login_and_a_rate_limit_are_waited_out() {
+    let mut rig = docker();
+    rig.settings.patience = MINUTE;
+    let mut rig = rig.prepared(Brief::default());
+    rig.refuse("GetAuthorizationToken", 400, "ThrottlingException", "Rate exceeded");
+    fs::write(rig.path("troubles"), format!("no basic auth credentials\n{RATE_LIMIT}")).unwrap();
+    let job = rig.job(json!({"command": ["run"], "image": IN_ECR}));
+    assert_says(rig.printed(job), &["ThrottlingException", "toomanyrequests"]);
+}
+
+#[test]
+fn a_registry_in_trouble_is_tried_again_in_the_set_up_and_never_fails_a_trial_or_the_worker() {
+    let brief = || Brief { images: ["pose".to_owned()].into(), ..Brief::default() };
+    let rig = docker();
+    fs::write(rig.path("troubles"), RATE_LIMIT).unwrap();
+    let rig = rig.prepared(brief());
+    assert!(rig.path("pulled").exists());
+
+    let mut rig = docker();
+    rig.settings.patience = SECOND;
+    fs::write(rig.path("troubles"), RATE_LIMIT.repeat(1000)).unwrap();
+    let mut rig = rig.prepared(brief());
+    assert_says(run_image(&mut rig, "pose"), &["HandedBack", "toomanyrequests"]);
+    fs::remove_file(rig.path("troubles")).unwrap();
+    assert_eq!((run_image(&mut rig, "pose"), rig.state().condition), (Ending::Exited(0), Condition::Ready));
+}
+
+/// The options with which a trial's container is created on these GPUs.
+fn created_with(rig: Rig, gpus: &[u32]) -> Vec<String> {
+    let mut rig = rig.prepared(Brief::default());
+    let job = Job { gpus: gpus.to_vec(), ..rig.job(json!({"command": ["run"], "image": "pose"})) };
+    assert_eq!(rig.run(job), Ending::Exited(0));
+    let root = rig.settings.system_root.to_str().unwrap();
+    calls(&rig, "create")[0].split(' ').map(|option| option.replace(root, "")).collect()
+}
+
+fn starting<'a>(options: &'a [String], start: &str) -> Vec<&'a str> {
+    options.iter().filter_map(|option| option.strip_prefix(start)).collect()
+}
+
+#[test]
+fn docker_is_told_of_the_device_files_of_the_trials_gpus_and_no_others() {
+    let with_files = || {
+        let rig = docker();
+        rig.add_system_files(&["dev/nvidiactl", "dev/nvidia0", "dev/nvidia1", "dev/nvidia2"]);
+        rig.install("nvidia-modprobe", "touch $DIR/system/dev/nvidia-uvm");
+        rig
+    };
+    let rig = with_files();
+    gpus::answer(&rig, "0, GPU-a, 15360, T4\n1, GPU-b, 15360, T4", "", "");
+    fs::write(rig.path("GPU-b.xml"), "<gpu>\n\t<minor_number>2</minor_number>\n</gpu>").unwrap();
+    assert_eq!(starting(&created_with(rig, &[1]), "--device=/dev/"), ["nvidia-uvm", "nvidia2", "nvidiactl"]);
+
+    let rig = with_files();
+    gpus::answer(&rig, "0, GPU-h0, 81559, H100", "0, Enabled", gpus::SLICES);
+    let slice = |index: u32, gi: u32| {
+        format!("<mig_device><index>{index}</index><gpu_instance_id>{gi}</gpu_instance_id><compute_instance_id>0</")
+    };
+    fs::write(rig.path("GPU-h0.xml"), slice(0, 2) + &slice(1, 7) + "<minor_number>0</minor_number>").unwrap();
+    let minors = "proc/driver/nvidia-caps/mig-minors";
+    rig.add_system_files(&[
+        minors,
+        "dev/nvidia-caps/nvidia-cap21",
+        "dev/nvidia-caps/nvidia-cap66",
+        "dev/nvidia-caps/nvidia-cap67",
+    ]);
+    fs::write(
+        rig.settings.system_root.join(minors),
+        "gpu0/gi2/access 21\ngpu0/gi7/access 66\ngpu0/gi7/ci0/access 67\n",
+    )
+    .unwrap();
+    let options = created_with(rig, &[1]);
+    assert_eq!(starting(&options, "--device=/dev/nvidia-caps/"), ["nvidia-cap66", "nvidia-cap67"]);
+    assert_eq!(starting(&options, "--gpus="), [r#""device=MIG-small""#]);
+}
+
+#[test]
+fn where_gpus_cannot_be_set_apart_cuda_is_told_which_to_use() {
+    let wsl = docker();
+    wsl.add_system_files(&["dev/dxg"]);
+    let options = created_with(wsl, &[2]);
+    assert_eq!([starting(&options, "--gpus="), starting(&options, "--env=CUDA_VISIBLE_DEVICES=")], [["all"], ["2"]]);
+
+    let jetson = docker();
+    gpus::answer(&jetson, "0, 7c1e52d0, [N/A], Orin (nvgpu)", "", "");
+    let options = created_with(jetson, &[0]);
+    assert_eq!((starting(&options, "--runtime="), starting(&options, "--gpus")), (vec!["nvidia"], vec![]));
+}
+
+#[test]
+fn under_the_agents_own_user_a_container_is_told_its_name() {
+    let rig = docker();
+    rig.touch("rootless");
+    let name = nix::unistd::User::from_uid(nix::unistd::Uid::effective()).unwrap().unwrap().name;
+    let options = created_with(rig, &[]);
+    let given = ["--user=", "--env=USER=", "--env=LOGNAME="].map(|start| starting(&options, start).concat());
+    assert_eq!(given, ["0:0", &name, &name]);
 }
 
 #[test]

@@ -3,9 +3,12 @@
 mod access;
 mod commands;
 mod containers;
+mod gpus;
 mod health;
+mod leftovers;
 mod logs;
 mod processes;
+mod programs;
 mod residents;
 mod rig;
 mod services;

@@ -85,7 +85,8 @@ fn a_broken_answer_fails_the_trial_at_once() {
     let mut rig = Rig::ready();
     for (python, words) in [
         ("answer = {'result': 1}", ["BadOutput", "unknown field `result`"]),
-        ("answer = {'output': float('nan')}", ["BadOutput", "cannot be read"]),
+        ("answer = {'output': float('nan')}", ["BadOutput", "holds NaN"]),
+        ("answer = {'output': json.loads('[' * 300 + ']' * 300)}", ["BadOutput", "past a limit"]),
         ("answer = {'output': 'x' * 65535}", ["BadOutput", "larger than 64 KiB"]),
         ("answer = {'output': 'x' * 5000000}", ["BadOutput", "larger than 64 KiB"]),
         ("sys.exit(0)", ["BadOutput", "without an answer"]),

@@ -19,7 +19,7 @@ use spillway_engine::time::{MINUTE, Span};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use crate::services::{self, Services};
+use crate::services::{self, Refusal, Services};
 
 pub struct Rig {
     pub settings: Settings,
@@ -46,6 +46,22 @@ pub fn is_alive(pid: &str) -> bool {
     fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
 }
 
+/// Runs the calling test again in a process of its own, after this shell command, and bound by files' modes even if it
+/// is root. True in that process. In the first it is false, once the second has passed.
+pub fn is_rerun_without_privilege(prelude: &str) -> bool {
+    if std::env::var_os("SPILLWAY_TEST_RERUN").is_some() {
+        return true;
+    }
+    let is_root = nix::unistd::Uid::effective().is_root();
+    let wrapper = if is_root { "setpriv --bounding-set=-dac_override,-dac_read_search" } else { "" };
+    let mut shell = std::process::Command::new("sh");
+    shell.args(["-ec", &format!(r#"{prelude}; exec {wrapper} "$0" --exact "$1""#)]).env("SPILLWAY_TEST_RERUN", "1");
+    let ran = shell.arg(std::env::current_exe().unwrap()).arg(std::thread::current().name().unwrap()).output().unwrap();
+    let said = String::from_utf8_lossy(&ran.stdout) + String::from_utf8_lossy(&ran.stderr);
+    assert!(ran.status.success() && said.contains(" 1 passed"), "{said}");
+    false
+}
+
 impl Rig {
     /// Not started yet. Scripts find the rig's folder in `$DIR`, and `nvidia-smi` lists no GPU.
     pub fn new() -> Rig {
@@ -54,6 +70,7 @@ impl Rig {
         let mut settings = Settings::new("lab", "gpu", "rig-1", dir.path().join("state"));
         settings.keeper = env!("CARGO_BIN_EXE_spillway-agent").into();
         settings.container_engine = Some(dir.path().join("engine").to_str().unwrap().to_owned());
+        settings.system_root = dir.path().join("system");
         settings.environment.clear();
         let mut rig = Rig { settings, host: None, services: Default::default(), jobs: Cell::new(0), dir };
         let dir = rig.dir.path().to_str().unwrap().to_owned();
@@ -91,6 +108,14 @@ impl Rig {
 
     pub fn touch(&self, name: &str) {
         fs::write(self.path(name), "").unwrap();
+    }
+
+    /// Makes empty files where the host looks for the driver's.
+    pub fn add_system_files(&self, names: &[&str]) {
+        for file in names.iter().map(|name| self.settings.system_root.join(name)) {
+            fs::create_dir_all(file.parent().unwrap()).unwrap();
+            fs::write(file, "").unwrap();
+        }
     }
 
     /// Waits until the file has this many whole lines.
@@ -142,6 +167,11 @@ impl Rig {
 
     pub fn services(&self) -> MutexGuard<'_, Services> {
         self.services.lock().unwrap()
+    }
+
+    /// The next call of this operation gets this answer.
+    pub fn refuse(&self, operation: &'static str, status: u16, code: &'static str, message: &'static str) {
+        self.services().refusals.push(Refusal { operation, status, code, message });
     }
 
     pub fn prepare(&mut self, mut brief: Brief) -> Condition {

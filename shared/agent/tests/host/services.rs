@@ -24,6 +24,28 @@ pub struct Services {
     /// How far the services' clock is ahead of this machine's.
     pub ahead_secs: i64,
     pub assume_role_calls: Vec<String>,
+    /// Each is given once.
+    pub refusals: Vec<Refusal>,
+}
+
+pub struct Refusal {
+    pub operation: &'static str,
+    pub status: u16,
+    pub code: &'static str,
+    pub message: &'static str,
+}
+
+impl Refusal {
+    fn body(&self) -> String {
+        let Refusal { operation, code, message, .. } = self;
+        match *operation {
+            _ if code.is_empty() => format!("<html>{message}</html>"),
+            "AssumeRole" => {
+                format!("<ErrorResponse><Error><Code>{code}</Code><Message>{message}</Message></Error></ErrorResponse>")
+            }
+            _ => json!({"__type": code, "message": message}).to_string(),
+        }
+    }
 }
 
 pub async fn serve(services: Shared) -> String {
@@ -37,7 +59,12 @@ async fn answer(State(services): State<Shared>, headers: HeaderMap, body: String
     let mut services = services.lock().unwrap();
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs().cast_signed() + services.ahead_secs;
     let operation = headers.get("x-amz-target").map_or("AssumeRole", |target| target.to_str().unwrap());
-    let (status, body) = match services.call(operation.rsplit('.').next().unwrap(), &body, now) {
+    let operation = operation.rsplit('.').next().unwrap();
+    let refusal = services.refusals.iter().position(|refusal| refusal.operation == operation);
+    let (status, body) = match services.call(operation, &body, now) {
+        _ if let Some(refusal) = refusal.map(|at| services.refusals.remove(at)) => {
+            (StatusCode::from_u16(refusal.status).unwrap(), refusal.body())
+        }
         _ if services.is_down => (StatusCode::SERVICE_UNAVAILABLE, String::new()),
         Ok(body) => (StatusCode::OK, body),
         Err(code) => (StatusCode::BAD_REQUEST, json!({"__type": code, "message": "refused"}).to_string()),
@@ -74,6 +101,7 @@ impl Services {
             }
             "GetSecretValue" if text("SecretId") == "lab/token" => json!({"SecretString": "two\nlines"}),
             "GetSecretValue" => return Err("ResourceNotFoundException"),
+            "DescribeSecret" => json!({"KmsKeyId": "arn:aws:kms:us-east-1:123456789012:key/lab"}),
             "GetAuthorizationToken" => {
                 let token = base64::prelude::BASE64_STANDARD.encode("AWS:ecr-password");
                 json!({"authorizationData": [{"authorizationToken": token}]})

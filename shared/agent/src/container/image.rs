@@ -1,0 +1,99 @@
+//! Getting images, from ECR or any other registry.
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use spillway_engine::mailbox::Ending;
+use spillway_engine::time::{HOUR, MINUTE};
+
+use super::Engine;
+use crate::process::Tool;
+use crate::setback::{Setback, engine_may_recover};
+use crate::site::Site;
+
+/// Pulls the image unless it is here.
+pub async fn fetch(site: &Site, image: &str) -> Result<(), Setback> {
+    let engine = Engine::find(site).await?;
+    if has(site, engine, image).await { Ok(()) } else { pull(site, engine, image).await }
+}
+
+/// Fetches the image's latest content. A copy that is already here will do if that fails.
+pub async fn refresh(site: &Site, image: &str) -> Result<(), Setback> {
+    // Podman's name for an image that was built here. Pulling it would only try a registry on this machine.
+    if image.starts_with("localhost/") {
+        return fetch(site, image).await;
+    }
+    let engine = Engine::find(site).await?;
+    match pull(site, engine, image).await {
+        Err(_) if has(site, engine, image).await => Ok(()),
+        outcome => outcome,
+    }
+}
+
+async fn has(site: &Site, engine: &Engine, image: &str) -> bool {
+    engine.ask(site, &["image", "inspect", "--format", "{{.Id}}", "--", image]).await.is_ok()
+}
+
+async fn pull(site: &Site, engine: &Engine, image: &str) -> Result<(), Setback> {
+    tracing::info!(image, "pulling");
+    let login = match ecr_registry(image) {
+        Some(_) if site.settings.is_local => {
+            return Err(Ending::NotStarted(format!("a local stack never calls AWS, so pull {image} by hand")).into());
+        }
+        Some((registry, region)) => log_in_to_ecr(site, engine, registry, region).await,
+        None => Ok(()),
+    };
+    // ECR's credential helper refuses to store a login, and needs none, so the pull has the last word.
+    let Err(error) = Tool::new(&site.settings, &engine.program, &["pull", "--quiet", "--", image]).run(HOUR).await
+    else {
+        return Ok(());
+    };
+    let cause = format!("cannot get the image {image}: {error}");
+    Err(match login {
+        Ok(()) => Setback::new(engine_may_recover(&error, image), cause),
+        Err(passing @ Setback::Passing(_)) => passing,
+        Err(refusal) => Setback::new(engine_may_recover(&error, image), format!("{cause}; {}", refusal.cause())),
+    })
+}
+
+async fn log_in_to_ecr(site: &Site, engine: &Engine, registry: &str, region: &str) -> Result<(), Setback> {
+    let what = format!("cannot log in to {registry}");
+    let config = aws_sdk_ecr::config::Builder::from(&site.aws).region(aws_config::Region::new(region.to_owned()));
+    let answer = aws_sdk_ecr::Client::from_conf(config.build()).get_authorization_token().send().await;
+    let answer = answer.map_err(|error| Setback::of_aws(&what, &error))?;
+    let token = answer.authorization_data().first().and_then(|data| data.authorization_token());
+    let token = token.and_then(|token| String::from_utf8(BASE64_STANDARD.decode(token).ok()?).ok());
+    let Some((user, password)) = token.as_deref().and_then(|token| token.split_once(':')) else {
+        return Err(Setback::Passing(format!("{what}: ECR gave no password")));
+    };
+    let args = ["login", "--username", user, "--password-stdin", registry];
+    let mut login = Tool::new(&site.settings, &engine.program, &args);
+    login.input = password.to_owned();
+    login.run(MINUTE).await.map(drop).map_err(|error| Setback::new(engine_may_recover(&error, ""), error.to_string()))
+}
+
+/// The registry and region of an image in ECR, such as `123456789012.dkr.ecr.eu-west-1.amazonaws.com/pose:3`.
+/// The password goes to this host, so a look-alike must not pass.
+fn ecr_registry(image: &str) -> Option<(&str, &str)> {
+    let (host, _) = image.split_once('/')?;
+    let (account, region) = match host.split('.').collect::<Vec<_>>()[..] {
+        [account, "dkr", "ecr" | "ecr-fips", region, "amazonaws", "com"]
+        | [account, "dkr", "ecr", region, "amazonaws", "com", "cn"]
+        | [account, "dkr-ecr" | "dkr-ecr-fips", region, "on", "aws"] => (account, region),
+        _ => return None,
+    };
+    (account.len() == 12 && account.bytes().all(|byte| byte.is_ascii_digit())).then_some((host, region))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_ecr_itself_is_sent_a_password() {
+        let host = "123456789012.dkr.ecr.eu-west-1.amazonaws.com";
+        assert_eq!(ecr_registry(&format!("{host}/team/pose:3")), Some((host, "eu-west-1")));
+        for other in [format!("{host}.example.org/pose"), format!("example.org/{host}/pose"), "python:3".into()] {
+            assert_eq!(ecr_registry(&other), None, "{other}");
+        }
+    }
+}

@@ -1,0 +1,252 @@
+//! The state folder: what a restarted agent needs in order to finish what the last one began.
+//!
+//! ```text
+//! lock         held while an agent uses the folder
+//! setup.done   the digest of the last set-up script that succeeded
+//! attempts/ID  an attempt that has started, and in the end its result, until the scaler has recorded it
+//! runs/NAME/   the files of a command that may still have processes
+//! logs/NAME    output that CloudWatch Logs does not have yet
+//! ```
+//!
+//! Unless the agent is root its trials can write here, so nothing in it is taken on trust.
+
+mod remove;
+
+use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, bail, ensure};
+use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
+use nix::sys::statvfs::statvfs;
+use nix::unistd::Uid;
+use serde::{Deserialize, Serialize};
+use spillway_engine::json::Json;
+use spillway_engine::mailbox::{AttemptId, AttemptReport};
+use spillway_engine::message::MAX_OUTPUT_BYTES;
+use spillway_engine::time::MINUTE;
+use spillway_engine::units::Size;
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+pub use self::remove::remove_or_warn;
+use crate::site::Settings;
+
+/// An agent that was killed a moment ago may not have let go yet.
+const LOCK_PATIENCE: Duration = Duration::from_secs(2);
+/// How long a result waits for its folder to go. A million files take minutes.
+const REMOVAL_PATIENCE: Duration = Duration::from_secs(5);
+const LARGEST_NOTE: u64 = 1 << 20;
+/// Several times the most slots, and few enough for one status to list.
+const MOST_SAVED: usize = 256;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Saved {
+    pub report: AttemptReport,
+    pub output: Option<Json>,
+}
+
+impl Saved {
+    /// Whether the mailbox would take it as this attempt's. One that it refuses would hold up every other result.
+    fn is_sound(&self, attempt: &AttemptId) -> bool {
+        let fits = |output: &Json| output.text().len() <= MAX_OUTPUT_BYTES && output.check_limits().is_ok();
+        self.report.attempt == *attempt
+            && self.report.has_output == self.output.is_some()
+            && self.output.as_ref().is_none_or(fits)
+    }
+}
+
+pub struct StateDir {
+    root: PathBuf,
+    /// Each removal that is under way holds a receiver.
+    removing: watch::Sender<()>,
+    _lock: File,
+}
+
+impl StateDir {
+    /// Takes the folder from whoever had it last, and does no more, since that agent's processes must be ended first.
+    pub async fn take(settings: &Settings) -> anyhow::Result<StateDir> {
+        let shown = settings.state_dir.display();
+        let unusable = || format!("cannot keep state in {shown}; pass another --state-dir");
+        DirBuilder::new().recursive(true).mode(0o755).create(&settings.state_dir).with_context(unusable)?;
+        let root = settings.state_dir.canonicalize().with_context(unusable)?;
+        let owner = root.metadata()?.uid();
+        ensure!(owner == Uid::effective().as_raw(), "{shown} belongs to another user; pass another --state-dir");
+        // `check` says why if this fails.
+        let _ = lay_out(&root);
+
+        let lock = create_plain(&root.join("lock")).with_context(unusable)?;
+        let began = Instant::now();
+        // Some cluster file systems have no locks. The mailbox still keeps two agents of one name apart.
+        while let Err(TryLockError::WouldBlock) = lock.try_lock() {
+            ensure!(began.elapsed() < LOCK_PATIENCE, "another agent is using {shown}; give this one its own --name");
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(StateDir { root, removing: watch::Sender::new(()), _lock: lock })
+    }
+
+    /// Whether trials can be run from here.
+    pub fn check(&self, settings: &Settings) -> anyhow::Result<()> {
+        let (root, shown) = (&self.root, settings.state_dir.display());
+        lay_out(root).with_context(|| format!("cannot keep state in {shown}; pass another --state-dir"))?;
+        ensure!(root.to_str().is_some(), "{shown} is not UTF-8; pass another --state-dir");
+        if let Some((user, closed)) = settings.user.as_ref().and_then(|user| Some((user, user.barred_from(root)?))) {
+            let closed = closed.display();
+            bail!("trials run as {}, who may not enter {closed}; pass another --state-dir or --user", user.name);
+        }
+        Ok(())
+    }
+
+    pub fn logs(&self) -> PathBuf {
+        self.root.join("logs")
+    }
+
+    pub fn runs(&self) -> PathBuf {
+        self.root.join("runs")
+    }
+
+    pub fn setup_marker(&self) -> PathBuf {
+        self.root.join("setup.done")
+    }
+
+    fn attempt(&self, attempt: &AttemptId) -> PathBuf {
+        self.root.join("attempts").join(&attempt.0)
+    }
+
+    /// An attempt whose file is empty or damaged had started and has no result.
+    pub fn saved_attempts(&self) -> Vec<Saved> {
+        let mut files = entries(&self.root.join("attempts"));
+        // The largest first, as those hold results.
+        files.sort_by_cached_key(|path| std::cmp::Reverse(path.symlink_metadata().map_or(0, |found| found.len())));
+        let is_id = |name: &&str| name.len() <= 64 && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+        let mut attempts = Vec::new();
+        for path in files {
+            let name = path.file_name().and_then(|name| name.to_str()).filter(is_id);
+            let Some(attempt) = name.filter(|_| attempts.len() < MOST_SAVED).map(|name| AttemptId(name.to_owned()))
+            else {
+                remove_or_warn(&path);
+                continue;
+            };
+            let saved = read_small(&path).and_then(|text| serde_json::from_str::<Saved>(&text).ok());
+            let saved = saved.filter(|saved| saved.is_sound(&attempt));
+            attempts
+                .push(saved.unwrap_or(Saved { report: AttemptReport { attempt, ..Default::default() }, output: None }));
+        }
+        attempts
+    }
+
+    pub fn note_started(&self, attempt: &AttemptId) -> io::Result<()> {
+        create_plain(&self.attempt(attempt)).map(drop)
+    }
+
+    /// A write that is cut short leaves the attempt as it was: started, with no result.
+    pub async fn save(&self, saved: &Saved) -> io::Result<()> {
+        let (path, bytes) = (self.attempt(&saved.report.attempt), serde_json::to_vec(saved)?);
+        let write = move || create_plain(&path).and_then(|mut file| file.write_all(&bytes).and(file.sync_data()));
+        tokio::task::spawn_blocking(write).await?
+    }
+
+    pub fn forget(&self, attempt: &AttemptId) {
+        remove_or_warn(&self.attempt(attempt));
+    }
+
+    /// A removal that takes long goes on in the background.
+    pub async fn remove(&self, folder: PathBuf) {
+        let token = self.removing.subscribe();
+        let removal = tokio::task::spawn_blocking(move || {
+            remove_or_warn(&folder);
+            drop(token);
+        });
+        let _ = timeout(REMOVAL_PATIENCE, removal).await;
+    }
+
+    pub async fn finish_removals(&self) {
+        self.removing.closed().await;
+    }
+
+    /// A disk that a trial filled is not the worker's fault, so its files get time to go.
+    pub async fn check_space(&self, least: Size) -> Result<(), String> {
+        if self.check_space_now(least).is_ok() {
+            return Ok(());
+        }
+        let _ = timeout(MINUTE * 5, self.finish_removals()).await;
+        self.check_space_now(least)
+    }
+
+    fn check_space_now(&self, least: Size) -> Result<(), String> {
+        let shown = self.root.display();
+        // A trial, or a cleaner of temporary files, may have locked or removed some of it.
+        lay_out(&self.root).map_err(|error| format!("the disk takes no writes: {shown}: {error}"))?;
+        let disk = statvfs(&self.root).map_err(|error| format!("the disk of {shown} does not answer: {error}"))?;
+        let free = Size { mib: disk.blocks_available().saturating_mul(disk.fragment_size()) >> 20 };
+        if free < least {
+            return Err(format!("the disk is full: {shown} has less than {least} free"));
+        }
+        // A file system that makes inodes as it goes reports none at all.
+        if disk.files() > 0 && disk.files_available() < 100 {
+            return Err(format!("the disk is full: {shown} has run out of inodes"));
+        }
+        let probe = self.root.join("probe");
+        let written =
+            create_plain(&probe).and_then(|mut file| file.write_all(b"x")).and_then(|()| fs::remove_file(&probe));
+        written.map_err(|error| format!("the disk takes no writes: {shown}: {error}"))
+    }
+}
+
+fn lay_out(root: &Path) -> io::Result<()> {
+    // The rest of its mode is its owner's to choose.
+    if let Some(mode) = root.metadata().ok().map(|found| found.mode()).filter(|mode| mode & 0o700 != 0o700) {
+        fs::set_permissions(root, Permissions::from_mode(mode | 0o700))?;
+    }
+    DirBuilder::new().recursive(true).mode(0o755).create(root)?;
+    for (name, mode) in [("attempts", 0o700), ("logs", 0o700), ("runs", 0o711)] {
+        let folder = root.join(name);
+        if !folder.is_dir() {
+            remove_or_warn(&folder);
+        }
+        make_folder(&folder, mode)?;
+    }
+    Ok(())
+}
+
+/// With exactly this mode, whatever the umask.
+pub fn make_folder(path: &Path, mode: u32) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(mode).create(path)?;
+    fs::set_permissions(path, Permissions::from_mode(mode))
+}
+
+pub fn entries(folder: &Path) -> Vec<PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
+
+/// Opens only a plain file. A named pipe would make the agent wait for ever, and a link could lead anywhere.
+pub fn open_plain(path: &Path) -> io::Result<File> {
+    let kind = path.symlink_metadata()?.file_type();
+    let others = [(kind.is_dir(), "a folder"), (kind.is_symlink(), "a link"), (kind.is_fifo(), "a named pipe")];
+    let not_plain = || {
+        let what = others.iter().find(|(is, _)| *is).map_or("a socket or a device", |(_, what)| what);
+        io::Error::other(format!("it is {what}, not a plain file"))
+    };
+    if !kind.is_file() {
+        return Err(not_plain());
+    }
+    // It may have been swapped meanwhile.
+    let file = OpenOptions::new().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path)?;
+    if file.metadata()?.is_file() { Ok(file) } else { Err(not_plain()) }
+}
+
+/// The text of a plain file that is no larger than any that the agent writes.
+pub fn read_small(path: &Path) -> Option<String> {
+    let file = open_plain(path).ok().filter(|file| file.metadata().is_ok_and(|found| found.len() <= LARGEST_NOTE))?;
+    io::read_to_string(file.take(LARGEST_NOTE)).ok()
+}
+
+/// Makes an empty file. A plain one is emptied where it is, so it keeps its lock and is never absent.
+pub fn create_plain(path: &Path) -> io::Result<File> {
+    if path.symlink_metadata().is_ok_and(|found| !found.is_file() || found.mode() & 0o200 == 0) {
+        remove_or_warn(path);
+    }
+    File::create(path)
+}

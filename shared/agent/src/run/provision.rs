@@ -1,0 +1,68 @@
+//! Getting what a command needs from other services, and waiting for those that are in trouble.
+//!
+//! The wait is not the trial's doing, so it uses up neither its timeout nor its retries.
+
+use std::time::Duration;
+
+use spillway_engine::mailbox::Ending;
+use spillway_engine::time::show;
+use tokio::time::sleep;
+
+use super::access::Access;
+use super::{Environment, Folder, exchange};
+use crate::attempt::Running;
+use crate::container;
+use crate::setback::{Backoff, Setback};
+
+/// Fetches the task's secrets, role and image.
+pub async fn provision(
+    attempt: &mut Running<'_>,
+    folder: &Folder,
+    environment: &mut Environment,
+) -> Result<Access, Ending> {
+    let (site, job) = (attempt.site, attempt.job);
+    let mut backoff = Backoff::new(site.settings.patience);
+    let access = loop {
+        // Each call has a timeout of its own.
+        let obtained = tokio::select! {
+            biased;
+            ending = attempt.cutoff.stopped() => return Err(ending),
+            obtained = Access::obtain(site, job, folder, environment) => obtained,
+        };
+        match obtained {
+            Ok(access) => break access,
+            Err(setback) => wait_out(attempt, &mut backoff, setback).await?,
+        }
+    };
+    while let Some(image) = &job.task.image {
+        let fetched = tokio::select! {
+            biased;
+            ending = attempt.cutoff.reached() => return Err(ending),
+            fetched = container::fetch(site, image) => fetched,
+        };
+        match fetched {
+            Ok(()) => break,
+            Err(setback) => wait_out(attempt, &mut backoff, setback).await?,
+        }
+    }
+    Ok(access)
+}
+
+/// Returns when it is time for another try.
+async fn wait_out(attempt: &mut Running<'_>, backoff: &mut Backoff, setback: Setback) -> Result<(), Ending> {
+    let cause = match setback {
+        Setback::Passing(cause) => cause,
+        Setback::Final(ending) => return Err(ending),
+    };
+    let Some(pause) = backoff.next_pause() else {
+        return Err(Ending::HandedBack(format!("after {} of trying: {cause}", show(attempt.site.settings.patience))));
+    };
+    attempt.log.note(&format!("trying again in {}: {cause}", show(Duration::from_secs(pause.as_secs().max(1)))));
+    attempt.note(Some(exchange::progress(None, Some(&format!("waiting to start: {cause}")))));
+    tokio::select! {
+        biased;
+        ending = attempt.cutoff.stopped() => return Err(ending),
+        () = sleep(pause) => attempt.cutoff.restart(),
+    }
+    Ok(())
+}
