@@ -34,13 +34,19 @@ def listen(until: str | None = None) -> None:
     last_seq: dict[str, int] = {}
     while True:
         for message in sqs.receive_message(QueueUrl=queue, WaitTimeSeconds=20).get("Messages", []):
-            event = json.loads(message["Body"])
-            if event["id"] is None or event["seq"] > last_seq.get(event["id"], -1):
-                print(json.dumps(event), flush=True)
-                last_seq[event["id"]] = event["seq"]
+            is_done = False
+            try:
+                event = json.loads(message["Body"])
+                is_done = bool(until) and until in (event["id"], event.get("refers_to")) and event["state"] != "running"
+                if event["id"] is None or event["seq"] > last_seq.get(event["id"], -1):
+                    print(json.dumps(event), flush=True)
+                    last_seq[event["id"]] = event["seq"]
+            except (ValueError, RecursionError, KeyError, TypeError) as error:
+                # It would come again and fail again, so it goes to the log, whole.
+                print(f"cannot read this event ({error!r}): {message['Body']}", file=sys.stderr, flush=True)
             # Only now, so that a crash above loses no event.
             sqs.delete_message(QueueUrl=queue, ReceiptHandle=message["ReceiptHandle"])
-            if until and until in (event["id"], event.get("refers_to")) and event["state"] != "running":
+            if is_done:
                 return
 
 

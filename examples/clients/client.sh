@@ -26,17 +26,21 @@ cancel() {
 
 # Events may come twice or out of order: of two with one id, the higher seq is the later.
 listen() {
-  local message event
+  local message event is_done
   while true; do
     message=$(sqs receive-message --queue-url "$SPILLWAY_EVENTS_URL" --wait-time-seconds 20 \
       --query 'Messages[0]' --output json)
     event=$(jq -r '.Body // empty' <<<"$message")
     [[ -n $event ]] || continue
-    printf '%s\n' "$event"
-    sqs delete-message --queue-url "$SPILLWAY_EVENTS_URL" --receipt-handle "$(jq -r .ReceiptHandle <<<"$message")"
-    if jq -e --arg id "${1:-}" '(.id // .refers_to) == $id and .state != "running"' <<<"$event" >/dev/null; then
-      return
+    if is_done=$(jq --arg id "${1:-}" '(.seq | numbers) as $_ | (.id // .refers_to) == $id and .state != "running"' \
+      <<<"$event") && [[ -n $is_done ]]; then
+      printf '%s\n' "$event"
+    else
+      # It would come again and fail again, so it goes to the log, whole.
+      printf 'cannot read this event: %s\n' "$event" >&2
     fi
+    sqs delete-message --queue-url "$SPILLWAY_EVENTS_URL" --receipt-handle "$(jq -r .ReceiptHandle <<<"$message")"
+    [[ $is_done != true ]] || return 0
   done
 }
 

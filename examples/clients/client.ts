@@ -40,14 +40,22 @@ async function listen(until?: string): Promise<void> {
   for (;;) {
     const { Messages = [] } = await sqs.send(new ReceiveMessageCommand({ QueueUrl, WaitTimeSeconds: 20 }));
     for (const { Body = "", ReceiptHandle } of Messages) {
-      const event: SpillwayEvent = JSON.parse(Body);
-      if (event.id === null || event.seq > (lastSeq.get(event.id) ?? -1)) {
-        console.log(JSON.stringify(event));
-        lastSeq.set(event.id, event.seq);
+      let isDone = false;
+      try {
+        const event: SpillwayEvent = JSON.parse(Body);
+        if (typeof event.seq !== "number") throw new TypeError("it has no seq");
+        isDone = Boolean(until) && until === (event.id ?? event.refers_to) && event.state !== "running";
+        if (event.id === null || event.seq > (lastSeq.get(event.id) ?? -1)) {
+          console.log(JSON.stringify(event));
+          lastSeq.set(event.id, event.seq);
+        }
+      } catch (error) {
+        // It would come again and fail again, so it goes to the log, whole.
+        console.error(`cannot read this event (${error}): ${Body}`);
       }
       // Only now, so that a crash above loses no event.
       await sqs.send(new DeleteMessageCommand({ QueueUrl, ReceiptHandle }));
-      if (until && until === (event.id ?? event.refers_to) && event.state !== "running") return;
+      if (isDone) return;
     }
   }
 }

@@ -10,6 +10,7 @@ use spillway_control::intake::{self, Delivery};
 use spillway_control::scaler::WIND_DOWN;
 use spillway_control::store::Store;
 use spillway_engine::json::Json;
+use spillway_engine::message::order;
 use spillway_engine::release::Abilities;
 use spillway_engine::time::Time;
 use spillway_store::DynamoStore;
@@ -43,7 +44,22 @@ fn deliveries(event: SqsEvent, now: Time) -> Vec<Delivery> {
         sent_at: record.attributes.get("SentTimestamp").and_then(|millis| millis.parse().ok()).map_or(now, Time),
         message_id: record.message_id.unwrap_or_default(),
         body: record.body.unwrap_or_default(),
-        order: None,
+        order: record.message_attributes.get(order::ATTRIBUTE).and_then(|it| it.string_value.as_ref()?.parse().ok()),
     });
     deliveries.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_order_is_read_from_an_event_as_aws_sends_it() {
+        let orders = |event: &str| {
+            Vec::from_iter(deliveries(serde_json::from_str(event).unwrap(), Time(0)).iter().map(|it| it.order))
+        };
+        let event = include_str!("../../../events/sqs-submit.json");
+        assert_eq!(orders(event), [Some(1_772_443_799_990)]);
+        assert_eq!(orders(&event.replace("1772443799990", "-1e99")), [None]);
+    }
 }

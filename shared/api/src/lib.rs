@@ -7,6 +7,7 @@ mod parameters;
 use serde::Serialize;
 use serde_json::json;
 use spillway_aws::logs::Logs;
+use spillway_control::contain;
 use spillway_control::store::{Store, StoreError};
 use spillway_control::view::{self, DecisionFilter, Grouping, TrialFilter, UsageFilter, ViewError};
 use spillway_engine::text::quote;
@@ -77,7 +78,10 @@ struct Items<T> {
 impl<S: Store> Api<S> {
     /// `query` is as it stands in the URL, without the question mark.
     pub async fn get(&self, path: &str, query: &str, now: Time) -> Answer {
-        self.route(path, query, now).await.unwrap_or_else(|refusal| refusal)
+        match contain(self.route(path, query, now)).await {
+            Ok(Ok(answer) | Err(answer)) => answer,
+            Err(panic) => Answer::error(500, format!("a bug in Spillway stopped it from answering: {panic}")),
+        }
     }
 
     async fn route(&self, path: &str, query: &str, now: Time) -> Result<Answer, Answer> {

@@ -2,10 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use aws_config::SdkConfig;
-use aws_sdk_sqs::types::SendMessageBatchRequestEntry;
-use futures::{StreamExt, stream};
 use spillway_aws::explain;
 use spillway_control::settings::read_config;
 use spillway_control::view::ViewError;
@@ -17,12 +15,7 @@ use spillway_engine::time::SECOND;
 use spillway_store::DynamoStore;
 
 use crate::exit::bad_input;
-
-const BATCH_MESSAGES: usize = 10;
-/// Well within SQS's limit for a batch, and quick enough over a slow line. A larger message goes alone.
-const BATCH_BYTES: usize = 256 * 1024;
-const BATCHES_AT_ONCE: usize = 4;
-const SEND_TRIES: u32 = 3;
+use crate::trials::sender::Sender;
 
 // The flags of every verb that looks at a deployment. A doc comment here would become each verb's description.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -107,22 +100,13 @@ impl Deployment {
         found.queue_url.with_context(|| format!("SQS gave no address for the queue {queue}"))
     }
 
-    /// Puts messages on the trial queue, as an application would.
+    /// Puts messages on the trial queue, as an application would. Nothing is sent if intake could not read one.
     pub async fn send(&self, messages: &[Message]) -> Result<()> {
-        self.send_bodies(messages.iter().map(Message::to_json).collect()).await
+        self.send_bodies(messages.iter().map(Message::to_body).collect::<Result<_, _>>().map_err(bad_input)?).await
     }
 
     pub async fn send_bodies(&self, bodies: Vec<String>) -> Result<()> {
-        let (sqs, url) = (self.sqs(), self.queue_url(&names::trial_queue(&self.name)).await?);
-        let (all, mut sent) = (bodies.len(), 0);
-        let mut calls =
-            stream::iter(batches(bodies)).map(|batch| send_batch(&sqs, &url, batch)).buffered(BATCHES_AT_ONCE);
-        while let Some(result) = calls.next().await {
-            sent += result.with_context(|| {
-                format!("only {sent} of {all} messages are known to be sent; one that is sent twice counts once")
-            })?;
-        }
-        Ok(())
+        Sender::new(self, bodies.len()).await?.send(bodies.into_iter().map(Ok)).await
     }
 
     /// Runs a function as its schedule would, and waits for it.
@@ -142,50 +126,9 @@ impl Deployment {
     }
 }
 
-fn batches(bodies: Vec<String>) -> Vec<Vec<String>> {
-    let mut batches: Vec<Vec<String>> = Vec::new();
-    for body in bodies {
-        let has_room = |batch: &&mut Vec<String>| {
-            batch.len() < BATCH_MESSAGES && batch.iter().map(String::len).sum::<usize>() + body.len() <= BATCH_BYTES
-        };
-        match batches.last_mut().filter(has_room) {
-            Some(batch) => batch.push(body),
-            None => batches.push(vec![body]),
-        }
-    }
-    batches
-}
-
-/// A call that succeeds may still have failed for some of its entries.
-async fn send_batch(sqs: &aws_sdk_sqs::Client, url: &str, bodies: Vec<String>) -> Result<usize> {
-    let count = bodies.len();
-    let entry = |(n, body): (usize, String)| {
-        SendMessageBatchRequestEntry::builder().id(n.to_string()).message_body(body).build()
-    };
-    let mut entries = bodies.into_iter().enumerate().map(entry).collect::<Result<Vec<_>, _>>()?;
-    let mut cause = String::new();
-    for _ in 0..SEND_TRIES {
-        let answer = sqs.send_message_batch().queue_url(url).set_entries(Some(entries.clone())).send().await;
-        let failed = answer.map_err(|error| anyhow!("SQS: {}", explain(&error)))?.failed;
-        let Some(first) = failed.first() else { return Ok(count) };
-        cause = format!("{}: {}", first.code, first.message().unwrap_or_default());
-        entries.retain(|entry| failed.iter().any(|failure| failure.id == entry.id));
-    }
-    bail!("SQS: {cause}")
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn batches_stay_within_the_count_and_the_size() {
-        let sizes = |bodies: Vec<usize>| -> Vec<usize> {
-            batches(bodies.into_iter().map(|bytes| "x".repeat(bytes)).collect()).iter().map(Vec::len).collect()
-        };
-        assert_eq!(sizes(vec![1; 21]), [10, 10, 1]);
-        assert_eq!(sizes(vec![1, BATCH_BYTES - 1, 1, BATCH_BYTES + 1, 1]), [2, 1, 1, 1]);
-    }
 
     #[test]
     fn a_config_with_mistakes_still_gives_its_name() {

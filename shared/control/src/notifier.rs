@@ -8,9 +8,9 @@ use spillway_engine::key::{self, Key};
 use spillway_engine::table::Write;
 use spillway_engine::time::Time;
 
-use crate::cloud::{Clock, Events};
-use crate::side_by_side;
+use crate::cloud::{Clock, CloudError, Events};
 use crate::store::{Query, Store, StoreError};
+use crate::{contain, side_by_side};
 
 const PAGE: u32 = 100;
 /// The stream delivers the outbox one invocation at a time. A scheduled run leaves it the fresh events, so that in
@@ -32,15 +32,19 @@ pub async fn drain(
         let page = store.query(&query).await?;
         let is_due = |sk: &String| fresh_from.as_ref().is_none_or(|fresh| sk < fresh);
         let due = page.items.into_iter().filter(|item| is_due(&item.key.sk));
-        let (keys, batch): (Vec<Key>, Vec<Event>) =
-            due.filter_map(|item| Some((item.key, item.record.try_into().ok()?))).unzip();
-        let results = if batch.is_empty() { Vec::new() } else { events.send(&batch).await };
-        let taken = keys.into_iter().zip(results).filter_map(|(key, result)| {
-            result.inspect_err(|error| tracing::warn!(%error, "an event stays in the outbox")).ok()?;
-            Some(async move { store.commit(&[Write::delete(key)]).await })
+        let due = due.filter_map(|item| Some((item.key, Event::try_from(item.record).ok()?)));
+        // A self-test's events are not the application's.
+        let (internal, public): (Vec<_>, Vec<_>) = due.partition(|(_, event)| event.is_internal());
+        let (keys, batch): (Vec<Key>, Vec<Event>) = public.into_iter().unzip();
+        let taken = keys.into_iter().zip(send(events, &batch).await).filter_map(|(key, result)| {
+            result.inspect_err(|error| tracing::warn!(key = key.sk, %error, "an event stays in the outbox")).ok()?;
+            Some(key)
         });
-        let deletes: Vec<_> = taken.collect();
-        sent += deletes.len();
+        let mut done: Vec<Key> = taken.collect();
+        sent += done.len();
+        done.extend(internal.into_iter().map(|(key, _)| key));
+        let deletes =
+            Vec::from_iter(done.into_iter().map(|key| async move { store.commit(&[Write::delete(key)]).await }));
         side_by_side(deletes).await.into_iter().collect::<Result<(), _>>()?;
         query.after = page.next.filter(is_due);
         if query.after.is_none() {
@@ -48,4 +52,70 @@ pub async fn drain(
         }
     }
     Ok(sent)
+}
+
+/// After a panic each event is sent alone, so that only the one that causes it stays behind.
+async fn send(events: &impl Events, batch: &[Event]) -> Vec<Result<(), CloudError>> {
+    if batch.is_empty() {
+        return Vec::new();
+    }
+    if let Ok(results) = contain(async { events.send(batch).await }).await {
+        return results;
+    }
+    let mut results = Vec::new();
+    for event in batch.chunks(1) {
+        let alone = contain(async { events.send(event).await }).await;
+        results.extend(alone.unwrap_or_else(|panic| vec![Err(CloudError(panic))]));
+    }
+    results
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+
+    use futures::executor::block_on;
+
+    use super::*;
+    use crate::cloud::SystemClock;
+    use crate::memory::MemoryStore;
+
+    #[derive(Default)]
+    struct Queue(Mutex<Vec<String>>);
+
+    impl Events for Queue {
+        async fn send(&self, events: &[Event]) -> Vec<Result<(), CloudError>> {
+            assert!(events.iter().all(|event| event.reason != "poison"));
+            self.0.lock().unwrap().extend(events.iter().map(|event| event.reason.clone()));
+            vec![Ok(()); events.len()]
+        }
+    }
+
+    /// The reasons of the events that were sent, and of those that stay.
+    fn drained(events: Vec<Event>) -> (Vec<String>, Vec<String>) {
+        let (store, queue) = (MemoryStore::new(), Queue::default());
+        events.into_iter().zip(0..).for_each(|(event, at)| store.commit_now(&[event.into_write(Time(at))]).unwrap());
+        let count = block_on(drain(&store, &queue, &SystemClock, false, Time(u64::MAX))).unwrap();
+        let left = store.query_now(&Query::of(key::OUTBOX)).items;
+        let sent = queue.0.into_inner().unwrap();
+        assert_eq!(count, sent.len());
+        (sent, left.into_iter().map(|item| Event::try_from(item.record).unwrap().reason).collect())
+    }
+
+    fn event(reason: &str) -> Event {
+        Event { reason: reason.into(), ..Event::default() }
+    }
+
+    #[test]
+    fn an_event_that_panics_holds_up_no_other() {
+        let (sent, left) = drained(["before", "poison", "after"].map(event).into());
+        assert_eq!((sent, left), (vec!["before".into(), "after".into()], vec!["poison".into()]));
+    }
+
+    #[test]
+    fn a_self_tests_events_are_deleted_unsent() {
+        let name = spillway_engine::selftest::name("gpu");
+        let internal = Event { task: Some(name.clone()), tenant: Some(name), ..event("internal") };
+        assert_eq!(drained(vec![internal, event("public")]), (vec!["public".into()], Vec::new()));
+    }
 }

@@ -1,7 +1,7 @@
 //! Instants as plain numbers, and durations as people write them. The engine never reads a clock.
 
 use std::fmt;
-use std::ops::{Add, Sub};
+use std::ops::{Add, AddAssign, Sub};
 use std::time::Duration;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -94,16 +94,43 @@ pub fn show(duration: Duration) -> String {
 
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let quoted = crate::text::quote(text);
-    match humantime::parse_duration(text.trim()) {
+    // The library panics when it adds terms up to the largest duration, so it is given one at a time.
+    let add = |sum: Duration, term| humantime::parse_duration(term).map(|term| sum.saturating_add(term));
+    match terms(text.trim()).try_fold(Duration::ZERO, add) {
         Ok(duration) if duration <= LONGEST => Ok(duration),
         Ok(_) => Err(format!("{quoted} is longer than 100 years")),
         Err(_) => Err(format!("{quoted} is not a duration; write it with a unit, such as \"90s\", \"5m\" or \"2h\"")),
     }
 }
 
-/// A duration that is written and stored as text, such as `5m`.
+/// `1h 30m` as `1h` and ` 30m`. There is at least one.
+fn terms(text: &str) -> impl Iterator<Item = &str> {
+    let mut rest = Some(text);
+    std::iter::from_fn(move || {
+        let text = rest?;
+        let after = text.trim_start_matches(|c: char| !c.is_alphabetic()).trim_start_matches(char::is_alphabetic);
+        rest = Some(after).filter(|after| !after.is_empty());
+        Some(&text[..text.len() - after.len()])
+    })
+}
+
+/// A duration that is written and stored as text, such as `5m`. Sums and what is stored stop at 100 years, so that
+/// whatever is written can be read.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span(pub Duration);
+
+impl Add for Span {
+    type Output = Span;
+    fn add(self, other: Span) -> Span {
+        Span(self.0.saturating_add(other.0).min(LONGEST))
+    }
+}
+
+impl AddAssign for Span {
+    fn add_assign(&mut self, other: Span) {
+        *self = *self + other;
+    }
+}
 
 impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -113,7 +140,7 @@ impl fmt::Display for Span {
 
 impl Serialize for Span {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&humantime::format_duration(self.0))
+        serializer.collect_str(&humantime::format_duration(self.0.min(LONGEST)))
     }
 }
 
@@ -155,5 +182,15 @@ mod tests {
         assert_eq!(parse_duration("1h 30m"), Ok(MINUTE * 90));
         assert!(parse_duration("300").unwrap_err().contains("with a unit"));
         assert!(parse_duration("101years").unwrap_err().contains("100 years"));
+        assert!(parse_duration("18446744073709551615s 1000000000ns").unwrap_err().contains("100 years"));
+        assert_eq!(parse_duration("1.5h30 m 5µs"), Ok(HOUR * 2 + Duration::from_micros(5)));
+        assert!(["", " ", "h", "1h 30", "1h, 30m", "-1s"].iter().all(|text| parse_duration(text).is_err()));
+    }
+
+    #[test]
+    fn any_span_that_is_stored_can_be_read() {
+        for span in [Span(Duration::MAX), Span(Duration::MAX) + Span(Duration::MAX), Span(LONGEST) + Span(SECOND)] {
+            assert_eq!(serde_json::from_str::<Span>(&serde_json::to_string(&span).unwrap()).unwrap(), Span(LONGEST));
+        }
     }
 }

@@ -9,6 +9,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use crate::text::quote;
 
 const MIB: u64 = 1 << 20;
+// What is written stops at these too, because a record that held more could not be read.
+const MOST_MIB: u64 = u64::MAX / MIB;
+const MOST_CPUS: f64 = 1e6;
+const MOST_DOLLARS: f64 = 1e9;
 
 /// Memory or disk, written with a unit: `32GiB`, `24 GB`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,12 +22,15 @@ pub struct Size {
 
 impl Size {
     pub const fn gib(gib: u64) -> Size {
-        Size { mib: gib * 1024 }
+        Size { mib: gib.saturating_mul(1024) }
     }
 
     pub fn parse(text: &str) -> Result<Size, String> {
         let has_unit = text.trim_end().ends_with(char::is_alphabetic);
         match text.trim().parse::<bytesize::ByteSize>() {
+            Ok(size) if size.as_u64() == u64::MAX => {
+                Err(format!("{} is too large; a size is under 16 EiB", quote(text)))
+            }
             Ok(size) if has_unit => Ok(Size { mib: size.as_u64() / MIB }),
             _ => Err(format!("{} is not a size; write it with a unit, such as \"32GiB\"", quote(text))),
         }
@@ -46,7 +53,7 @@ impl fmt::Display for Size {
 
 impl Serialize for Size {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        serializer.collect_str(&Size { mib: self.mib.min(MOST_MIB) })
     }
 }
 
@@ -75,14 +82,14 @@ pub struct Cpus {
 
 impl Cpus {
     pub const fn whole(cpus: u64) -> Cpus {
-        Cpus { thousandths: cpus * 1000 }
+        Cpus { thousandths: cpus.saturating_mul(1000) }
     }
 }
 
 impl TryFrom<f64> for Cpus {
     type Error = String;
     fn try_from(cpus: f64) -> Result<Cpus, String> {
-        if !(0.0..=1e6).contains(&cpus) {
+        if !(0.0..=MOST_CPUS).contains(&cpus) {
             return Err(format!("{cpus} is not a number of CPUs; write 0 to 1000000"));
         }
         Ok(Cpus { thousandths: (cpus * 1e3).round() as u64 })
@@ -91,7 +98,7 @@ impl TryFrom<f64> for Cpus {
 
 impl From<Cpus> for f64 {
     fn from(cpus: Cpus) -> f64 {
-        cpus.thousandths as f64 / 1e3
+        (cpus.thousandths as f64 / 1e3).min(MOST_CPUS)
     }
 }
 
@@ -111,7 +118,7 @@ pub struct Dollars {
 impl TryFrom<f64> for Dollars {
     type Error = String;
     fn try_from(dollars: f64) -> Result<Dollars, String> {
-        if !(0.0..=1e9).contains(&dollars) {
+        if !(0.0..=MOST_DOLLARS).contains(&dollars) {
             return Err(format!("{dollars} is not an amount of dollars; write 0 to 1000000000"));
         }
         Ok(Dollars { micros: (dollars * 1e6).round() as u64 })
@@ -120,14 +127,14 @@ impl TryFrom<f64> for Dollars {
 
 impl From<Dollars> for f64 {
     fn from(dollars: Dollars) -> f64 {
-        dollars.micros as f64 / 1e6
+        (dollars.micros as f64 / 1e6).min(MOST_DOLLARS)
     }
 }
 
 impl Add for Dollars {
     type Output = Dollars;
     fn add(self, other: Dollars) -> Dollars {
-        Dollars { micros: self.micros + other.micros }
+        Dollars { micros: self.micros.saturating_add(other.micros) }
     }
 }
 
@@ -168,6 +175,15 @@ mod tests {
         assert_eq!(Size::parse("24 GB"), Ok(Size { mib: 22_888 }));
         assert_eq!(Size::parse("32gib"), Ok(Size::gib(32)));
         assert!(Size::parse("32").is_err() && Size::parse("-1GiB").is_err());
+    }
+
+    #[test]
+    fn any_amount_that_is_stored_can_be_read() {
+        let most = Dollars { micros: u64::MAX };
+        let json = serde_json::to_string(&(most + most, Cpus::whole(u64::MAX), Size::gib(u64::MAX))).unwrap();
+        let (dollars, cpus, size): (Dollars, Cpus, Size) = serde_json::from_str(&json).unwrap();
+        assert_eq!((dollars.micros, cpus, size.mib), (10u64.pow(15), Cpus::whole(1_000_000), MOST_MIB));
+        assert!(Size::parse("99999999999999999999999GiB").unwrap_err().contains("under 16 EiB"));
     }
 
     #[test]

@@ -50,6 +50,10 @@ pub fn encode(at: &Key, version: u64, record: &Record, wake: Option<Wake>, expir
 
 /// `None` for the husk that setting the expiry of a missing item leaves behind.
 pub fn decode(attributes: &Attributes) -> Result<Option<Item>, StoreError> {
+    decode_with(attributes, |body| Record::decode(body).map_err(|error| error.to_string()))
+}
+
+fn decode_with(attributes: &Attributes, read: fn(&str) -> Result<Record, String>) -> Result<Option<Item>, StoreError> {
     if !attributes.contains_key(BODY) && !attributes.contains_key(VERSION) {
         return Ok(None);
     }
@@ -59,9 +63,10 @@ pub fn decode(attributes: &Attributes) -> Result<Option<Item>, StoreError> {
         (Some(format), ..) if format > table::FORMAT.into() => {
             format!("it has format {format} and this release reads up to {}; upgrade this program", table::FORMAT)
         }
-        (Some(_), Some(version), Some(body)) => match Record::decode(body) {
-            Ok(record) => return Ok(Some(Item { key, version, record })),
-            Err(error) => error.to_string(),
+        (Some(_), Some(version), Some(body)) => match std::panic::catch_unwind(|| read(body)) {
+            Ok(Ok(record)) => return Ok(Some(Item { key, version, record })),
+            Ok(Err(error)) => error,
+            Err(_) => "reading it panicked, which is a bug in Spillway".to_owned(),
         },
         _ => "it lacks its format, version or body".to_owned(),
     };
@@ -86,4 +91,17 @@ pub fn text<'a>(attributes: &'a Attributes, name: &str) -> Option<&'a str> {
 
 fn whole(attributes: &Attributes, name: &str) -> Option<u64> {
     attributes.get(name)?.as_n().ok()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_item_that_panics_its_reader_is_only_unreadable() {
+        let attributes = encode(&Key::nudge(), 1, &Record::Nudge(Time(1)), None, None);
+        assert!(matches!(decode(&attributes), Ok(Some(_))));
+        let error = decode_with(&attributes, |_| panic!("a bug")).unwrap_err();
+        assert!(matches!(error, StoreError::Unreadable { key, .. } if key == Key::nudge()));
+    }
 }

@@ -56,6 +56,7 @@ function facts({ task, tenant, batch, queue, ...story }) {
     "Ran for": story.seconds > 0 && duration(story.seconds),
     Cost: story.cost > 0 && dollars(story.cost),
     "Retry of": story.retry_of && link(story.retry_of, "trial", { id: story.retry_of }),
+    "Retried as": story.retried_as && link(story.retried_as, "trial", { id: story.retried_as }),
     Image: story.image,
     Arguments: story.args.length > 0 && JSON.stringify(story.args),
     Needs: Object.keys(story.needs).length > 0 && JSON.stringify(story.needs),
@@ -73,7 +74,8 @@ function timeline({ submitted_at, attempts, cancel, ended_at, state, reason }) {
   const steps = [[submitted_at, "Submitted"]];
   for (const it of attempts) {
     const worker = link(it.worker, "workers", { search: it.worker });
-    steps.push([it.started_at, [`Attempt ${it.number} started on `, worker, ` in pool ${it.pool}`]]);
+    const revision = it.revision !== null && `, under config revision ${it.revision}`;
+    steps.push([it.started_at, [`Attempt ${it.number} started on `, worker, ` in pool ${it.pool}`, revision]]);
     if (it.ended_at !== ended_at) steps.push([it.ended_at, `Attempt ${it.number} ended: ${it.reason}`]);
   }
   if (cancel)

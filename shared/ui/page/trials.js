@@ -33,7 +33,10 @@ export function trials(query) {
       moment(trial.submitted_at),
       trial.seconds > 0 && duration(trial.seconds),
       trial.cost > 0 && dollars(trial.cost),
-      progressOf(trial.progress) ?? el("span.clamped", trial.reason),
+      [
+        trial.retried_as && el("div", "Retried as ", link(trial.retried_as, "trial", { id: trial.retried_as })),
+        progressOf(trial.progress) ?? el("span.clamped", trial.reason),
+      ],
     ]);
     return el(
       "section.card",

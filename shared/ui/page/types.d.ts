@@ -101,6 +101,7 @@ export interface Trial {
   batch: string | null;
   priority: number;
   retry_of: string | null;
+  retried_as: string | null;
   submitted_at: string | null;
   ended_at: string | null;
   instance_type: string | null;
@@ -124,6 +125,7 @@ export interface Attempt {
   number: number;
   worker: string;
   pool: string;
+  revision: string | null;
   started_at: string;
   ended_at: string | null;
   reason: string | null;

@@ -29,6 +29,7 @@ slots = 4
 idle_timeout = "10m"
 "#;
 const ODD_ID: &str = "a/b #1 é 日本 '\"$(x)\n\u{1b}[2J\u{9b}";
+const ENDLESS: &str = "18446744073709551615s 1000000000ns";
 const MAX_INPUT_BYTES: usize = 256 * 1024;
 
 #[test]
@@ -83,6 +84,7 @@ fn a_bad_message_names_its_cause_and_holds_up_no_other(stack: &Stack) {
         (r#"{"id": "x", "task": "ecko"}"#.to_owned(), "unknown_task", "did you mean \"echo\""),
         (r#"{"id": "x", "task": "echo", "args": ["-v"]}"#.to_owned(), "args_not_accepted", "accepts_args"),
         (r#"{"task": "echo"}"#.to_owned(), "missing_field", "\"id\""),
+        (json!({"id": "x", "task": "echo", "timeout": ENDLESS}).to_string(), "invalid_field", "100 years"),
         (sized("x", MAX_INPUT_BYTES + 1), "too_large", "the limit is 262144"),
     ];
     stack.send_all(bad.iter().map(|(body, ..)| body.clone()).chain([sized("largest", MAX_INPUT_BYTES)]));
@@ -99,6 +101,18 @@ fn submit_refuses_what_intake_would_reject(stack: &Stack) {
     assert_says(&stack.fails(2, "submit ecko --wait").stderr, "did you mean \"echo\"");
     assert_says(&stack.fails(2, "submit echo --id same --wait").stderr, "with other content");
     assert_says(&stack.fails(2, "submit echo --memory 32").stderr, "with a unit");
+    for flag in ["--timeout", "--wait-timeout"] {
+        let refusal = stack.try_cli(&["submit", "echo", "--wait", flag, ENDLESS]);
+        assert!(refusal.code == 2 && refusal.stderr.contains("100 years"), "{refusal:?}");
+    }
+    fs::write(stack.path("escaped.json"), json!("\u{ffff}".repeat(80_000)).to_string()).unwrap();
+    assert_says(&stack.fails(2, "submit echo --input @escaped.json").stderr, "is 480002 bytes; the limit is 262144");
+    for line in ["submit echo --input @/dev/zero", "submit /dev/zero"] {
+        assert_says(&stack.fails(2, line).stderr, "the limit of");
+    }
+    fs::write(stack.path("notice.jsonl"), r#"{"action": "expect", "id": "n", "task": "echo", "in": "99years"}"#)
+        .unwrap();
+    assert_says(&stack.fails(2, "submit notice.jsonl").stderr, "at most 7d");
 
     let good = "{\"id\": \"f1\", \"task\": \"echo\"}\n\n";
     fs::write(

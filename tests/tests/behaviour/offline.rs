@@ -65,6 +65,8 @@ fn a_verb_says_what_it_lacks() {
         (&["status"][..], "name the deployment with --deployment"),
         (&["status", "--deployment", "lab"], "no AWS region is set"),
         (&["check"], "spillway init"),
+        (&["status", "--config", "/dev/zero"], "limit"),
+        (&["wait", "a", "--timeout", "18446744073709551615s 1000000000ns"], "100 years"),
         (&["cancel"], "<ID>"),
         (&["list", "--state", "done"], "succeeded"),
     ] {

@@ -3,7 +3,8 @@
 use std::fs;
 
 use serde_json::{Value, json};
-use spillway_tests::{Stack, is_running, wait_for, wait_until};
+use spillway_control::cloud::{Clock, SystemClock};
+use spillway_tests::{Output, Stack, is_running, wait_for, wait_until};
 
 use crate::support::{HOLD, User, assert_says, column, reason};
 
@@ -44,6 +45,7 @@ fn order_and_cancels() {
     a_cancel_takes_a_trial_out_of_the_queue_or_ends_its_processes(&stack);
     a_cancel_after_the_end_changes_nothing(&stack);
     a_batch_is_cancelled_whole_and_for_good(&stack);
+    trials_run_in_the_order_of_sending(&stack);
 }
 
 #[test]
@@ -53,6 +55,8 @@ fn outcomes_and_retries() {
     a_trial_ends_at_its_timeout(&stack);
     a_failed_command_gets_its_retries(&stack);
     the_failures_of_a_batch_run_again_under_linked_ids(&stack);
+    a_cancelled_batch_follows_its_retries(&stack);
+    a_story_has_one_live_retry_at_most(&stack);
 }
 
 fn higher_priorities_go_first(stack: &Stack) {
@@ -123,6 +127,36 @@ fn a_batch_is_cancelled_whole_and_for_good(stack: &Stack) {
     assert_eq!(stack.outcome("bystander")["state"], "succeeded");
 }
 
+fn trials_run_in_the_order_of_sending(stack: &Stack) {
+    stack.let_all_go();
+    let ran_last = |ids: &[String]| {
+        stack.run(&format!("wait {}", ids.join(" ")));
+        assert_eq!(stack.starts()[stack.starts().len() - ids.len()..], *ids);
+    };
+    let descending = |prefix: &str, count: usize| Vec::from_iter((0..count).rev().map(|n| format!("{prefix}{n:02}")));
+    let submit = |id: &String| json!({"id": id, "task": "hold"}).to_string();
+    let (batch, file) = (descending("m", 10), descending("f", 22));
+    fs::write(stack.path("order.jsonl"), Vec::from_iter(file.iter().map(submit)).join("\n")).unwrap();
+    stack.run("submit order.jsonl");
+    ran_last(&file);
+
+    // SQS may split a batch, so this one goes to intake as it is, with one millisecond for all.
+    let sent = SystemClock.now().0.to_string();
+    let record = |id| json!({"messageId": id, "body": submit(id), "attributes": {"SentTimestamp": sent}});
+    stack.invoke("intake", &json!({"Records": Vec::from_iter(batch.iter().map(record))}));
+    ran_last(&batch);
+
+    // These wait, so their dates show the order, also past the first calls, which are made one by one.
+    let long = descending("w", 160);
+    fs::write(stack.path("order.jsonl"), Vec::from_iter(long.iter().map(submit)).join("\n")).unwrap();
+    stack.run("tenant set away --suspend");
+    stack.run("submit order.jsonl --tenant away");
+    let listed = wait_for("all to be listed", || {
+        Some(column(&stack.json("list --tenant away"), "id")).filter(|ids| ids.len() == long.len())
+    });
+    assert_eq!(Vec::from_iter(listed.into_iter().rev()), long);
+}
+
 fn submit_waits_for_the_output_and_leaves_the_events_alone(stack: &Stack) {
     let input = r#"{"z":1.10,"big":12345678901234567890123}"#;
     let printed = stack.cli(&["submit", "echo", "--input", input, "--wait", "--json", "--", "$HOME; id"]);
@@ -159,8 +193,35 @@ fn the_failures_of_a_batch_run_again_under_linked_ids(stack: &Stack) {
     );
     stack.run("wait --batch study");
     assert_eq!(stack.json("retry --batch study"), json!([]));
-    assert_eq!(stack.json("show never")["state"], "failed");
+    let first = stack.json("show never");
+    assert_eq!([&first["state"], &first["retried_as"]], ["failed", "never-retry-1"]);
+    assert_says(&stack.run("show never"), "retried as never-retry-1");
+    assert_eq!(stack.outcome("never-retry-2")["retry_of"], "never-retry-1");
+}
 
+fn a_cancelled_batch_follows_its_retries(stack: &Stack) {
+    fs::remove_file(stack.path("mended")).unwrap();
+    stack.fails(4, "submit flaky --id c --batch stopped --wait --arg 3");
+    stack.run("cancel --batch stopped");
+    stack.fails(4, "retry --batch stopped --wait");
+    assert_says(&stack.fails(4, "wait --batch stopped").stderr, "\"c-retry-1\" did not succeed");
+
+    fs::write(stack.path("mended"), "").unwrap();
+    assert_eq!(stack.run("retry --batch stopped"), "c-retry-2\n");
+    assert_eq!(column(&stack.json("wait --batch stopped"), "state"), ["failed", "failed", "succeeded"]);
+    assert_eq!(stack.json("retry --batch stopped"), json!([]));
+    assert_eq!(column(&stack.json("list --batch stopped"), "retried_as"), ["c-retry-1", "c-retry-2", "null"]);
+}
+
+fn a_story_has_one_live_retry_at_most(stack: &Stack) {
     stack.run("submit hold --id live");
     assert_says(&stack.fails(2, "retry live").stderr, "cancel it or wait for it first");
+    stack.run("cancel live --wait");
+    let outputs = std::thread::scope(|scope| {
+        [(); 3].map(|()| scope.spawn(|| stack.try_cli(&["retry", "live", "live"]))).map(|thread| thread.join().unwrap())
+    });
+    let is_refused = |output: &Output| output.code == 2 && output.stderr.contains("was retried as \"live-retry-1\"");
+    assert!(outputs.iter().all(|output| output.stdout == "live-retry-1\n" || is_refused(output)), "{outputs:?}");
+    assert!(is_refused(&stack.try_cli(&["retry", "live"])));
+    stack.fails(3, "show live-retry-2");
 }

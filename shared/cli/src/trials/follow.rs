@@ -3,14 +3,13 @@
 //! A rejection goes to the events queue, which is not ours to read. So each submit is put to the same rule that intake
 //! applies, before it is sent and again for as long as it has not been recorded.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use spillway_control::store::Store;
 use spillway_control::view::{self, TrialResult};
-use spillway_engine::config::Config;
 use spillway_engine::key::Key;
 use spillway_engine::message::Submit;
 use spillway_engine::record::Record;
@@ -19,6 +18,8 @@ use spillway_engine::text::{count, quote};
 use spillway_engine::time::{self, MINUTE, SECOND, parse_duration};
 use spillway_engine::transition::admit;
 
+use super::batch::last_tries;
+use super::outgoing::Outgoing;
 use super::{list, show};
 use crate::deployment::Deployment;
 use crate::exit::{Exit, bad_input, not_found};
@@ -31,7 +32,7 @@ pub const LONG_INTAKE_PATIENCE: Duration = MINUTE.saturating_mul(15);
 /// A wait of hours must outlive a dropped connection.
 const OUTAGE_PATIENCE: Duration = MINUTE.saturating_mul(5);
 /// All must end, so it is enough to watch the first few that have not.
-const WINDOW: usize = 200;
+pub const WINDOW: usize = 200;
 
 #[derive(Debug, Default, clap::Args)]
 pub struct Waiting {
@@ -84,46 +85,25 @@ pub async fn stored<'a>(
     Ok(deployment.store.get_many(&keys).await?.into_iter().map(|item| (item.key.clone(), item)).collect())
 }
 
-/// How many are repeats, and why intake would reject the others, by their place in the list.
-pub async fn vet(
-    deployment: &Deployment,
-    config: &Config,
-    submits: &[&Submit],
-) -> Result<(usize, Vec<(usize, String)>)> {
-    let stored = stored(deployment, submits.iter().map(|submit| submit.id.as_str())).await?;
-    let (mut repeats, mut problems, mut digests) = (0, Vec::new(), BTreeMap::new());
-    for (place, submit) in submits.iter().enumerate() {
-        if *digests.entry(&submit.id).or_insert(&submit.digest) != &submit.digest {
-            problems.push((place, format!("the id {} is used above with other content", quote(&submit.id))));
-            continue;
-        }
-        match admit(submit, stored.get(&Key::trial(&submit.id)), None, config, now()) {
-            Ok(writes) => repeats += usize::from(writes.is_empty()),
-            Err(rejection) => problems.push((place, rejection.reason)),
-        }
-    }
-    Ok((repeats, problems))
-}
-
 /// Sees submits that were sent into the table, and to their end if that is asked for. Then prints them.
 pub async fn report(
     deployment: &Deployment,
-    submits: &[&Submit],
+    sent: &mut Outgoing,
     waiting: &Waiting,
     json: bool,
     single: bool,
 ) -> Result<()> {
-    let mut seen = BTreeSet::new();
-    let ids: Vec<String> =
-        submits.iter().map(|submit| submit.id.clone()).filter(|id| seen.insert(id.clone())).collect();
-    match &ids[..] {
-        [id] if waiting.wait => output::note(format!("submitted {}", clean(id))),
-        _ if !waiting.wait && !json => ids.iter().try_for_each(|id| output::print(clean(id)))?,
-        _ => {}
+    let mut ids = Vec::new();
+    for submit in sent.submits()? {
+        let (_, Submit { id, .. }) = submit?;
+        if waiting.wait || json { ids.push(id) } else { output::print(clean(&id))? }
+    }
+    if let ([id], true) = (&ids[..], waiting.wait) {
+        output::note(format!("submitted {}", clean(id)));
     }
     let mut poll = Poll::new(waiting.wait_timeout);
     let patience = if waiting.wait { LONG_INTAKE_PATIENCE } else { INTAKE_PATIENCE };
-    let unrecorded = until_recorded(deployment, submits, &mut poll, patience).await?;
+    let unrecorded = until_recorded(deployment, sent, &mut poll, patience).await?;
     if waiting.wait && unrecorded == 0 {
         until_ended(deployment, &ids, &mut poll).await?;
         return conclude(deployment, &ids, json, single).await;
@@ -155,33 +135,36 @@ async fn print_as_sent(deployment: &Deployment, ids: &[String], single: bool) ->
     }
 }
 
-/// Returns how many were still not recorded when patience ran out.
+/// Returns how many had not been seen in the table when patience ran out.
 async fn until_recorded(
     deployment: &Deployment,
-    submits: &[&Submit],
+    sent: &mut Outgoing,
     poll: &mut Poll,
     patience: Duration,
 ) -> Result<usize> {
-    let mut pending = submits.to_vec();
-    while !pending.is_empty() && poll.quiet_for() < patience {
-        let before = pending.len();
-        let window: Vec<&Submit> = pending.drain(..WINDOW.min(before)).collect();
+    let (mut unseen, mut window) = (sent.submit_count(), Vec::new());
+    let mut submits = sent.submits()?;
+    while unseen > 0 && poll.quiet_for() < patience {
+        for submit in submits.by_ref().take(WINDOW - window.len()) {
+            window.push(submit?.1);
+        }
         let ids = window.iter().map(|submit| submit.id.as_str());
         // They have been sent, and an error here would have people send them again.
         let Ok((stored, config)) = futures::try_join!(stored(deployment, ids), deployment.config()) else {
-            pending.extend(window);
             poll.pause(false).await?;
             continue;
         };
-        for submit in window {
-            match admit(submit, stored.get(&Key::trial(&submit.id)), None, &config, now()) {
-                Ok(writes) => pending.extend((!writes.is_empty()).then_some(submit)),
+        let before = unseen;
+        for submit in std::mem::take(&mut window) {
+            match admit(&submit, stored.get(&Key::trial(&submit.id)), None, &config, now()) {
+                Ok(writes) if writes.is_empty() => unseen -= 1,
+                Ok(_) => window.push(submit),
                 Err(rejection) => return Err(bad_input(format!("{} was rejected: {rejection}", quote(&submit.id)))),
             }
         }
-        poll.pause(pending.len() < before).await?;
+        poll.pause(unseen < before).await?;
     }
-    Ok(pending.len())
+    Ok(unseen)
 }
 
 /// An id that is unknown may be on its way through the queue, so it is given a little time.
@@ -258,11 +241,16 @@ pub async fn conclude(deployment: &Deployment, ids: &[String], json: bool, singl
         _ if json => output::json(&results)?,
         _ => list::print_table(results.iter().map(|result| &result.trial))?,
     }
-    let retried: BTreeSet<&String> = results.iter().filter_map(|result| result.trial.retry_of.as_ref()).collect();
-    let trials = results.iter().map(|result| &result.trial);
-    match &trials.filter(|trial| trial.state != "succeeded" && !retried.contains(&trial.id)).collect::<Vec<_>>()[..] {
+    let last = last_tries(&Vec::from_iter(results.iter().map(|result| &result.trial)));
+    if last.len() < results.len() && !json {
+        output::note(format!(
+            "{} had been retried, and the retries count instead",
+            count(results.len() - last.len(), "trial")
+        ));
+    }
+    match &last.iter().filter(|trial| trial.state != "succeeded").collect::<Vec<_>>()[..] {
         [] => Ok(()),
         [trial] => Err(Exit::TrialFailed.because(format!("{} did not succeed", quote(&trial.id)))),
-        many => Err(Exit::TrialFailed.because(format!("{} of {} trials did not succeed", many.len(), ids.len()))),
+        many => Err(Exit::TrialFailed.because(format!("{} of {} trials did not succeed", many.len(), last.len()))),
     }
 }

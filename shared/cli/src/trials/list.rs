@@ -7,6 +7,7 @@ use spillway_engine::names::DEFAULT_TENANT;
 use spillway_engine::text::clip;
 use spillway_engine::trial::TrialState;
 
+use super::batch::retries_outside;
 use crate::deployment::{Common, Deployment};
 use crate::output::{self, Table, ago, now, or_dash, seconds};
 
@@ -27,7 +28,7 @@ pub struct Args {
     /// Only of this task
     #[arg(long, short)]
     task: Option<String>,
-    /// The trials of this batch, in the order of their ids
+    /// The trials of this batch in the order of their ids, and then their retries outside it
     #[arg(long, short, value_parser = super::id)]
     batch: Option<String>,
     /// At most this many [default: 50; all with --json or --batch]
@@ -46,7 +47,16 @@ pub async fn run(args: Args) -> Result<()> {
     let limit = args.limit.map_or(if is_whole { usize::MAX } else { SCREENFUL }, |limit| limit as usize);
     let filter =
         TrialFilter { states: args.state, tenant: args.tenant, task: args.task, batch: args.batch, after: None, limit };
-    let (trials, more) = read(&deployment, filter).await?;
+    let (mut trials, more) = read(&deployment, filter.clone()).await?;
+    if let Some(batch) = filter.batch.as_ref().filter(|_| trials.len() < limit) {
+        let is_wanted = |trial: &TrialView| {
+            (filter.states.is_empty() || filter.states.iter().any(|state| state == trial.state))
+                && (filter.tenant.is_none() || filter.tenant == trial.tenant)
+                && (filter.task.is_none() || filter.task == trial.task)
+        };
+        trials.extend(retries_outside(&deployment, batch).await?.into_iter().filter(is_wanted));
+        trials.truncate(limit);
+    }
     match () {
         () if args.common.json => output::json(&trials)?,
         () if trials.is_empty() => output::note("no trials"),
@@ -74,7 +84,8 @@ pub(super) async fn read(deployment: &Deployment, mut filter: TrialFilter) -> Re
 
 pub(super) fn print_table<'a>(trials: impl IntoIterator<Item = &'a TrialView>) -> Result<()> {
     let row = |trial: &TrialView| {
-        let reason = reason_with_progress(trial);
+        let retry = trial.retried_as.as_ref().map(|retry| format!("retried as {retry}; ")).unwrap_or_default();
+        let reason = retry + &reason_with_progress(trial);
         let short = clip(&reason, REASON_BYTES);
         [
             trial.id.clone(),

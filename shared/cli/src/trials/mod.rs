@@ -1,12 +1,17 @@
 //! The verbs about trials. They write by way of the trial queue, as an application does, and read the table. None
 //! touches the events queue, which belongs to the application.
 
+mod batch;
 pub mod cancel;
 mod follow;
 mod lines;
 pub mod list;
+mod outgoing;
+mod pieces;
 pub mod retry;
+pub mod sender;
 pub mod show;
+mod source;
 pub mod submit;
 pub mod wait;
 

@@ -53,6 +53,7 @@ fn describe(story: &Story) -> String {
         ("batch", name(&trial.batch)),
         ("priority", (trial.priority != 0).then(|| trial.priority.to_string())),
         ("retry of", name(&trial.retry_of)),
+        ("retried as", name(&trial.retried_as)),
         ("needs", serde_json::to_string(&story.needs).ok().filter(|_| story.needs != Needs::default())),
         ("args", serde_json::to_string(&story.args).ok().filter(|_| !story.args.is_empty())),
         ("image", name(&story.image)),
@@ -94,11 +95,13 @@ fn start(place: &Place) -> String {
 fn attempt(attempt: &AttemptView, told: &str) -> String {
     let AttemptView { number, worker, pool, .. } = attempt;
     let instance_type = attempt.instance_type.as_ref().map(|name| format!(", {name}")).unwrap_or_default();
+    let revision =
+        attempt.revision.as_ref().map(|revision| format!(", config revision {revision}")).unwrap_or_default();
     let end = attempt
         .reason
         .as_ref()
         .filter(|reason| *reason != told)
         .map(|reason| format!(": {reason}"))
         .unwrap_or_default();
-    format!("{number} on {worker} (pool {pool}{instance_type}) from {}{end}", moment(attempt.started_at))
+    format!("{number} on {worker} (pool {pool}{instance_type}{revision}) from {}{end}", moment(attempt.started_at))
 }

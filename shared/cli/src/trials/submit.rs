@@ -1,22 +1,25 @@
 //! `spillway submit`.
 
-use std::io::{IsTerminal, Read};
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 use spillway_engine::config::Config;
-use spillway_engine::message::{Message, Submit};
+use spillway_engine::message::MAX_BODY_BYTES;
 use spillway_engine::text::{count, quote};
 
 use super::follow::{self, Waiting};
-use super::lines::{self, Defaults, MAX_PROBLEMS, OnLine};
+use super::lines::{self, Defaults};
+use super::outgoing::{MAX_PROBLEMS, Outgoing};
+use super::pieces::{OnLine, Pieces};
+use super::source;
 use crate::deployment::Common;
 use crate::exit::bad_input;
 use crate::output;
 
-/// The file is checked whole before anything is sent, so it is held in memory.
+/// The file is checked whole before anything is sent, so it takes as much room in the temporary folder.
 const MAX_FILE_BYTES: u64 = 1 << 30;
 
 /// Submit a trial, or many from a JSON Lines file
@@ -111,33 +114,33 @@ pub async fn run(mut args: Args) -> Result<()> {
     let config = deployment.config().await?;
     let inline = args.settle_source(&config)?;
     let defaults = args.defaults()?;
-    let messages = match &args.file {
-        Some(path) => lines::read(&read_file(path)?, &defaults).map_err(|problems| refusal(Some(path), problems))?,
-        None => vec![(1, lines::message(inline.as_deref().unwrap_or("{}"), &defaults).map_err(bad_input)?)],
-    };
-    if let Some(path) = args.file.as_ref().filter(|_| messages.is_empty()) {
-        return Err(bad_input(format!("{} holds no messages", name_of(path))));
+    let mut outgoing = Outgoing::new(&config);
+    match &args.file {
+        Some(path) => {
+            for piece in Pieces::new(source::open(path, MAX_FILE_BYTES)?) {
+                let (line, text) = piece.map_err(|error| source::unreadable(path, error))?;
+                // The parser counts lines from the start of the piece.
+                let in_file = |problem: String| problem.replace(" at line 1 column ", " at column ");
+                outgoing.add(line, text.and_then(|text| lines::message(&text, &defaults).map_err(in_file)))?;
+                if outgoing.is_hopeless() {
+                    break;
+                }
+            }
+        }
+        None => outgoing.add(1, lines::message(inline.as_deref().unwrap_or("{}"), &defaults))?,
     }
-
-    let submits: Vec<OnLine<&Submit>> = (messages.iter())
-        .filter_map(
-            |(line, message)| if let Message::Submit(submit) = message { Some((*line, &**submit)) } else { None },
-        )
-        .collect();
-    let (lines, submits): (Vec<usize>, Vec<&Submit>) = submits.into_iter().unzip();
-    let (repeats, problems) = follow::vet(&deployment, &config, &submits).await?;
-    if !problems.is_empty() {
-        let problems = problems.into_iter().map(|(place, problem)| (lines[place], problem)).collect();
-        return Err(refusal(args.file.as_deref(), problems));
+    let repeats = outgoing.vet(&deployment).await?.map_err(|problems| refusal(args.file.as_deref(), problems))?;
+    if let Some(path) = args.file.as_ref().filter(|_| outgoing.count() == 0) {
+        return Err(bad_input(format!("{} holds no messages", source::name_of(path))));
     }
-    deployment.send_bodies(messages.iter().map(|(_, message)| message.to_json()).collect()).await?;
+    outgoing.send(&deployment).await?;
     if args.file.is_some() {
-        output::note(format!("sent {}", count(messages.len(), "message")));
+        output::note(format!("sent {}", count(outgoing.count(), "message")));
     }
     if repeats > 0 {
         output::note(format!("{} had been submitted before, and will not run again", count(repeats, "trial")));
     }
-    follow::report(&deployment, &submits, &args.waiting, args.common.json, args.file.is_none()).await
+    follow::report(&deployment, &mut outgoing, &args.waiting, args.common.json, args.file.is_none()).await
 }
 
 impl Args {
@@ -208,30 +211,14 @@ impl NeedFlags {
 
 /// It is kept as text, so that the command gets the very digits and key order that were given.
 fn input(flag: &str) -> Result<Box<RawValue>> {
-    let bytes = match flag.strip_prefix('@').or((flag == "-").then_some("-")) {
-        Some(path) => read_file(Path::new(path))?,
-        None => flag.as_bytes().to_vec(),
+    let text = match flag.strip_prefix('@').or((flag == "-").then_some("-")).map(Path::new) {
+        Some(path) => std::io::read_to_string(source::open(path, MAX_BODY_BYTES as u64)?)
+            .map_err(|error| source::unreadable(path, error))?,
+        None => flag.trim_start_matches('\u{feff}').to_owned(),
     };
-    serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)).map_err(|error| {
+    serde_json::from_str(&text).map_err(|error| {
         bad_input(format!("--input is not JSON ({error}); write an object such as '{{\"n\": 1}}', or @FILE"))
     })
-}
-
-fn name_of(path: &Path) -> String {
-    if path == Path::new("-") { "standard input".to_owned() } else { path.display().to_string() }
-}
-
-fn read_file(path: &Path) -> Result<Vec<u8>> {
-    let unreadable = |error| bad_input(format!("cannot read {}: {error}", name_of(path)));
-    let reader: Box<dyn Read> = match path == Path::new("-") {
-        true => Box::new(std::io::stdin()),
-        false => Box::new(std::fs::File::open(path).map_err(unreadable)?),
-    };
-    let mut bytes = Vec::new();
-    if reader.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes).map_err(unreadable)? as u64 > MAX_FILE_BYTES {
-        return Err(bad_input(format!("{} is larger than 1 GiB; split it", name_of(path))));
-    }
-    Ok(bytes)
 }
 
 fn refusal(file: Option<&Path>, problems: Vec<OnLine<String>>) -> anyhow::Error {
@@ -243,5 +230,5 @@ fn refusal(file: Option<&Path>, problems: Vec<OnLine<String>>) -> anyhow::Error 
     };
     let listed = problems.iter().take(MAX_PROBLEMS).map(|(line, problem)| format!("\n  line {line}: {problem}"));
     let more = if problems.len() > MAX_PROBLEMS { "\n  and more" } else { "" };
-    bad_input(format!("nothing was sent, because of {}:{}{more}", name_of(file), listed.collect::<String>()))
+    bad_input(format!("nothing was sent, because of {}:{}{more}", source::name_of(file), listed.collect::<String>()))
 }

@@ -7,6 +7,7 @@ use spillway_control::view::batch_ids;
 use spillway_engine::text::quote;
 use spillway_engine::time::{SECOND, parse_duration};
 
+use super::batch::retries_outside;
 use super::follow::{INTAKE_PATIENCE, Poll, conclude, until_ended};
 use crate::deployment::{Common, Deployment};
 use crate::exit::not_found;
@@ -18,7 +19,7 @@ pub struct Args {
     /// The trials
     #[arg(value_name = "ID", value_parser = super::id, required_unless_present = "batch", conflicts_with = "batch")]
     ids: Vec<String>,
-    /// Every trial of this batch, also those that come during the wait
+    /// Every trial of this batch, also those that come during the wait, and their retries
     #[arg(long, short, value_parser = super::id)]
     batch: Option<String>,
     /// Stop waiting after this long, and exit with 5
@@ -41,8 +42,17 @@ pub async fn run(args: Args) -> Result<()> {
         }
         poll.pause(false).await?;
     }
-    let ids = until_batch_ended(&deployment, batch, &mut poll).await?;
-    conclude(&deployment, &ids, args.common.json, false).await
+    loop {
+        let mut ids = until_batch_ended(&deployment, batch, &mut poll).await?;
+        let retries = retries_outside(&deployment, batch).await?;
+        let have_ended = retries.iter().all(|retry| retry.ended_at.is_some());
+        let retries: Vec<String> = retries.into_iter().map(|retry| retry.id).collect();
+        if have_ended {
+            ids.extend(retries);
+            return conclude(&deployment, &ids, args.common.json, false).await;
+        }
+        until_ended(&deployment, &retries, &mut poll).await?;
+    }
 }
 
 /// A batch has no stated size, so it has ended when its members have and no more have come.

@@ -9,7 +9,7 @@ use spillway_engine::text::quote;
 use spillway_engine::time::Time;
 use spillway_engine::trial::{Trial, TrialState};
 
-use super::trial::scene_for;
+use super::trial::{find_retries, scene_for};
 use super::{Listing, TrialView, ViewError, passes};
 use crate::store::{Query, Store, StoreError, query_all};
 
@@ -55,7 +55,10 @@ pub async fn trials(store: &impl Store, filter: &TrialFilter, now: Time) -> Resu
         found.truncate(limit);
         next = found.last().map(|(cursor, _)| cursor.clone());
     }
-    let found: Vec<Trial> = found.into_iter().map(|(_, trial)| trial).collect();
+    let mut found: Vec<Trial> = found.into_iter().map(|(_, trial)| trial).collect();
+    // Most trials succeed and few of those are retried, so a list does not pay a read for each.
+    let unsuccessful = found.iter_mut().filter(|trial| !matches!(trial.state, TrialState::Succeeded(_)));
+    find_retries(store, Vec::from_iter(unsuccessful)).await?;
     let scene = scene_for(store, &found, now).await?;
     Ok(Listing { items: found.iter().map(|trial| TrialView::new(trial, scene.as_ref(), now)).collect(), next })
 }

@@ -10,7 +10,7 @@ use spillway_engine::time::Time;
 use spillway_engine::trial::{Attempt, Cancel, Entry, Payload, Trial, TrialState};
 
 use super::estimate::estimate;
-use super::trial::scene_for;
+use super::trial::{find_retries, scene_for};
 use super::{Scene, Stamp, TrialView, ViewError, code_of, passes};
 use crate::store::{Query, Store, StoreError, read};
 
@@ -53,6 +53,8 @@ pub struct AttemptView {
     pub worker: String,
     pub pool: String,
     pub instance_type: Option<String>,
+    /// Of the config that it ran under. Null where an earlier release started it.
+    pub revision: Option<String>,
     pub started_at: Stamp,
     pub ended_at: Option<Stamp>,
     pub code: Option<String>,
@@ -79,7 +81,7 @@ pub async fn story(store: &impl Store, id: &str, tenant: Option<&str>, now: Time
     if id.len() > spillway_engine::message::MAX_ID_BYTES {
         return Ok(None);
     }
-    let trial = match store.get(&Key::trial(id)).await?.map(|item| item.record) {
+    let mut trial = match store.get(&Key::trial(id)).await?.map(|item| item.record) {
         Some(Record::Trial(trial)) if passes(tenant, &trial.tenant) => trial,
         // A cancel on its own belongs to no tenant.
         Some(Record::Cancel(cancel)) if tenant.is_none() => {
@@ -88,6 +90,7 @@ pub async fn story(store: &impl Store, id: &str, tenant: Option<&str>, now: Time
         }
         _ => return Ok(None),
     };
+    find_retries(store, [&mut trial]).await?;
     let payload = read::<Payload>(store, &Key::payload(id)).await?.unwrap_or_default().value;
     let output = if trial.has_output { read::<Json>(store, &Key::output(id)).await? } else { None };
     let scene = scene_for(store, [&trial], now).await?;
@@ -154,6 +157,7 @@ impl AttemptView {
             worker: attempt.worker,
             pool: attempt.pool,
             instance_type: attempt.instance_type,
+            revision: attempt.revision,
             log: attempt.id,
         }
     }

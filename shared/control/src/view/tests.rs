@@ -146,6 +146,43 @@ fn a_cancel_that_came_first_has_a_story() {
 }
 
 #[test]
+fn a_trial_names_a_retry_that_an_earlier_release_recorded() {
+    let mut world = World::new();
+    for (id, retry_of) in [("a", None), ("a-retry-1", None), ("a-retry-2", Some("a")), ("a-retry-3", Some("a"))] {
+        world.submit(id, json!({"retry_of": retry_of, "batch": "b"}));
+        world.cancel(id);
+    }
+    let expected = [Some("a-retry-2"), None, Some("a-retry-3"), None].map(|id| id.map(str::to_owned));
+    let filter = TrialFilter { batch: Some("b".into()), limit: 9, ..TrialFilter::default() };
+    let listed = block_on(trials(&world.store, &filter, NOW)).unwrap().items;
+    assert_eq!(Vec::from_iter(listed.iter().map(|trial| trial.retried_as.clone())), expected);
+    let found = block_on(results(&world.store, &Vec::from_iter(listed.into_iter().map(|trial| trial.id)), NOW));
+    assert_eq!(Vec::from_iter(found.unwrap().into_iter().map(|result| result.trial.retried_as)), expected);
+    assert_eq!(world.story("a", None)["retried_as"], "a-retry-2");
+}
+
+#[test]
+fn a_submit_is_never_shown_after_its_start() {
+    let world = World::new();
+    let attempt = json!({"id": "x", "number": 1, "worker": "w", "pool": "gpu", "started_at": NOW, "revision": "7"});
+    let trial = json!({"id": "a", "submitted_at": NOW + SECOND, "state": "running", "attempts": [attempt]});
+    world.put(Key::trial("a"), Record::Trial(serde_json::from_value(trial).unwrap()));
+    let story = world.story("a", None);
+    assert_eq!((&story["submitted_at"], &story["attempts"][0]["revision"]), (&story["started_at"], &json!("7")));
+}
+
+#[test]
+fn the_ends_of_the_calendar_are_answered_or_refused() {
+    let world = World::new();
+    let periods = ["1970-01", "1969-12-31", "9999-12", "9999-12-30", "9999-12-31", "-009999-01", "+275760-09-13"];
+    for (from, to) in periods.into_iter().flat_map(|from| periods.map(|to| (from, to))) {
+        let filter = UsageFilter { from: Some(from.into()), to: Some(to.into()), ..UsageFilter::default() };
+        let answer = block_on(usage(&world.store, &filter, NOW));
+        assert!(matches!(answer, Ok(_) | Err(ViewError::Invalid(_))), "{from} to {to}: {answer:?}");
+    }
+}
+
+#[test]
 fn pages_of_any_size_give_each_trial_once_and_in_order() {
     let mut world = World::new();
     let id = |n: usize| format!("t{n:02}");

@@ -6,6 +6,7 @@ use serde::Serialize;
 use spillway_engine::json::Json;
 use spillway_engine::key::Key;
 use spillway_engine::mailbox::{AttemptId, Progress};
+use spillway_engine::message::retry;
 use spillway_engine::plan::Wait;
 use spillway_engine::record::Record;
 use spillway_engine::snapshot::Snapshot;
@@ -14,7 +15,10 @@ use spillway_engine::trial::{Attempt, Cancel, Trial, TrialState};
 use spillway_engine::units::Dollars;
 
 use super::{Scene, Stamp, ViewError, code_of};
-use crate::store::Store;
+use crate::store::{Store, StoreError};
+
+/// For a retry, past those that unrelated trials have taken.
+const IDS_TRIED: u32 = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct TrialView {
@@ -28,6 +32,8 @@ pub struct TrialView {
     pub batch: Option<String>,
     pub priority: i32,
     pub retry_of: Option<String>,
+    /// The trial that runs this one again.
+    pub retried_as: Option<String>,
     pub submitted_at: Option<Stamp>,
     /// Of the latest attempt, as are the four fields after `ended_at`.
     pub started_at: Option<Stamp>,
@@ -67,6 +73,9 @@ impl TrialView {
                 (wait.code().into(), wait.to_string())
             }
         };
+        // The date in the queue may be from a clock that is a little ahead of the scaler's.
+        let later_steps = [trial.attempts.first().map(|first| first.started_at), outcome.map(|outcome| outcome.at)];
+        let submitted_at = later_steps.into_iter().flatten().fold(trial.submitted_at, Time::min);
         let running_for = current.map(|attempt| now.since(attempt.started_at)).unwrap_or_default();
         let progress_of = |attempt: &Attempt| progress(&scene?.snapshot, &attempt.worker, &attempt.id);
         TrialView {
@@ -79,7 +88,8 @@ impl TrialView {
             batch: trial.batch.clone(),
             priority: trial.priority,
             retry_of: trial.retry_of.clone(),
-            submitted_at: Some(Stamp(trial.submitted_at)),
+            retried_as: trial.retried_as.clone(),
+            submitted_at: Some(Stamp(submitted_at)),
             started_at: latest.map(|attempt| Stamp(attempt.started_at)),
             ended_at: outcome.map(|outcome| Stamp(outcome.at)),
             attempt: latest.map(|attempt| attempt.number),
@@ -87,7 +97,7 @@ impl TrialView {
             pool: latest.map(|attempt| attempt.pool.clone()),
             instance_type: latest.and_then(|attempt| attempt.instance_type.clone()),
             exit_code: outcome.and_then(|outcome| outcome.exit_code),
-            seconds: (trial.ran_for.0 + running_for).as_secs_f64(),
+            seconds: trial.ran_for.0.saturating_add(running_for).as_secs_f64(),
             cost: trial.cost,
             progress: current.and_then(progress_of),
         }
@@ -120,16 +130,48 @@ pub(super) async fn scene_for<'a>(
     Ok(if is_live { Some(Scene::load(store, now).await?) } else { None })
 }
 
+/// Fills in `retried_as` where an earlier release recorded the retry, and so did not tell the original.
+pub(super) async fn find_retries<'a>(
+    store: &impl Store,
+    trials: impl IntoIterator<Item = &'a mut Trial>,
+) -> Result<(), StoreError> {
+    let mut searches = Vec::new();
+    for trial in trials {
+        if trial.retried_as.is_none() && trial.state.outcome().is_some() {
+            searches.push((retry::ids(trial), trial));
+        }
+    }
+    for _ in 0..IDS_TRIED {
+        let keys: Vec<Key> = searches.iter_mut().filter_map(|(ids, _)| Some(Key::trial(&ids.next()?))).collect();
+        if keys.is_empty() {
+            break;
+        }
+        let found = store.get_many(&keys).await?;
+        let found: BTreeMap<Key, Record> = found.into_iter().map(|item| (item.key, item.record)).collect();
+        let mut found = keys.iter().map(|key| found.get(key));
+        searches.retain_mut(|(_, trial)| match found.next().flatten() {
+            Some(Record::Trial(next)) if retry::follows(next, trial) => {
+                trial.retried_as = Some(next.id.clone());
+                false
+            }
+            unrelated => unrelated.is_some(),
+        });
+    }
+    Ok(())
+}
+
 /// These trials with their outputs, in the order given. Unknown ids are left out.
 pub async fn results(store: &impl Store, ids: &[String], now: Time) -> Result<Vec<TrialResult>, ViewError> {
     let keys: Vec<Key> = ids.iter().map(|id| Key::trial(id)).collect();
-    let stored = store.get_many(&keys).await?;
-    let trials: Vec<&Trial> = stored
-        .iter()
-        .filter_map(|item| if let Record::Trial(trial) = &item.record { Some(trial) } else { None })
+    let mut stored = store.get_many(&keys).await?;
+    let trials: Vec<&mut Trial> = stored
+        .iter_mut()
+        .filter_map(|item| if let Record::Trial(trial) = &mut item.record { Some(trial) } else { None })
         .collect();
     let keys: Vec<Key> = trials.iter().filter(|trial| trial.has_output).map(|trial| Key::output(&trial.id)).collect();
-    let (outputs, scene) = (store.get_many(&keys).await?, scene_for(store, trials, now).await?);
+    let scene = scene_for(store, Vec::from_iter(trials.iter().map(|trial| &**trial)), now).await?;
+    find_retries(store, trials).await?;
+    let outputs = store.get_many(&keys).await?;
     let records: BTreeMap<&Key, &Record> =
         stored.iter().chain(&outputs).map(|item| (&item.key, &item.record)).collect();
 

@@ -7,7 +7,13 @@ use toml::de::{DeArray, DeTable, DeValue};
 
 type Value<'a> = Spanned<DeValue<'a>>;
 
+/// No setting comes near it. The parser limits brackets and dots apart, and together they nest thousands deep.
+const MAX_DEPTH: usize = 100;
+
 pub(super) fn rewrite<'a>(root: &mut DeTable<'a>, source: &'a str) -> Result<(), (Range<usize>, String)> {
+    if let Some(span) = root.values().find_map(|value| too_deep(value, MAX_DEPTH)) {
+        return Err((span, format!("this is nested more than {MAX_DEPTH} deep")));
+    }
     for (section, value) in entries(root) {
         let DeValue::Table(table) = value.get_mut() else { continue };
         match section {
@@ -23,6 +29,15 @@ pub(super) fn rewrite<'a>(root: &mut DeTable<'a>, source: &'a str) -> Result<(),
         }
     }
     Ok(())
+}
+
+fn too_deep(value: &Value, room: usize) -> Option<Range<usize>> {
+    match value.get_ref() {
+        _ if room == 0 => Some(value.span()),
+        DeValue::Table(table) => table.values().find_map(|inner| too_deep(inner, room - 1)),
+        DeValue::Array(list) => list.iter().find_map(|inner| too_deep(inner, room - 1)),
+        _ => None,
+    }
 }
 
 fn entries<'t, 'a>(table: &'t mut DeTable<'a>) -> impl Iterator<Item = (&'t str, &'t mut Value<'a>)> {

@@ -2,8 +2,12 @@
 
 mod canonical;
 mod envelope;
+#[cfg(test)]
+mod extremes;
 mod fields;
+pub mod order;
 mod parse;
+pub mod retry;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -14,7 +18,7 @@ pub use self::parse::{check_image, check_labels};
 pub use self::write::escape_for_sqs;
 use crate::json::Json;
 use crate::needs::Needs;
-use crate::time::Span;
+use crate::time::{DAY, Span};
 
 /// SQS's own limit.
 pub const MAX_BODY_BYTES: usize = 1024 * 1024;
@@ -31,6 +35,8 @@ pub const MAX_INPUT_BYTES: usize = 256 * 1024;
 /// Of all arguments together, as JSON. With the input and the task they must fit one item of 400 KB.
 pub const MAX_ARGS_BYTES: usize = 32 * 1024;
 pub const MAX_OUTPUT_BYTES: usize = 64 * 1024;
+/// How far ahead a trial may be announced. Every pass reads every notice.
+pub const MAX_NOTICE: Span = Span(DAY.saturating_mul(7));
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Message {
@@ -100,9 +106,30 @@ pub enum RejectionCode {
     ArgsNotAccepted,
     ImageNotAllowed,
     IdTaken,
+    /// Spillway itself failed on it.
+    InternalError,
+}
+
+impl Message {
+    /// The trial that it is about, unless that is a whole batch.
+    pub fn trial(&self) -> Option<&str> {
+        match self {
+            Message::Submit(submit) => Some(&submit.id),
+            Message::Expect(expect) => Some(&expect.id),
+            Message::Cancel(CancelRequest { target: Target::Trial(id), .. }) => Some(id),
+            Message::Cancel(_) => None,
+        }
+    }
 }
 
 impl Rejection {
+    /// For a message that made the code panic. Delivering it again would only do the same.
+    pub fn internal(cause: &str, refers_to: Option<&str>) -> Rejection {
+        let cause = crate::text::clip(cause, MAX_REASON_BYTES);
+        let reason = format!("a bug in Spillway stopped it from handling this message; please report it: {cause}");
+        Rejection { code: RejectionCode::InternalError, reason, refers_to: refers_to.map(str::to_owned) }
+    }
+
     fn new(code: RejectionCode, reason: impl Into<String>) -> Rejection {
         Rejection { code, reason: reason.into(), refers_to: None }
     }

@@ -4,7 +4,8 @@ use super::RejectionCode::{InvalidField, MissingField, TooLarge};
 use super::fields::{Field, Object};
 use super::{
     CancelRequest, Expect, MAX_ARGS_BYTES, MAX_BODY_BYTES, MAX_ID_BYTES, MAX_IMAGE_BYTES, MAX_INPUT_BYTES,
-    MAX_LABEL_BYTES, MAX_LABELS, MAX_NAME_BYTES, MAX_REASON_BYTES, Message, Rejection, Submit, Target, envelope,
+    MAX_LABEL_BYTES, MAX_LABELS, MAX_NAME_BYTES, MAX_NOTICE, MAX_REASON_BYTES, Message, Rejection, Submit, Target,
+    envelope,
 };
 use crate::json::Json;
 use crate::names::DEFAULT_TENANT;
@@ -103,7 +104,7 @@ fn expect(object: &Object) -> Result<Expect, Rejection> {
         task: object.required("task", "an expect")?.name(MAX_NAME_BYTES)?,
         tenant: tenant(object)?,
         needs: object.optional("needs", needs)?.unwrap_or_default(),
-        due_in: object.optional("in", |field| span(&field))?,
+        due_in: object.optional("in", due_in)?,
     })
 }
 
@@ -164,6 +165,16 @@ fn timeout(field: Field) -> Result<Span, Rejection> {
     } else {
         Ok(span)
     }
+}
+
+fn due_in(field: Field) -> Result<Span, Rejection> {
+    let span = span(&field)?;
+    if span > MAX_NOTICE {
+        return Err(
+            field.invalid(format!("{span} is too far ahead; send a notice at most {MAX_NOTICE} before its trial"))
+        );
+    }
+    Ok(span)
 }
 
 fn needs(field: Field) -> Result<Needs, Rejection> {

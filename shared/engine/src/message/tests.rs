@@ -137,6 +137,7 @@ fn a_bad_field_is_named_with_what_to_write() {
         (r#""batch":1e999999999"#, InvalidField, "a string or a whole number"),
         (r#""batch":"\ud800""#, InvalidField, "half a surrogate pair"),
         (r#""timeout":60"#, InvalidField, "with its unit"),
+        (r#""timeout":"18446744073709551615s 1000000000ns""#, InvalidField, "longer than 100 years"),
         (r#""timeout":"0s""#, InvalidField, "above zero"),
         (r#""needs":{"memory":32}"#, InvalidField, r#""needs.memory" must be a size with its unit"#),
         (r#""needs":{"gpus":0.5}"#, InvalidField, "a whole number"),
@@ -198,4 +199,26 @@ fn a_long_reason_does_not_undo_a_cancel() {
     let reason = cancel.reason.unwrap();
     assert!(reason.len() <= MAX_REASON_BYTES && reason.ends_with("é…"));
     assert_eq!(cancel.by.as_deref(), Some("7"));
+}
+
+#[test]
+fn a_notice_comes_at_most_a_week_ahead() {
+    let notice = |due_in: &str| Message::parse(&with(&format!(r#""action":"expect","in":"{due_in}""#)));
+    assert!(notice("7d").is_ok());
+    for due_in in ["7d 1s", "99years"] {
+        let rejection = notice(due_in).unwrap_err();
+        assert!(rejection.code == InvalidField && rejection.reason.contains("at most 7d before"), "{rejection:?}");
+    }
+}
+
+#[test]
+fn an_input_is_measured_as_sqs_carries_it() {
+    let body = |characters: usize| {
+        let input = format!(r#""input":"{}""#, "\u{ffff}".repeat(characters));
+        Message::parse(&with(&input)).unwrap().to_body()
+    };
+    let most = (MAX_INPUT_BYTES - 2) / 6;
+    assert!(Message::parse(&body(most).unwrap()).is_ok());
+    let rejection = body(most + 1).unwrap_err();
+    assert!(rejection.code == TooLarge && rejection.reason.contains("U+FFFF"), "{rejection:?}");
 }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use serde::Serialize;
 
-use super::{Message, Submit, Target, canonical};
+use super::{Message, Rejection, Submit, Target, canonical};
 use crate::json::Json;
 use crate::names::DEFAULT_TENANT;
 use crate::needs::Needs;
@@ -70,7 +70,17 @@ impl<'a> Wire<'a> {
 }
 
 impl Message {
-    /// A body for SQS. It checks nothing: `Message::parse` on the result does.
+    /// A body for SQS that intake's own parser has passed. Escapes make a text longer, so only the very bytes that
+    /// are sent can be held to the limits.
+    pub fn to_body(&self) -> Result<String, Rejection> {
+        let body = self.to_json();
+        let is_escaped = body.contains("\\ufffe") || body.contains("\\uffff");
+        let hint = if is_escaped { " (SQS carries U+FFFE and U+FFFF only as escapes of 6 bytes)" } else { "" };
+        Message::parse(&body).map_err(|rejection| Rejection { reason: rejection.reason + hint, ..rejection })?;
+        Ok(body)
+    }
+
+    /// A body for SQS, unchecked.
     pub fn to_json(&self) -> String {
         let wire = match self {
             Message::Submit(submit) => Wire::submit(submit),

@@ -68,6 +68,21 @@ pub fn admit(
     Ok(writes)
 }
 
+/// Tells an ended trial which submit runs it again, in the transaction that admits that. A put drops the expiry, so
+/// it is worked out as at the end, and for all of the trial's items, in case the retention has changed since.
+pub fn link_retry(submit: &Submit, original: Versioned<Trial>, retention: Duration) -> Vec<Write> {
+    let Versioned { version, value: mut trial } = original;
+    let is_its_retry = submit.retry_of.as_ref() == Some(&trial.id) && submit.tenant == trial.tenant;
+    let Some(outcome) = trial.state.outcome().filter(|_| is_its_retry) else { return Vec::new() };
+    let expires = outcome.at + retention;
+    let mut writes = vec![Write::expire(Key::payload(&trial.id), expires)];
+    writes.extend(trial.has_output.then(|| Write::expire(Key::output(&trial.id), expires)));
+    writes.extend(put_member(&trial).map(|write| write.expiring(expires)));
+    trial.retried_as = Some(submit.id.clone());
+    writes.push(put_trial(trial, Expected::Version(version)).expiring(expires));
+    writes
+}
+
 /// No writes means that the notice is out of date: its trial has come, or a later notice has.
 pub fn note_expected(
     expect: &Expect,

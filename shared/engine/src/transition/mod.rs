@@ -7,7 +7,7 @@ mod cancel;
 
 use std::time::Duration;
 
-pub use self::admit::{admit, note_expected};
+pub use self::admit::{admit, link_retry, note_expected};
 pub use self::attempt::{Settlement, Start, refuse, settle, start};
 pub use self::cancel::{cancel_batch, cancel_trial};
 use crate::event::{Event, code_of};
