@@ -350,3 +350,13 @@ Outputs:
     Condition: OwnsGroup
     Description: What a task's role must trust.
     Value: !GetAtt WorkerRole.Arn
+  AgentUrl:
+    Description: Where an adopted group's machines fetch the agent. WorkerPolicy lets them.
+    Value: !Sub
+      - s3://${Bucket}/${AgentKey}
+      - Bucket: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:bucket"}}
+  AgentCommand:
+    Description: How they start it, in a shell whose variable `instance` holds the machine's id.
+    Value: !Sub >-
+      AWS_REGION=${AWS::Region} spillway-agent --deployment ${Name} --pool ${Pool}
+      --instance-arn arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/$instance

@@ -21,6 +21,17 @@ max_workers = 2
 idle_timeout = "2s"
 "#;
 
+const OLDER_FUNCTION: &str = r#"#!/usr/bin/env python3
+import http.client, os
+while True:
+    runtime = http.client.HTTPConnection(os.environ["AWS_LAMBDA_RUNTIME_API"])
+    runtime.request("GET", "/2018-06-01/runtime/invocation/next")
+    event = runtime.getresponse()
+    event.read()
+    runtime.request("POST", f"/2018-06-01/runtime/invocation/{event.headers['Lambda-Runtime-Aws-Request-Id']}/response", "null")
+    runtime.getresponse().read()
+"#;
+
 fn edit_config(stack: &Stack, from: &str, to: &str) {
     let text = fs::read_to_string(stack.path("spillway.toml")).unwrap();
     assert!(text.contains(from));
@@ -234,4 +245,85 @@ warm_workers = 1
     edit_config(&stack, more, "[pools.gpu]");
     assert!(stack.cli(&["deploy", "--yes"]).contains("- stack spillway-lab-pool-warm"));
     assert_eq!(stacks_of(&stack, "lab"), ["core", "monitoring", "pool-gpu", "storage"]);
+}
+
+#[test]
+fn lowering_max_workers_below_the_busy_machines_ends_none_and_waits_for_none() {
+    let stack = Stack::start(&CONFIG.replace("max_workers = 2", "max_workers = 3"));
+    let ids = ["a", "b", "c"];
+    stack.send_all(ids.map(|id| json!({"id": id, "task": "hold"})));
+    wait_until("three trials to run", || runs(&stack) == 3);
+    let machines = stack.machines("gpu");
+
+    edit_config(&stack, "max_workers = 3", "max_workers = 1\ndisk_size = \"300GiB\"");
+    let lowered = stack.try_cli(&["deploy", "--yes"]);
+    assert!(lowered.code == 0 && lowered.stderr.contains("still has 3 machines"), "{lowered:?}");
+    // On AWS, a stack does not finish while its group is above its maximum.
+    assert_eq!((stack.group("gpu").max_size, stack.machines("gpu")), (Some(3), machines));
+    assert_eq!(stack.desired("gpu"), 1);
+
+    fs::write(stack.path("go"), "").unwrap();
+    assert_eq!(ids.map(|id| stack.outcome(id)["attempt"].clone()), [1, 1, 1]);
+    wait_until("the machines to go", || stack.machines("gpu").len() <= 1);
+    assert!(stack.cli(&["deploy", "--yes"]).contains("MaxWorkers: 3 -> 1"));
+    assert_eq!(stack.group("gpu").max_size, Some(1));
+}
+
+#[test]
+fn a_forced_destroy_ends_machines_in_any_state_and_those_that_it_started_in_an_adopted_group() {
+    let theirs = "[pools.theirs]\ngroup = \"theirs\"\ninstance_types = [\"g6.xlarge\"]\nmax_workers = 1\n";
+    let stack = Stack::start(&format!("{}{theirs}", CONFIG.replace("max_workers = 2", "max_workers = 3")));
+    stack.send_all(["a", "b"].map(|id| json!({"id": id, "task": "hold", "needs": {"gpu": "A10G"}})));
+    stack.send(json!({"id": "c", "task": "hold", "needs": {"gpu": "L4"}}));
+    wait_until("three trials to run", || runs(&stack) == 3);
+    stack.set_fault("stay-pending.gpu", "");
+    let autoscaling = aws_sdk_autoscaling::Client::new(&stack.aws);
+    let standby = autoscaling.enter_standby().auto_scaling_group_name("spillway-lab-pool-gpu");
+    let standby = standby.instance_ids(&stack.machines("gpu")[0].id).should_decrement_desired_capacity(false);
+    stack.block_on(standby.send()).unwrap();
+    wait_until("a machine to be pending", || stack.machines("gpu").iter().filter(|it| !it.in_service).count() >= 2);
+
+    stack.cli(&["destroy", "--yes", "--force"]);
+    assert_eq!(stacks_of(&stack, "lab"), ["storage"]);
+    let groups = stack.block_on(autoscaling.describe_auto_scaling_groups().send()).unwrap();
+    let [left] = groups.auto_scaling_groups() else { panic!("{groups:?}") };
+    assert_eq!(
+        (left.auto_scaling_group_name(), left.desired_capacity, left.instances()),
+        (Some("theirs"), Some(0), &[][..])
+    );
+}
+
+#[test]
+fn a_deploy_and_a_destroy_ride_out_throttling() {
+    let stack = Stack::start(CONFIG);
+    edit_config(&stack, "max_workers = 2", "max_workers = 3");
+    let runs = [
+        (["DescribeStacks", "GetTemplate", "UpdateStack", "DescribeStackEvents"].as_slice(), "deploy"),
+        (&["DeleteStack"], "destroy"),
+    ];
+    for (actions, verb) in runs {
+        let faults = Vec::from_iter(actions.iter().map(|action| format!("throttle.{action}")));
+        // As often as the SDK tries by default.
+        faults.iter().for_each(|fault| stack.set_fault(fault, "3"));
+        stack.cli(&[verb, "--yes"]);
+        assert!(!faults.iter().any(|fault| stack.has_fault(fault)));
+    }
+    assert_eq!(stacks_of(&stack, "lab"), ["storage"]);
+}
+
+#[test]
+fn a_config_with_a_new_key_is_pushed_only_once_every_function_knows_it() {
+    let stack = Stack::start(CONFIG);
+    // Like an older function, it gives no answer to the question of what it can take.
+    let script = stack.path("stack/artifacts/x86_64/notifier/bootstrap");
+    let current = fs::read_to_string(&script).unwrap();
+    fs::write(&script, OLDER_FUNCTION).unwrap();
+    edit_config(&stack, "max_workers = 2", "max_workers = 2\ndisk_key = \"alias/lab\"");
+    let refused = stack.try_cli(&["deploy", "--yes"]);
+    assert!(refused.code != 0 && refused.stderr.contains("disk_key, which these builds of notifier"), "{refused:?}");
+    assert!(stack.cli(&["deploy", "--dry-run"]).contains("~ config"));
+
+    fs::write(&script, current).unwrap();
+    assert!(stack.cli(&["deploy", "--yes"]).contains("~ code of notifier"));
+    assert_eq!(stack.cli_json(&["deploy", "--dry-run"]), json!({"changes": []}));
 }

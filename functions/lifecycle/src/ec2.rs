@@ -1,4 +1,4 @@
-//! The three things that we ask EC2. Each listing goes by a filter, since a list of names fails whole for one that
+//! What we ask EC2 about machines. Each listing goes by a filter, since a list of names fails whole for one that
 //! EC2 does not know.
 
 use std::error::Error;
@@ -10,14 +10,15 @@ use aws_sdk_ec2::types::{Filter, GpuDeviceInfo, Instance, InstanceTypeInfo};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use spillway_control::cloud::{CloudError, Described, Machines};
+use spillway_control::lifecycle::survey::is_aws_own_key;
 use spillway_engine::needs::Hardware;
 use spillway_engine::time::Time;
 
 use crate::event::news_of_state;
 
-const MAX_FILTER_VALUES: usize = 200;
+pub const MAX_FILTER_VALUES: usize = 200;
 
-pub struct Ec2(Client);
+pub struct Ec2(pub(crate) Client);
 
 impl Ec2 {
     pub fn new(config: &SdkConfig) -> Ec2 {
@@ -62,11 +63,16 @@ impl Machines for Ec2 {
             result => result.map_err(failed)?.output.unwrap_or_default().split_whitespace().collect(),
         };
         let bytes = BASE64_STANDARD.decode(encoded).map_err(|error| CloudError(format!("EC2's console: {error}")))?;
-        Ok(String::from_utf8_lossy(&bytes).into_owned())
+        Ok(anstream::adapter::strip_str(&String::from_utf8_lossy(&bytes)).to_string())
+    }
+
+    async fn default_disk_key(&self) -> Result<Option<String>, CloudError> {
+        let key = self.0.get_ebs_default_kms_key_id().send().await.map_err(failed)?.kms_key_id;
+        Ok(key.filter(|key| !is_aws_own_key(key)))
     }
 }
 
-fn filter(name: &str, values: &[String]) -> Filter {
+pub fn filter(name: &str, values: &[String]) -> Filter {
     Filter::builder().name(name).set_values(Some(values.to_vec())).build()
 }
 
@@ -93,7 +99,7 @@ fn hardware(info: &InstanceTypeInfo) -> Hardware {
     }
 }
 
-fn failed<E: ProvideErrorMetadata + Error + 'static>(error: SdkError<E>) -> CloudError {
+pub fn failed<E: ProvideErrorMetadata + Error + 'static>(error: SdkError<E>) -> CloudError {
     CloudError(format!("EC2: {}", spillway_aws::explain(&error)))
 }
 

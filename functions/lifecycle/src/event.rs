@@ -1,6 +1,7 @@
 //! EventBridge's events as notes. They are hints: one that makes no sense is dropped, and the schedule makes up for it.
 
 use serde_json::Value;
+use spillway_control::lifecycle::survey::Questions;
 use spillway_engine::group::Launch;
 use spillway_engine::state::{MachineNews, Note};
 use spillway_engine::time::Time;
@@ -9,6 +10,8 @@ use spillway_engine::time::Time;
 pub enum Trigger {
     News(Note),
     NoNews,
+    /// From `spillway doctor`.
+    Survey(Questions),
     /// The schedule, a config push, or a person.
     Reconcile,
 }
@@ -17,6 +20,9 @@ impl Trigger {
     pub fn of(event: &Value, now: Time) -> Trigger {
         match event["source"].as_str() {
             Some("aws.ec2" | "aws.autoscaling") => note(event, now).map_or(Trigger::NoNews, Trigger::News),
+            _ if event["survey"].is_object() => {
+                serde_json::from_value(event["survey"].clone()).map_or(Trigger::NoNews, Trigger::Survey)
+            }
             _ => Trigger::Reconcile,
         }
     }

@@ -57,6 +57,9 @@ pub trait Machines: Sync {
 
     /// Empty while EC2 has none.
     fn console(&self, instance: &str) -> impl Future<Output = Result<String, CloudError>> + Send;
+
+    /// The account's default EBS key, unless that is AWS's own.
+    fn default_disk_key(&self) -> impl Future<Output = Result<Option<String>, CloudError>> + Send;
 }
 
 /// The events queue.

@@ -3,6 +3,7 @@
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 use spillway_control::cloud::CloudError;
 use spillway_engine::group::Group;
+use spillway_engine::names::DEPLOYMENT_TAG;
 
 use crate::{AutoScaling, failed, translate};
 
@@ -17,6 +18,15 @@ pub struct Inspection {
     pub ecs_managed: bool,
     /// Its capacity counts weights, vCPUs or memory, and not machines.
     pub weighted: bool,
+    /// Its machines get the deployment's tag, without which `lifecycle` may not read their consoles.
+    pub tags_machines: bool,
+    pub zones: Vec<String>,
+    /// Empty in the default VPC.
+    pub subnets: Vec<String>,
+    /// The id and the version, which may be `$Latest` or `$Default`.
+    pub launch_template: Option<(String, String)>,
+    /// The role as which it launches, and so uses a disk's key.
+    pub role: Option<String>,
 }
 
 impl AutoScaling {
@@ -45,6 +55,11 @@ impl AutoScaling {
         let actions = self.client.describe_scheduled_actions().auto_scaling_group_name(&group.name);
         let actions = actions.into_paginator().items().send().try_collect().await.map_err(failed)?;
         let mut weights = translate::overrides(described).iter().filter_map(|other| other.weighted_capacity());
+        let template = translate::launch_template(described).and_then(|template| {
+            Some((template.launch_template_id()?.to_owned(), template.version().unwrap_or("$Default").to_owned()))
+        });
+        let subnets = described.vpc_zone_identifier().unwrap_or_default().split(',').map(str::trim);
+        let mut tags = described.tags().iter();
         Ok(Inspection {
             group,
             launches_protected: described.new_instances_protected_from_scale_in().unwrap_or(false),
@@ -55,6 +70,11 @@ impl AutoScaling {
             ecs_managed: translate::tag(described, "AmazonECSManaged").is_some(),
             weighted: weights.any(|weight| weight != "1")
                 || described.desired_capacity_type().is_some_and(|unit| unit != "units"),
+            tags_machines: tags.any(|tag| tag.key() == Some(DEPLOYMENT_TAG) && tag.propagate_at_launch() == Some(true)),
+            zones: described.availability_zones().to_vec(),
+            subnets: subnets.filter(|id| !id.is_empty()).map(str::to_owned).collect(),
+            launch_template: template,
+            role: described.service_linked_role_arn().map(str::to_owned),
         })
     }
 }

@@ -14,11 +14,15 @@ pub fn overrides(group: &AutoScalingGroup) -> &[aws::LaunchTemplateOverrides] {
     group.mixed_instances_policy().and_then(|policy| policy.launch_template()).map_or(&[], |mixed| mixed.overrides())
 }
 
+pub fn launch_template(group: &AutoScalingGroup) -> Option<&aws::LaunchTemplateSpecification> {
+    let mixed = || group.mixed_instances_policy()?.launch_template()?.launch_template_specification();
+    group.launch_template().or_else(mixed)
+}
+
 pub fn group(group: &AutoScalingGroup) -> Result<Group, CloudError> {
     let name = group.auto_scaling_group_name().unwrap_or_default();
     let lacks = |what| CloudError(format!("Auto Scaling described the group {name} without its {what}"));
     let size = |size: Option<i32>, what| size.and_then(|size| u32::try_from(size).ok()).ok_or_else(|| lacks(what));
-    let mixed = || group.mixed_instances_policy()?.launch_template()?.launch_template_specification();
     // Where a type has a template of its own, the group's says nothing of which machines are outdated.
     let has_one_template = overrides(group).iter().all(|other| other.launch_template_specification().is_none());
     let suspension = |suspended: &aws::SuspendedProcess| Suspension {
@@ -35,7 +39,7 @@ pub fn group(group: &AutoScalingGroup) -> Result<Group, CloudError> {
         max: size(group.max_size(), "maximum")?,
         instances: group.instances().iter().filter_map(instance).collect(),
         suspended: group.suspended_processes().iter().map(suspension).collect(),
-        template: group.launch_template().or_else(mixed).filter(|_| has_one_template).and_then(template),
+        template: launch_template(group).filter(|_| has_one_template).and_then(template),
         launches: Vec::new(),
     })
 }

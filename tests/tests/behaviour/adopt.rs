@@ -1,5 +1,6 @@
 //! An existing group, with a machine in it, is first only observed and then taken over.
 
+use aws_sdk_autoscaling::types::Tag;
 use serde_json::json;
 use spillway_tests::{Stack, wait_until};
 
@@ -55,4 +56,29 @@ fn an_adopted_group_is_observed_and_then_used_and_its_old_machine_is_left_alone(
 
     assert_says(&stack.run(&format!("worker drain {theirs}")), "is released");
     stack.returns_to_zero(&["gpu"]);
+}
+
+#[test]
+fn the_deploy_says_what_the_machines_need_and_the_doctor_sees_what_their_owner_undoes() {
+    let stack = Stack::start(&format!("{CONFIG}{HOLD}"));
+    let needs = stack.json("deploy --yes")["endpoints"]["adopted"]["gpu"].clone();
+    let need = |key: &str| needs[key].as_str().unwrap();
+    assert!(need("worker_policy").starts_with("arn:aws:iam::") && need("agent_url").starts_with("s3://"), "{needs}");
+    assert_says(need("agent_command"), "--deployment adopter --pool gpu --instance-arn arn:aws:ec2:");
+    assert_says(&stack.run("deploy --yes"), need("agent_url"));
+    stack.run("doctor");
+
+    // What `terraform apply` does to a group whose definition has neither.
+    let autoscaling = aws_sdk_autoscaling::Client::new(&stack.aws);
+    let tag = |key| Tag::builder().resource_type("auto-scaling-group").resource_id("theirs").key(key).build();
+    let untag = autoscaling.delete_tags().tags(tag("spillway:deployment")).tags(tag("spillway:pool"));
+    stack.block_on(untag.send()).unwrap();
+    let update = autoscaling.update_auto_scaling_group().auto_scaling_group_name("theirs");
+    stack.block_on(update.new_instances_protected_from_scale_in(false).send()).unwrap();
+    let report = stack.fails(6, "doctor").stdout;
+    assert_says(&report, "the group theirs lacks the tags");
+    assert_says(&report, "protect_from_scale_in = true");
+
+    assert_says(&stack.run("deploy --yes"), "+ tags on the group theirs");
+    assert!(!stack.fails(6, "doctor").stdout.contains("lacks the tags"));
 }

@@ -6,7 +6,7 @@ use spillway_tests::{Stack, wait_for, wait_until};
 
 use crate::support::{User, assert_says, column, example, reason, replaced};
 
-const NO_CAPACITY: &str = "There is no Spot capacity available that matches your request.";
+const NO_QUOTA: &str = "Max spot instance count exceeded. Launching EC2 instance failed.";
 
 #[test]
 fn a_long_queue_keeps_to_its_cap_through_failing_launches() {
@@ -33,14 +33,14 @@ fn submit_many(stack: &Stack, tenant: &str, count: usize) {
 }
 
 fn work_moves_on_from_a_pool_that_cannot_launch(stack: &Stack) {
-    stack.set_fault("fail-launches.spot", NO_CAPACITY);
+    stack.set_fault("fail-launches.spot", NO_QUOTA);
     submit_many(stack, "sweep", 30);
     wait_until("three trials to start", || stack.starts().len() == 3);
     let spot = wait_for("spot to back off", || {
         Some(stack.json("pool list")[0].clone()).filter(|spot| spot["state"] != "active")
     });
-    assert_says(reason(&spot), NO_CAPACITY);
-    assert_says(&stack.run("status"), NO_CAPACITY);
+    assert_says(reason(&spot), NO_QUOTA);
+    assert_says(&stack.run("status"), NO_QUOTA);
     assert_eq!(column(&stack.json("workers"), "pool"), ["on-demand"; 3]);
 
     wait_until("the request to be withdrawn", || stack.desired("spot") == 0);

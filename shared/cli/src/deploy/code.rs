@@ -5,9 +5,11 @@
 
 use std::io::{Cursor, Write};
 use std::path::PathBuf;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use aws_config::SdkConfig;
+use aws_sdk_lambda::types::LastUpdateStatus;
 use aws_sdk_s3::types::{Delete, ObjectIdentifier};
 use sha2::{Digest, Sha256};
 use tokio::process::Command;
@@ -16,6 +18,9 @@ use zip::write::{SimpleFileOptions, ZipWriter};
 use super::OrExplain;
 use crate::programs::{self, Architecture, Artifacts};
 use crate::python_tool;
+
+/// A second apart.
+const UPDATE_POLLS: u32 = 600;
 
 /// One binary, built for AWS.
 pub struct Program {
@@ -43,8 +48,15 @@ impl Program {
         format!("functions/{}/{}.{extension}", self.architecture, self.name)
     }
 
-    /// The function's zip must be in `bucket` already.
+    /// Returns once the new code is what runs. The function's zip must be in `bucket` already.
     pub async fn deploy_function(&self, aws: &SdkConfig, function: &str, bucket: &Bucket) -> Result<()> {
+        // Lambda refuses an update while another is under way, and runs the old code until this one is over.
+        settled(aws, function).await?;
+        self.send_code(aws, function, bucket).await?;
+        settled(aws, function).await?.map_or(Ok(()), |cause| bail!("Lambda refused the code of {function}: {cause}"))
+    }
+
+    async fn send_code(&self, aws: &SdkConfig, function: &str, bucket: &Bucket) -> Result<()> {
         // cargo-lambda needs cargo, which the user of a release archive may lack. This is the call that it makes.
         if python_tool::run(Command::new("cargo").arg("--version")).await.is_err() {
             let update = aws_sdk_lambda::Client::new(aws).update_function_code().function_name(function);
@@ -60,6 +72,21 @@ impl Program {
         command.args(aws.endpoint_url().iter().flat_map(|url| ["--endpoint-url", url]));
         python_tool::run(&mut command).await.with_context(|| format!("cargo lambda deploy failed for {function}"))
     }
+}
+
+/// Waits until no update of the function is under way. Returns why the last one failed, if it did.
+async fn settled(aws: &SdkConfig, function: &str) -> Result<Option<String>> {
+    let lambda = aws_sdk_lambda::Client::new(aws);
+    for _ in 0..UPDATE_POLLS {
+        let found = lambda.get_function_configuration().function_name(function).send().await;
+        let found = found.or_explain(format!("read the function {function}"))?;
+        match found.last_update_status {
+            Some(LastUpdateStatus::InProgress) => tokio::time::sleep(Duration::from_secs(1)).await,
+            Some(LastUpdateStatus::Failed) => return Ok(Some(found.last_update_status_reason.unwrap_or_default())),
+            _ => return Ok(None),
+        }
+    }
+    bail!("Lambda is still updating {function}; run this again later")
 }
 
 pub struct Bucket {
@@ -102,12 +129,13 @@ impl Bucket {
     /// CloudFormation deletes only an empty bucket.
     pub async fn empty(&self) -> Result<()> {
         let mut pages = self.client.list_objects_v2().bucket(&self.name).into_paginator().send();
-        while let Some(page) = pages.try_next().await? {
+        while let Some(page) = pages.try_next().await.or_explain(format!("list the bucket {}", self.name))? {
             let objects = page.contents().iter().map(|o| ObjectIdentifier::builder().set_key(o.key.clone()).build());
             let objects = objects.collect::<Result<Vec<_>, _>>()?;
             if !objects.is_empty() {
                 let delete = Delete::builder().set_objects(Some(objects)).build()?;
-                self.client.delete_objects().bucket(&self.name).delete(delete).send().await?;
+                let deleted = self.client.delete_objects().bucket(&self.name).delete(delete).send().await;
+                deleted.or_explain(format!("empty the bucket {}", self.name))?;
             }
         }
         Ok(())

@@ -15,9 +15,10 @@ use spillway_store::DynamoStore;
 
 use super::code::Bucket;
 use super::groups::Groups;
-use super::stacks::Stacks;
+use super::patience::patiently;
+use super::stacks::{Stacks, Values};
 use super::{OrExplain, Progress, templates};
-use crate::deployment::{Common, Deployment};
+use crate::deployment::Common;
 use crate::output;
 
 const POLL: Duration = Duration::from_secs(2);
@@ -40,62 +41,117 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let Deployment { name, store, .. } = &args.common.open().await?;
-    let (aws, heading) = super::connect(name).await?;
-    let (stacks, groups) = (Stacks::new(&aws, Progress::Shown), Groups::new(&aws, name));
-    let (core, storage) = (templates::stack_name(name, "core"), templates::stack_name(name, "storage"));
-    let mut doomed = stacks.of_deployment(name).await?;
-    let has_storage = doomed.remove(&storage).is_some();
-
-    let all_doomed = doomed.keys().chain((has_storage && args.delete_data).then_some(&storage));
-    let mut changes: Vec<_> = all_doomed.map(|stack| format!("- stack {stack}")).collect();
-    let queues = if doomed.contains_key(&core) { stacks.outputs(&core).await? } else { Default::default() };
-    for (output, what) in [("EventsUrl", "unread events"), ("DeadLettersUrl", "dead letters")] {
-        if let Some(url) = queues.get(output) {
-            changes.push(format!("- {} {what}", messages_in(&aws, url).await?));
-        }
-    }
+    let name = args.common.open().await?.name;
+    let (aws, heading) = super::connect(&name).await?;
+    let teardown = Teardown {
+        stacks: Stacks::new(&aws, Progress::Shown),
+        groups: Groups::new(&aws, &name),
+        store: DynamoStore::new(&aws, &name),
+        core: templates::stack_name(&name, "core"),
+        storage: templates::stack_name(&name, "storage"),
+        aws,
+        name: &name,
+        args: &args,
+    };
+    let changes = patiently(async || teardown.changes().await).await?;
     super::show_changes(&args.common, &heading, &changes)?;
     if !changes.is_empty() && !args.yes {
-        super::confirm(&format!("Type {name} to go ahead:"), &[name])?;
+        super::confirm(&format!("Type {name} to go ahead:"), &[&name])?;
     }
-
-    if let Some(queue) = queues.get("QueueUrl").filter(|_| !args.force) {
-        drain(&aws, store, &groups, queue).await?;
-    }
-    // The alarms go before what they watch, and the scaler before the groups, which it would protect again.
-    let first = [templates::stack_name(name, "monitoring"), core];
-    for stack in first.iter().filter(|stack| doomed.contains_key(*stack)) {
-        stacks.delete(stack).await?;
-    }
-    for (pool, group) in groups.by_pool().await? {
-        if group.is_adopted { groups.give_back(&pool, &group).await? } else { groups.unprotect(&group).await? }
-    }
-    for stack in doomed.keys() {
-        stacks.delete(stack).await?;
-    }
-
-    if has_storage && args.delete_data {
-        if let Some(bucket) = stacks.outputs(&storage).await?.get("Bucket") {
-            Bucket::new(&aws, bucket).empty().await?;
-        }
-        stacks.delete(&storage).await?;
-    } else if has_storage {
-        switch_pools(store, PoolMode::Running).await?;
-        output::note(format!("the table and the logs are kept in {storage}; `spillway deploy` takes them up again"));
-    }
+    patiently(async || teardown.apply().await).await?;
     if args.common.json { output::json(&json!({"changes": changes})) } else { Ok(()) }
+}
+
+struct Teardown<'a> {
+    args: &'a Args,
+    name: &'a str,
+    aws: SdkConfig,
+    stacks: Stacks,
+    groups: Groups,
+    store: DynamoStore,
+    core: String,
+    storage: String,
+}
+
+impl Teardown<'_> {
+    /// The deployment's stacks but for its storage, whether it has that, and the outputs of its core.
+    async fn find(&self) -> Result<(Vec<String>, bool, Values)> {
+        let mut doomed = self.stacks.of_deployment(self.name).await?;
+        let has_storage = doomed.remove(&self.storage).is_some();
+        let queues =
+            if doomed.contains_key(&self.core) { self.stacks.outputs(&self.core).await? } else { Values::new() };
+        Ok((doomed.into_keys().collect(), has_storage, queues))
+    }
+
+    async fn changes(&self) -> Result<Vec<String>> {
+        let (doomed, has_storage, queues) = self.find().await?;
+        let all_doomed = doomed.iter().chain((has_storage && self.args.delete_data).then_some(&self.storage));
+        let mut changes: Vec<_> = all_doomed.map(|stack| format!("- stack {stack}")).collect();
+        for (output, what) in [("EventsUrl", "unread events"), ("DeadLettersUrl", "dead letters")] {
+            if let Some(url) = queues.get(output) {
+                changes.push(format!("- {} {what}", messages_in(&self.aws, url).await?));
+            }
+        }
+        Ok(changes)
+    }
+
+    async fn apply(&self) -> Result<()> {
+        let Teardown { args, aws, stacks, groups, store, core, storage, .. } = self;
+        let (doomed, has_storage, queues) = self.find().await?;
+        if let Some(queue) = queues.get("QueueUrl").filter(|_| !args.force) {
+            drain(aws, store, groups, queue).await?;
+        }
+        // The alarms go before what they watch, and the scaler before the machines, which it would replace.
+        let first = [&templates::stack_name(self.name, "monitoring"), core];
+        for stack in first.into_iter().filter(|stack| doomed.contains(stack)) {
+            stacks.delete(stack).await?;
+        }
+        let ours = if has_storage { our_machines(store, &workers(store).await?).await? } else { Vec::new() };
+        groups.end_machines(|group, id| !group.is_adopted || ours.iter().any(|ours| ours == id)).await?;
+        for (pool, group) in groups.by_pool().await? {
+            groups.give_back(&pool, &group).await?;
+        }
+        for stack in &doomed {
+            stacks.delete(stack).await?;
+        }
+
+        if has_storage && args.delete_data {
+            if let Some(bucket) = stacks.outputs(storage).await?.get("Bucket") {
+                Bucket::new(aws, bucket).empty().await?;
+            }
+            stacks.delete(storage).await?;
+        } else if has_storage {
+            switch_pools(store, PoolMode::Running).await?;
+            output::note(format!(
+                "the table and the logs are kept in {storage}; `spillway deploy` takes them up again"
+            ));
+        }
+        Ok(())
+    }
+}
+
+async fn workers(store: &DynamoStore) -> Result<Vec<Worker>> {
+    let state = query_all(store, Query::of(key::STATE)).await?;
+    Ok(state.into_iter().filter_map(typed).map(|worker| worker.value).collect())
+}
+
+/// The machines that the scaler would end in time. An adopted group's other ones are its owner's.
+async fn our_machines(store: &DynamoStore, workers: &[Worker]) -> Result<Vec<String>> {
+    if settings::read_config(store).await?.is_none_or(|pushed| pushed.config.observe_only) {
+        return Ok(Vec::new());
+    }
+    let is_ours =
+        |it: &&Worker| it.machine.is_some() && !matches!(it.standing, Standing::Inherited | Standing::Gone(_));
+    Ok(workers.iter().filter(is_ours).map(|worker| worker.name.clone()).collect())
 }
 
 async fn drain(aws: &SdkConfig, store: &DynamoStore, groups: &Groups, queue: &str) -> Result<()> {
     switch_pools(store, PoolMode::Draining).await?;
-    output::note("every pool is draining; if you stop here, `spillway pool resume` undoes that");
+    output::note("every pool is draining; if you stop here, `spillway pool resume POOL` for each undoes that");
     let mut last_said = String::new();
     loop {
-        let state = query_all(store, Query::of(key::STATE)).await?;
-        let workers: Vec<Worker> = state.into_iter().filter_map(typed).map(|worker| worker.value).collect();
-        let is_ours = |worker: &&Worker| !matches!(worker.standing, Standing::Inherited | Standing::Gone(_));
-        let tracked = workers.iter().filter(|worker| worker.machine.is_some()).filter(is_ours).count();
+        let workers = workers(store).await?;
+        let tracked = our_machines(store, &workers).await?.len();
         let listed = groups.by_pool().await?.values().filter(|group| !group.is_adopted).map(|g| g.machines).sum();
         let left = [
             (workers.iter().map(|worker| worker.attempts.len()).sum(), "running trials"),

@@ -1,13 +1,21 @@
-//! What deploying asks of Auto Scaling: marking an adopted group, and counting a deployment's machines.
+//! What deploying asks of Auto Scaling: marking an adopted group, and counting and ending a deployment's machines.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use aws_config::SdkConfig;
-use aws_sdk_autoscaling::types::{AutoScalingGroup, Filter, Tag};
+use aws_sdk_autoscaling::error::ProvideErrorMetadata;
+use aws_sdk_autoscaling::types::{AutoScalingGroup, Filter, Instance, Tag};
 use spillway_engine::names::{DEPLOYMENT_TAG, POOL_TAG};
 
 use super::{OrExplain, templates};
+
+const POLL: Duration = Duration::from_secs(2);
+/// Longer than a launch hook of ours holds a machine.
+const POLLS: u32 = 450;
+/// What Auto Scaling says of a machine that is between two states, or has just left.
+const NOT_NOW: [&str; 3] = ["ValidationError", "ScalingActivityInProgress", "ResourceContention"];
 
 pub struct Groups {
     client: aws_sdk_autoscaling::Client,
@@ -19,13 +27,21 @@ pub struct Group {
     pub name: String,
     pub is_adopted: bool,
     pub machines: usize,
-    desired: i32,
-    protected: Vec<String>,
+    pub max: usize,
+    min: usize,
+    desired: usize,
+    /// The machines that are not ending yet.
+    staying: Vec<String>,
 }
 
 impl Group {
     pub fn is_empty(&self) -> bool {
         self.machines == 0 && self.desired == 0
+    }
+
+    /// The machines that it has or has been asked for.
+    pub fn size(&self) -> usize {
+        self.staying.len().max(self.desired)
     }
 }
 
@@ -41,10 +57,14 @@ impl Groups {
         let describe = |group: &AutoScalingGroup| {
             let (pool, name) = (tag(group, POOL_TAG)?, group.auto_scaling_group_name.clone()?);
             let is_adopted = name != templates::pool_stack_name(&self.deployment, pool);
-            let (machines, desired) = (group.instances().len(), group.desired_capacity.unwrap_or_default());
-            let protected = group.instances().iter().filter(|machine| machine.protected_from_scale_in == Some(true));
-            let protected = protected.filter_map(|machine| machine.instance_id.clone()).collect();
-            Some((pool.to_owned(), Group { name, is_adopted, machines, desired, protected }))
+            let sizes = [group.min_size, group.max_size, group.desired_capacity];
+            let [min, max, desired] = sizes.map(|size| size.and_then(|size| size.try_into().ok()).unwrap_or(0));
+            let is_ending =
+                |it: &Instance| it.lifecycle_state().is_some_and(|state| state.as_str().starts_with("Terminat"));
+            let staying = group.instances().iter().filter(|machine| !is_ending(machine));
+            let staying = staying.filter_map(|machine| machine.instance_id.clone()).collect();
+            let machines = group.instances().len();
+            Some((pool.to_owned(), Group { name, is_adopted, machines, max, min, desired, staying }))
         };
         Ok(groups.iter().filter_map(describe).collect())
     }
@@ -79,13 +99,40 @@ impl Groups {
         Ok(())
     }
 
-    /// CloudFormation cannot delete a group while a machine in it is protected.
-    pub async fn unprotect(&self, group: &Group) -> Result<()> {
-        for machines in group.protected.chunks(50) {
-            let call = self.client.set_instance_protection().auto_scaling_group_name(&group.name);
-            call.set_instance_ids(Some(machines.to_vec())).protected_from_scale_in(false).send().await?;
+    /// Ends machines by id, whatever their state. Taking protection off would not do: Auto Scaling refuses that for a
+    /// machine that is not InService, and protects a pending one later, and CloudFormation then waits for ever.
+    pub async fn end_machines(&self, is_doomed: impl Fn(&Group, &str) -> bool) -> Result<()> {
+        let mut refusal = String::new();
+        for _ in 0..POLLS {
+            let mut is_done = true;
+            for group in self.by_pool().await?.values() {
+                let doomed: Vec<&String> = group.staying.iter().filter(|id| is_doomed(group, id)).collect();
+                if doomed.is_empty() && (group.is_adopted || group.desired == 0) {
+                    continue;
+                }
+                is_done = false;
+                // First, or the group would replace them.
+                let min = if group.is_adopted { group.min } else { 0 };
+                let desired = (group.staying.len() - doomed.len()).min(group.desired).max(min);
+                let lower = self.client.update_auto_scaling_group().auto_scaling_group_name(&group.name);
+                let lowered = lower.min_size(min.try_into()?).desired_capacity(desired.try_into()?).send().await;
+                lowered.or_explain(format!("lower the capacity of the group {}", group.name))?;
+                for id in doomed {
+                    let end = self.client.terminate_instance_in_auto_scaling_group().instance_id(id);
+                    match end.should_decrement_desired_capacity(false).send().await {
+                        Err(error) if error.code().is_some_and(|code| NOT_NOW.contains(&code)) => {
+                            refusal = format!(": {}", spillway_aws::explain(&error));
+                        }
+                        ended => drop(ended.or_explain(format!("end the machine {id}"))?),
+                    }
+                }
+            }
+            if is_done {
+                return Ok(());
+            }
+            tokio::time::sleep(POLL).await;
         }
-        Ok(())
+        bail!("some machines would not end{refusal}\nMend that and run this again.")
     }
 
     fn tags(&self, pool: &str, group: &str) -> Vec<Tag> {

@@ -2,8 +2,10 @@
 
 mod code;
 pub mod destroy;
+mod endpoints;
 mod groups;
 pub mod init;
+mod patience;
 mod plan;
 mod stacks;
 mod templates;
@@ -18,7 +20,9 @@ use aws_config::SdkConfig;
 use aws_sdk_cloudformation::error::{ProvideErrorMetadata, SdkError};
 use serde_json::json;
 
-pub use self::plan::{Endpoints, Plan};
+pub use self::endpoints::Endpoints;
+use self::patience::patiently;
+pub use self::plan::Plan;
 use crate::deployment::{Common, Deployment};
 use crate::exit::bad_input;
 use crate::programs::Architecture;
@@ -50,7 +54,9 @@ pub async fn run(args: Args) -> Result<()> {
         return Err(bad_input(format!("the config is that of the deployment {}, not {other}", config.name)));
     }
     let (aws, heading) = connect(&config.name).await?;
-    let plan = Plan::make(&aws, config, args.architecture, args.artifacts, Progress::Shown).await?;
+    let make =
+        async || Plan::make(&aws, config.clone(), args.architecture, args.artifacts.clone(), Progress::Shown).await;
+    let plan = patiently(make).await?;
     let changes = plan.changes().to_vec();
     show_changes(&args.common, &heading, &changes)?;
     if args.dry_run {
@@ -59,12 +65,11 @@ pub async fn run(args: Args) -> Result<()> {
     if !changes.is_empty() && !args.yes {
         confirm("Go ahead? [y/N]", &["y", "yes"])?;
     }
-    let endpoints = plan.apply().await?;
+    let endpoints = patiently(async || plan.apply().await).await?;
     if args.common.json {
         return output::json(&json!({"changes": changes, "endpoints": endpoints}));
     }
-    output::print(format!("Send trials to {}\nRead outcomes from {}", endpoints.queue_url, endpoints.events_url))?;
-    output::print(format!("Read status from {}", endpoints.api_url))
+    output::print(endpoints.to_string())
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -86,7 +91,8 @@ async fn connect(deployment: &str) -> Result<(SdkConfig, String)> {
     let aws = Deployment::open(deployment.to_owned()).await?.aws;
     let heading = format!("Deployment {deployment} in {}:", output::or_dash(aws.region()));
     // An upload over a slow line takes far longer than any other call.
-    Ok((spillway_aws::with_attempt_timeout(&aws, Duration::from_secs(600)), heading))
+    let aws = spillway_aws::with_attempt_timeout(&aws, Duration::from_secs(600));
+    Ok((patience::with_more_attempts(&aws), heading))
 }
 
 /// With `--json` they go to stderr, where whoever is asked can still read them.

@@ -9,20 +9,23 @@ use aws_config::SdkConfig;
 use futures::{StreamExt, future, stream};
 use spillway_control::settings;
 use spillway_engine::config::Config;
-use spillway_engine::names;
+use spillway_engine::text::count;
+use spillway_engine::{names, release};
 use spillway_store::DynamoStore;
 
 use super::code::{Bucket, Program};
+use super::endpoints::{Adoption, Endpoints};
 use super::groups::{Group, Groups};
 use super::stacks::{Change, Stacks, Wanted};
 use super::{Progress, templates};
 use crate::deployment::Deployment;
 use crate::exit::bad_input;
-use crate::output;
 use crate::programs::{self, Architecture, Artifacts};
+use crate::{output, releases};
 
 /// CloudFormation's rate limit is shared by the whole account.
 const STACKS_AT_ONCE: usize = 4;
+const MAX_WORKERS: &str = "MaxWorkers";
 
 pub struct Plan {
     aws: SdkConfig,
@@ -37,13 +40,6 @@ pub struct Plan {
     functions: Vec<Program>,
     agents: Vec<Program>,
     changes: Vec<String>,
-}
-
-#[derive(serde::Serialize)]
-pub struct Endpoints {
-    pub queue_url: String,
-    pub events_url: String,
-    pub api_url: String,
 }
 
 impl Plan {
@@ -156,34 +152,77 @@ impl Plan {
     }
 
     /// Storage, then code, then what runs it. The config follows, so the scaler never wants what is not there yet.
-    pub async fn apply(self) -> Result<Endpoints> {
+    pub async fn apply(&self) -> Result<Endpoints> {
         let (stacks, groups) = (Stacks::new(&self.aws, self.progress), Groups::new(&self.aws, self.name()));
         let storage = stacks.apply(&self.storage).await?;
         let bucket = Bucket::new(&self.aws, storage.get("Bucket").context("the storage stack names no bucket")?);
-        let endpoints = self.apply_core(&stacks, &bucket).await?;
+        let mut endpoints = self.apply_core(&stacks, &bucket).await?;
 
         future::try_join_all(self.agents.iter().map(|agent| bucket.upload_agent(agent))).await?;
-        for (pool, group) in self.replaced_groups(&groups.by_pool().await?) {
+        let current = groups.by_pool().await?;
+        for (pool, group) in self.replaced_groups(&current) {
             groups.give_back(pool, group).await?;
         }
         // One pool's failure does not stop the others.
-        let applied = stream::iter(&self.pools).map(|wanted| stacks.apply(wanted)).buffer_unordered(STACKS_AT_ONCE);
+        let pools: Vec<Wanted> = self.pools.iter().map(|wanted| with_no_less_room(wanted, &current)).collect();
+        let applied = stream::iter(&pools).map(|wanted| stacks.apply(wanted)).buffer_unordered(STACKS_AT_ONCE);
         applied.collect::<Vec<_>>().await.into_iter().collect::<Result<Vec<_>>>()?;
         for (pool, group) in self.adopted_groups() {
             groups.adopt(pool, group).await?;
+            let outputs = stacks.outputs(&templates::pool_stack_name(self.name(), pool)).await?;
+            endpoints.adopted.insert(pool.to_owned(), Adoption::of(group, &outputs)?);
         }
 
-        let store = DynamoStore::new(&self.aws, self.name());
-        settings::push_config(&store, &self.config, output::now()).await?;
-        let deployment = Deployment { name: self.name().to_owned(), aws: self.aws.clone(), store };
+        let deployment = self.deployment();
+        let older = self.functions_too_old().await?;
+        ensure!(
+            older.is_empty(),
+            "the config was not pushed: it uses {}, which these builds of {} do not know",
+            release::new_keys_in(&self.config).join(" and "),
+            older.join(", ")
+        );
+        settings::push_config(&deployment.store, &self.config, output::now()).await?;
         // The first learns the facts of new instance types. All show that the functions start and may do their work.
         for function in ["lifecycle", "scaler", "metrics"] {
             deployment.invoke(function).await?;
         }
         // Only now, because the alarm for a silent scaler goes off while there are no metrics.
         stacks.apply(&self.monitoring).await?;
+        self.lower_limits(&stacks, &groups).await?;
         self.delete_removed_pools(&stacks, &groups).await?;
         Ok(endpoints)
+    }
+
+    fn deployment(&self) -> Deployment {
+        let store = DynamoStore::new(&self.aws, self.name());
+        Deployment { name: self.name().to_owned(), aws: self.aws.clone(), store }
+    }
+
+    /// Those that could not read the config, for a key that is newer than they are.
+    async fn functions_too_old(&self) -> Result<Vec<&'static str>> {
+        if release::new_keys_in(&self.config).is_empty() {
+            return Ok(Vec::new());
+        }
+        releases::behind(&self.deployment()).await
+    }
+
+    /// The scaler now has the new `max_workers`, so a group that is within it stays so.
+    async fn lower_limits(&self, stacks: &Stacks, groups: &Groups) -> Result<()> {
+        let current = groups.by_pool().await?;
+        for wanted in &self.pools {
+            match shrinking(wanted, &current) {
+                Some((group, max)) if group.size() > max => output::note(format!(
+                    "the group {} still has {}, so its own maximum stays at {} until a later deploy. The scaler \
+                     keeps to max_workers = {max} from now on, and ends no busy machine",
+                    group.name,
+                    count(group.size(), "machine"),
+                    group.max
+                )),
+                Some(_) => drop(stacks.apply(wanted).await?),
+                None => {}
+            }
+        }
+        Ok(())
     }
 
     async fn apply_core(&self, stacks: &Stacks, bucket: &Bucket) -> Result<Endpoints> {
@@ -193,7 +232,7 @@ impl Plan {
             self.progress.say(format_args!("uploading {}", function.name));
             bucket.upload_function(function).await?;
         }
-        let mut outputs = stacks.apply(&self.core).await?;
+        let outputs = stacks.apply(&self.core).await?;
         future::try_join_all(stale.iter().map(|function| async move {
             if !is_new {
                 let name = names::function(self.name(), function.name);
@@ -203,8 +242,7 @@ impl Plan {
             bucket.mark_deployed(function).await
         }))
         .await?;
-        let mut output = |name| outputs.remove(name).with_context(|| format!("the core stack has no output {name}"));
-        Ok(Endpoints { queue_url: output("QueueUrl")?, events_url: output("EventsUrl")?, api_url: output("ApiUrl")? })
+        Endpoints::of(&outputs)
     }
 
     /// A group with protected machines cannot be deleted, and the scaler ends those only as their trials finish.
@@ -226,13 +264,10 @@ impl Plan {
 
     async fn stale_functions(&self, bucket: &Bucket) -> Result<Vec<&Program>> {
         let deployed = future::try_join_all(self.functions.iter().map(|function| bucket.is_deployed(function))).await?;
-        Ok(self
-            .functions
-            .iter()
-            .zip(deployed)
-            .filter(|(_, deployed)| !deployed)
-            .map(|(function, _)| function)
-            .collect())
+        // Somebody may have put older code in since. A function that cannot answer must not stop its own repair.
+        let older = self.functions_too_old().await.unwrap_or_default();
+        let all = self.functions.iter().zip(deployed);
+        Ok(all.filter(|(function, deployed)| !deployed || older.contains(&function.name)).map(|(it, _)| it).collect())
     }
 
     fn adopted_groups(&self) -> impl Iterator<Item = (&str, &str)> {
@@ -249,4 +284,19 @@ impl Plan {
         };
         current.iter().filter(is_replaced).collect()
     }
+}
+
+/// The stack's own group, if its maximum is to fall, and to what.
+fn shrinking<'a>(wanted: &Wanted, current: &'a BTreeMap<String, Group>) -> Option<(&'a Group, usize)> {
+    let group = current.values().find(|group| group.name == wanted.name)?;
+    let max = wanted.parameters.get(MAX_WORKERS)?.parse().ok()?;
+    (max < group.max).then_some((group, max))
+}
+
+/// CloudFormation waits for a group to come within its maximum, which busy machines prevent for hours. And until the
+/// config is pushed, the scaler may start more.
+fn with_no_less_room(wanted: &Wanted, current: &BTreeMap<String, Group>) -> Wanted {
+    let mut roomy = wanted.clone();
+    roomy.parameters.extend(shrinking(wanted, current).map(|(group, _)| (MAX_WORKERS.into(), group.max.to_string())));
+    roomy
 }

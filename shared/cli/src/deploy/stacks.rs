@@ -14,6 +14,7 @@ use super::{OrExplain, Progress};
 pub type Values = BTreeMap<String, String>;
 
 /// A stack as it should be.
+#[derive(Clone)]
 pub struct Wanted {
     pub name: String,
     pub template: &'static str,
@@ -48,7 +49,8 @@ impl Stacks {
             bail!("the stack {} exists and is not this deployment's; choose another name", wanted.name);
         }
         let mut lines = Vec::new();
-        let template = self.client.get_template().stack_name(&wanted.name).send().await?.template_body;
+        let template = self.client.get_template().stack_name(&wanted.name).send().await;
+        let template = template.or_explain(format!("read the template of {}", wanted.name))?.template_body;
         if template.as_deref() != Some(wanted.template) {
             lines.push("a new version of its template".to_owned());
         }
@@ -68,7 +70,8 @@ impl Stacks {
         match self.wait(name).await?.0 {
             Some(stack) if must_be_deleted(&stack) => self.delete(name).await?,
             Some(stack) if stack.stack_status == Some(StackStatus::UpdateRollbackFailed) => {
-                self.client.continue_update_rollback().stack_name(name).send().await?;
+                let rollback = self.client.continue_update_rollback().stack_name(name).send().await;
+                rollback.or_explain(format!("roll back the stack {name}"))?;
                 self.wait(name).await?;
             }
             _ => {}
@@ -141,7 +144,8 @@ impl Stacks {
         let mut shown = BTreeSet::new();
         loop {
             let Some(stack) = self.describe(name).await? else { return Ok((None, "it is gone".to_owned())) };
-            let events = self.client.describe_stack_events().set_stack_name(stack.stack_id.clone()).send().await?;
+            let events = self.client.describe_stack_events().set_stack_name(stack.stack_id.clone()).send().await;
+            let events = events.or_explain(format!("read the events of the stack {name}"))?;
             let events = events.stack_events();
             let began = events.iter().position(|event| {
                 let status = event.resource_status().map_or("", |status| status.as_str());

@@ -1,5 +1,6 @@
-//! The calls that the doctor makes. All of them only read.
+//! The calls that the doctor makes. All of them only read, or ask a function a question.
 
+use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::Result;
@@ -8,37 +9,66 @@ use spillway_aws::explain;
 use spillway_control::store::{Query, Store};
 use spillway_control::view;
 use spillway_engine::event::Event;
+use spillway_engine::snapshot::Snapshot;
 use spillway_engine::time::Time;
 use spillway_engine::{key, names};
-use spillway_fleet::AutoScaling;
+use spillway_fleet::{AutoScaling, Inspection};
 
-use super::{Answer, Evidence, Function, quota, rules};
+use super::{Answer, Evidence, Function, account, failures, launches, quota, rules};
 use crate::deployment::Deployment;
 use crate::programs::FUNCTIONS;
-use crate::{config, redrive};
+use crate::{config, redrive, releases};
 
 pub(super) async fn gather(deployment: &Deployment, config_path: &Path) -> Result<Evidence> {
     let snapshot = view::fleet(&deployment.store).await?;
     let (fleet, dead_letter_queue) =
         (AutoScaling::new(&deployment.aws, &deployment.name), names::dead_letter_queue(&deployment.name));
     let codes = quota::demands(&snapshot).into_keys().map(|quota| quota.code);
-    let (quotas, functions, groups, dead_letters, oldest_unsent) = futures::join!(
+    let (quotas, functions, groups, dead_letters, oldest_unsent, account, failures) = futures::join!(
         join_all(codes.map(async |code| (code, vcpu_quota(deployment, code).await))),
         join_all(FUNCTIONS.map(async |name| (name, function(deployment, name).await))),
         fleet.inspect(),
         redrive::depth(deployment, &dead_letter_queue),
         oldest_unsent(deployment),
+        account::gather(deployment),
+        failures::gather(deployment),
+    );
+    let groups = groups.map_err(|error| error.to_string());
+    // The metrics were read first, so that these runs of the functions are not among them.
+    let (untagged, survey, behind) = futures::join!(
+        untagged(&fleet, &snapshot, &groups),
+        launches::gather(deployment, &snapshot, &groups),
+        releases::behind(deployment),
     );
     let file = config::read(config_path).ok().filter(|config| config.name == deployment.name);
     Ok(Evidence {
         snapshot,
         file: file.map(|config| config.source().to_owned()),
         quotas: quotas.into_iter().collect(),
-        groups: groups.map_err(|error| error.to_string()),
+        groups,
+        untagged,
+        survey,
+        account,
         functions,
+        failures,
+        behind: behind.map_err(|error| error.to_string()),
         dead_letters: dead_letters.map_err(|error| error.to_string()),
         oldest_unsent,
     })
+}
+
+async fn untagged(
+    fleet: &AutoScaling,
+    snapshot: &Snapshot,
+    tagged: &Answer<Vec<Inspection>>,
+) -> BTreeMap<String, Answer<Option<Inspection>>> {
+    let adopted = snapshot.config.pools.iter().filter_map(|(name, pool)| Some((name, pool.group.as_ref()?)));
+    let is_tagged = |pool: &str, name: &str| {
+        tagged.iter().flatten().any(|inspection| inspection.group.name == name && inspection.group.pool == pool)
+    };
+    let missing = adopted.filter(|(pool, name)| !is_tagged(pool, name));
+    let looks = missing.map(async |(_, name)| (name.clone(), fleet.inspect_named(name).await.map_err(|error| error.0)));
+    join_all(looks).await.into_iter().collect()
 }
 
 /// An account that has no value of its own for a quota has AWS's default.

@@ -4,15 +4,13 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use spillway_control::view::{self, SCALER_OVERDUE};
-use spillway_engine::config::Pool;
 use spillway_engine::config::review::warnings;
 use spillway_engine::names;
 use spillway_engine::text::count;
 use spillway_engine::time::{MINUTE, Time, show};
 use spillway_engine::worker::{Standing, Worker};
-use spillway_fleet::Inspection;
 
-use super::{Evidence, Finding, Function, quota, rules};
+use super::{Evidence, Finding, Function, account, failures, groups, launches, quota, rules};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The functions that a queue or the table's stream triggers. The others have only EventBridge rules.
@@ -23,15 +21,19 @@ const MACHINE_OVERDUE: Duration = MINUTE.saturating_mul(15);
 
 pub(super) fn judge(evidence: &Evidence, now: Time) -> Vec<Finding> {
     let checks = [
+        ("account", account::judge(evidence), "neither its plan nor Lambda's concurrency is in the way"),
         ("quota", quota::judge(evidence), "the vCPU quotas cover max_workers"),
-        ("groups", groups(evidence), "each launches protected, and nothing else scales it"),
+        ("groups", groups::judge(evidence), "each launches protected, and nothing else scales it"),
+        ("launches", launches::judge(evidence), "each pool's types, zones, image and disk go together"),
         ("pools", pools(evidence, now), "none is paused or backing off"),
+        ("tasks", tasks(evidence), "none is held"),
         ("triggers", triggers(evidence), "each function exists, and its triggers are enabled"),
+        ("functions", failures::judge(evidence), "none has failed lately"),
         ("scaler", scaler(evidence, now), "it has run lately"),
         ("dead letters", dead_letters(evidence), "there are none"),
         ("events", events(evidence, now), "none is held up"),
-        ("workers", workers(evidence, now), "none is silent, stuck or off in its clock"),
-        ("versions", versions(evidence), "this program, the scaler and the agents agree"),
+        ("workers", workers(evidence, now), "none is sick, silent, stuck or off in its clock"),
+        ("versions", versions(evidence), "this program, the functions and the agents agree"),
         ("config", config(evidence), "nothing in it looks doubtful"),
     ];
     let or_well = |(check, findings, well): (_, Vec<Finding>, &str)| match findings.is_empty() {
@@ -39,80 +41,6 @@ pub(super) fn judge(evidence: &Evidence, now: Time) -> Vec<Finding> {
         false => findings,
     };
     checks.into_iter().flat_map(or_well).collect()
-}
-
-fn groups(evidence: &Evidence) -> Vec<Finding> {
-    let inspections = match &evidence.groups {
-        Ok(inspections) => inspections,
-        Err(cause) => return vec![Finding::unknown("groups", "the Auto Scaling groups", cause)],
-    };
-    let mut findings = Vec::new();
-    for (name, pool) in evidence.snapshot.config.pools.iter().filter(|(_, pool)| !pool.base) {
-        let mut own = inspections.iter().filter(|inspection| inspection.group.pool == *name).peekable();
-        if own.peek().is_none() {
-            findings.push(Finding::problem(
-                "groups",
-                format!("pool {name} has no Auto Scaling group"),
-                "run `spillway deploy`",
-            ));
-        }
-        findings.extend(own.flat_map(|inspection| group(pool, inspection)));
-    }
-    findings
-}
-
-fn group(pool: &Pool, inspection: &Inspection) -> Vec<Finding> {
-    let group = &inspection.group;
-    let aws = |verb: &str, rest: &str| {
-        format!("run `aws autoscaling {verb} --auto-scaling-group-name {} {rest}`", group.name)
-    };
-    let mut findings = Vec::new();
-    let mut problem = |what: &str, mend: &str| {
-        findings.push(Finding::problem(
-            "groups",
-            format!("the group {} of pool {} {what}", group.name, group.pool),
-            mend,
-        ));
-    };
-    if !inspection.launches_protected {
-        let mend = aws("update-auto-scaling-group", "--new-instances-protected-from-scale-in");
-        problem("does not launch its machines protected from scale-in", &mend);
-    }
-    for policy in &inspection.scaling_policies {
-        let what = format!("has the scaling policy {policy}, which fights the scaler over the desired capacity");
-        problem(&what, &aws("delete-policy", &format!("--policy-name {policy}")));
-    }
-    for action in &inspection.scheduled_actions {
-        let mend = aws("delete-scheduled-action", &format!("--scheduled-action-name {action}"));
-        problem(
-            &format!("has the scheduled action {action}"),
-            &format!("give the pool a schedule instead, and {mend}"),
-        );
-    }
-    if inspection.ecs_managed {
-        let what = "belongs to an ECS capacity provider, whose managed protection takes protection off busy machines";
-        problem(what, "delete the capacity provider, and the group's AmazonECSManaged tag");
-    }
-    if inspection.weighted {
-        problem("counts its capacity in weights, vCPUs or memory", "take the weights off, so that it counts machines");
-    }
-    for process in ["Launch", "Terminate"] {
-        if group.suspension(process).is_some_and(|suspension| !suspension.by_aws) {
-            let mend = aws("resume-processes", &format!("--scaling-processes {process}"));
-            problem(&format!("has its {process} process suspended"), &mend);
-        }
-    }
-    if let Some(wanted) = pool.max_workers.filter(|wanted| *wanted > group.max) {
-        let raise = aws("update-auto-scaling-group", &format!("--max-size {wanted}"));
-        let mend = if pool.group.is_some() { &raise } else { "run `spillway deploy`" };
-        problem(&format!("has a maximum size of {}, below max_workers = {wanted}", group.max), mend);
-    }
-    if group.min > pool.min_workers {
-        let finding =
-            format!("the group {} has a minimum size of {}, so those machines never go", group.name, group.min);
-        findings.push(Finding::warning("groups", finding, aws("update-auto-scaling-group", "--min-size 0")));
-    }
-    findings
 }
 
 /// A pool that a person has paused or drained is as they want it, so that is only a reminder.
@@ -137,6 +65,12 @@ fn pools(evidence: &Evidence, now: Time) -> Vec<Finding> {
         }
     };
     view::pools(snapshot, now).into_iter().filter_map(finding).collect()
+}
+
+fn tasks(evidence: &Evidence) -> Vec<Finding> {
+    let mend = "`spillway config history` shows what changed last";
+    let held = evidence.snapshot.holds_on_tasks();
+    held.map(|(task, hold)| Finding::problem("tasks", hold.sentence(task), mend)).collect()
 }
 
 fn triggers(evidence: &Evidence) -> Vec<Finding> {
@@ -214,6 +148,15 @@ fn events(evidence: &Evidence, now: Time) -> Vec<Finding> {
 fn workers(evidence: &Evidence, now: Time) -> Vec<Finding> {
     let finding = |worker: &Worker| {
         let name = &worker.name;
+        if let Some(sickness) = worker.sickness() {
+            let finding = format!("{name} takes no trials: {sickness}");
+            return Some(match worker.machine {
+                Some(_) => {
+                    Finding::warning("workers", finding, "it is replaced once idle; if the next is too, mend the pool")
+                }
+                None => Finding::problem("workers", finding, "mend that on the machine, whose agent's log says more"),
+            });
+        }
         let skew = evidence.snapshot.status(worker).and_then(|status| status.clock_skew_secs);
         match (&worker.standing, skew) {
             (Standing::Fenced(fence), _) if now.since(fence.at) >= MACHINE_OVERDUE => Some(Finding::problem(
@@ -250,11 +193,26 @@ fn versions(evidence: &Evidence) -> Vec<Finding> {
         let finding = format!("this program is version {VERSION}, and the scaler is {scaler}");
         findings.push(Finding::warning("versions", finding, "run `spillway deploy` from the newer one, and use that"));
     }
+    match &evidence.behind {
+        Ok(behind) if behind.is_empty() => {}
+        Ok(behind) => {
+            let finding = format!("these functions are of an older release than this program: {}", behind.join(", "));
+            findings.push(Finding::warning(
+                "versions",
+                finding,
+                "run `spillway deploy`; until then, what is new is refused",
+            ));
+        }
+        Err(cause) => findings.push(Finding::unknown("versions", "the functions' releases", cause)),
+    }
     let mut others: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
     for worker in snapshot.all_workers().filter(|worker| worker.standing.is_live()) {
-        if let Some(status) = snapshot.status(worker).filter(|status| status.agent_version != scaler) {
-            others.entry(&status.agent_version).or_default().push(&worker.name);
-        }
+        let version = match snapshot.status(worker) {
+            Some(status) if status.agent_version != scaler => &status.agent_version,
+            Some(status) if status.features.is_none() => "of an older release",
+            _ => continue,
+        };
+        others.entry(version).or_default().push(&worker.name);
     }
     findings.extend(others.into_iter().map(|(version, names)| {
         let finding = format!(

@@ -1,8 +1,12 @@
 //! `spillway doctor`. `gather` asks AWS and changes nothing; each `judge` turns the answers into findings and calls
 //! nothing.
 
+mod account;
+mod failures;
 mod gather;
+mod groups;
 mod judge;
+mod launches;
 mod quota;
 mod rules;
 #[cfg(test)]
@@ -12,6 +16,7 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 use serde::Serialize;
+use spillway_control::lifecycle::survey::Survey;
 use spillway_engine::snapshot::Snapshot;
 use spillway_engine::text::count;
 use spillway_engine::time::Time;
@@ -39,7 +44,15 @@ struct Evidence {
     /// By the quota's code, in vCPUs.
     quotas: BTreeMap<&'static str, Answer<f64>>,
     groups: Answer<Vec<Inspection>>,
+    /// By name: the groups that pools adopt and that lack their tags. `None` if there is no such group.
+    untagged: BTreeMap<String, Answer<Option<Inspection>>>,
+    /// `None` without a cloud pool.
+    survey: Option<Answer<Survey>>,
+    account: account::Account,
     functions: Vec<(&'static str, Answer<Function>)>,
+    failures: Answer<failures::Failures>,
+    /// The functions that are of an older release than this program.
+    behind: Answer<Vec<&'static str>>,
     dead_letters: Answer<usize>,
     /// The time of the oldest event that has not been sent.
     oldest_unsent: Answer<Option<Time>>,

@@ -34,7 +34,9 @@ pub(super) fn put(before: &Versioned<GroupState>, after: GroupState) -> Option<C
 /// From when to read a group's scaling activities, if they could tell anything.
 pub fn launches_wanted(snapshot: &Snapshot, group: &Group, now: Time) -> Option<Time> {
     let has_newcomer = group.instances.iter().any(|instance| !snapshot.workers.contains_key(&instance.id));
-    (group.desired > group.size() || has_newcomer).then(|| now - LAUNCH_HISTORY)
+    let trouble = snapshot.group_states.get(&group.name).and_then(|stored| stored.value.trouble.as_ref());
+    let awaits_cause = trouble.is_some_and(|it| it.unexplained_end().is_some() && now.since(it.at) < LAUNCH_HISTORY);
+    (group.desired > group.size() || has_newcomer || awaits_cause).then(|| now - LAUNCH_HISTORY)
 }
 
 pub(super) fn discover(snapshot: &Snapshot, now: Time) -> Vec<Change> {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::group::refusal::{self, Verdict};
 use crate::group::{Group, Launch};
 use crate::snapshot::Snapshot;
 use crate::state::{Action, Decision, GroupState, Note, PoolMode, Trouble};
@@ -18,17 +19,23 @@ const LAPSE: Duration = MINUTE.saturating_mul(30);
 /// For this long after the target falls, a pending machine may be the group's own choice of victim.
 const SCALING_IN: Duration = MINUTE.saturating_mul(5);
 const MAX_CAUSE_BYTES: usize = 4000;
-/// In AWS's message, lower case. Any other failure is tried again now and then, which costs nothing.
-const LASTING: [&str; 6] = ["does not exist", "not authorized", "invalid", "not valid", "not found", "deregistered"];
-/// What AWS advises when one zone lacks a type, or has run out of it. The group then tries its other zones by itself.
-const ONE_ZONE: &str = "not specifying an availability zone";
-/// How long the group gets for that, since withdrawing the request would stop it.
+/// A machine that ends this soon after its launch has hardly begun to boot.
+const AT_ONCE: Duration = MINUTE.saturating_mul(2);
+/// How long the group gets to try its other zones, since withdrawing the request would stop it.
 const OTHER_ZONES: Duration = SECOND.saturating_mul(90);
 
 struct Failure {
     cause: String,
     lasting: bool,
-    silent_instance: Option<String>,
+    /// The machine, if nothing says yet what went wrong with it.
+    unexplained: Option<String>,
+}
+
+impl Failure {
+    fn of_message(message: &str, disk_key: Option<&str>) -> Failure {
+        let lasting = refusal::verdict(message) == Verdict::Lasting;
+        Failure { cause: refusal::with_advice(message, disk_key), lasting, unexplained: None }
+    }
 }
 
 pub(super) fn judge(
@@ -56,6 +63,8 @@ pub(super) fn judge(
         (Action::Resume, reason.to_owned())
     } else if let Some(failure) = new_failure(state, snapshot, group, workers, now) {
         back_off(state, failure, now)
+    } else if let Some(decision) = explain_early_end(state, snapshot, group) {
+        decision
     } else {
         return keep_console(state, snapshot, now);
     };
@@ -108,27 +117,28 @@ fn new_failure(
         let parting = worker.standing.parting().filter(|_| unjudged(worker.came_at))?;
         let dud =
             parting.dud.filter(|dud| *dud != Dud::EndedEarly || parting.at.since(state.lowered_at) > SCALING_IN)?;
-        Some(Failure {
-            cause: format!("machine {} never became a worker: {}", worker.name, parting.reason),
-            lasting: dud != Dud::EndedEarly,
-            silent_instance: (dud == Dud::NeverReported).then(|| worker.name.clone()),
-        })
+        let mut cause = format!("machine {} never became a worker: {}", worker.name, parting.reason);
+        if dud == Dud::EndedEarly {
+            if let Some(failure) = reported_failure(state, snapshot, group, &worker.name) {
+                return Some(failure);
+            }
+            let is_reclaimed = worker.machine.as_ref().is_some_and(|machine| machine.spot_warning);
+            if worker.session.is_none() && !is_reclaimed && parting.at.since(worker.came_at) < AT_ONCE {
+                let advice = refusal::disk_key_advice(disk_key(state, snapshot));
+                cause = format!("{cause}. It ended at once, as one does that cannot decrypt its disk. {advice}");
+            }
+        }
+        let unexplained = (dud != Dud::Unfit).then(|| worker.name.clone());
+        Some(Failure { cause, lasting: dud != Dud::EndedEarly, unexplained })
     };
-    let noted = snapshot.notes.values().filter_map(|note| match note {
-        Note::Launch { group, launch } if *group == state.name => Some(launch),
-        _ => None,
-    });
     let no_zone_gave_one = |failed_at: Time| {
         let owed_since = state.owed_since.filter(|since| group.is_some() && since.since(failed_at) <= OTHER_ZONES);
         owed_since.is_some_and(|since| now.since(since.max(failed_at)) >= OTHER_ZONES)
     };
     let refused = |launch: &Launch| {
         let message = launch.failure.as_ref().filter(|_| unjudged(launch.started_at))?;
-        let words = message.to_lowercase();
-        let of_one_zone = words.contains(ONE_ZONE);
-        let lasting = !of_one_zone && LASTING.iter().any(|fragment| words.contains(fragment));
-        let failure = Failure { cause: message.clone(), lasting, silent_instance: None };
-        (!of_one_zone || no_zone_gave_one(launch.started_at)).then_some(failure)
+        (refusal::verdict(message) != Verdict::OfOneZone || no_zone_gave_one(launch.started_at))
+            .then(|| Failure::of_message(message, disk_key(state, snapshot)))
     };
     let stalled = || {
         state.owed_since.filter(|since| group.is_some() && now.since(*since.max(&state.judged_until)) >= STALLED)?;
@@ -136,11 +146,46 @@ fn new_failure(
             Some(refusal) => format!("Auto Scaling refuses the scaler's calls: {refusal}"),
             None => format!("Auto Scaling gave no machine and no error for {}", show(STALLED)),
         };
-        Some(Failure { cause, lasting: false, silent_instance: None })
+        Some(Failure { cause, lasting: false, unexplained: None })
     };
-    (workers.iter().find_map(dud))
-        .or_else(|| group.into_iter().flat_map(|group| &group.launches).chain(noted).find_map(refused))
+    let has_console =
+        |failure: &Failure| failure.unexplained.as_ref().is_some_and(|id| console(snapshot, id).is_some());
+    (workers.iter().filter_map(dud).min_by_key(|failure| !has_console(failure)))
+        .or_else(|| launches(state, snapshot, group).find_map(refused))
         .or_else(stalled)
+}
+
+/// Those that events told of come first, since `lifecycle` may have added to their messages.
+fn launches<'a>(
+    state: &'a GroupState,
+    snapshot: &'a Snapshot,
+    group: Option<&'a Group>,
+) -> impl Iterator<Item = &'a Launch> {
+    let noted = snapshot.notes.values().filter_map(|note| match note {
+        Note::Launch { group, launch } if *group == state.name => Some(launch),
+        _ => None,
+    });
+    noted.chain(group.into_iter().flat_map(|group| &group.launches))
+}
+
+fn disk_key<'a>(state: &GroupState, snapshot: &'a Snapshot) -> Option<&'a str> {
+    snapshot.config.pools.get(&state.pool)?.disk_key.as_deref()
+}
+
+/// What Auto Scaling says of a machine that it launched and that then ended.
+fn reported_failure(state: &GroupState, snapshot: &Snapshot, group: Option<&Group>, id: &str) -> Option<Failure> {
+    let own = launches(state, snapshot, group).filter(|launch| launch.instance.as_deref() == Some(id));
+    let message = own.filter_map(|launch| launch.failure.as_ref()).next()?;
+    Some(Failure::of_message(message, disk_key(state, snapshot)))
+}
+
+/// EC2 tells of a machine's end well before Auto Scaling gives the cause.
+fn explain_early_end(state: &mut GroupState, snapshot: &Snapshot, group: Option<&Group>) -> Option<(Action, String)> {
+    let failure = reported_failure(state, snapshot, group, state.trouble.as_ref()?.unexplained_end()?)?;
+    let trouble = state.trouble.as_mut()?;
+    trouble.cause = clip(&failure.cause, MAX_CAUSE_BYTES).to_owned();
+    (trouble.lasting, trouble.instance) = (failure.lasting, None);
+    Some((trouble.action(), trouble.sentence(&state.pool)))
 }
 
 fn back_off(state: &mut GroupState, failure: Failure, now: Time) -> (Action, String) {
@@ -152,29 +197,42 @@ fn back_off(state: &mut GroupState, failure: Failure, now: Time) -> (Action, Str
         lasting: failure.lasting,
         at: now,
         retry_at: now + pause,
-        instance: failure.silent_instance,
+        instance: failure.unexplained,
         console: None,
     };
     // Whatever fails before the next try belongs to this one.
     state.judged_until = trouble.retry_at;
-    let decision = (if trouble.pauses() { Action::Pause } else { Action::BackOff }, trouble.sentence(&state.pool));
+    let decision = (trouble.action(), trouble.sentence(&state.pool));
     state.trouble = Some(trouble);
     decision
 }
 
+fn console<'a>(snapshot: &'a Snapshot, id: &str) -> Option<&'a String> {
+    snapshot.notes.values().find_map(|note| match note {
+        Note::Console { instance, tail } if instance == id => Some(tail),
+        _ => None,
+    })
+}
+
 fn keep_console(state: &mut GroupState, snapshot: &Snapshot, now: Time) -> Option<Decision> {
     let trouble = state.trouble.as_mut().filter(|trouble| trouble.console.is_none())?;
-    let tail = snapshot.notes.values().find_map(|note| match note {
-        Note::Console { instance, tail } if trouble.instance.as_ref() == Some(instance) => Some(tail),
-        _ => None,
-    })?;
+    let tail = console(snapshot, trouble.instance.as_ref()?)?;
     trouble.console = Some(tail.clone());
-    let reason = format!("its agent never reported, and its console ended with:\n{tail}");
+    let reason = format!("it never became a worker, and its console ended with:\n{tail}");
     let (pool, worker) = (state.pool.clone(), trouble.instance.clone());
     Some(Decision { at: now, pool, action: Action::BackOff, worker, desired: None, reason })
 }
 
 impl Trouble {
+    /// The machine, if it ended before it became a worker and AWS has not said why.
+    pub(super) fn unexplained_end(&self) -> Option<&str> {
+        self.instance.as_deref().filter(|_| !self.lasting)
+    }
+
+    fn action(&self) -> Action {
+        if self.pauses() { Action::Pause } else { Action::BackOff }
+    }
+
     pub fn sentence(&self, pool: &str) -> String {
         let Trouble { failures, cause, .. } = self;
         let next = match self.next_try() {

@@ -40,7 +40,11 @@ pub(super) fn tidy(snapshot: &Snapshot, now: Time) -> Vec<Change> {
 fn is_absorbed(snapshot: &Snapshot, note: &Note, now: Time) -> bool {
     let early = match note {
         Note::Launch { launch, .. } => launch.started_at > now,
-        Note::Machine { .. } | Note::Console { .. } => false,
+        // It was read ahead, for when the machine is given up.
+        Note::Console { instance, .. } => {
+            snapshot.workers.get(instance).is_some_and(|it| matches!(it.value.standing, Standing::Starting { .. }))
+        }
+        Note::Machine { .. } => false,
     };
     let unlisted_yet = matches!(note, Note::Launch { launch, .. } if now.since(launch.started_at) < TOMBSTONE)
         && machine::subject(note).is_some_and(|instance| !snapshot.workers.contains_key(instance));

@@ -3,6 +3,11 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
+use spillway_engine::group::refusal::Verdict;
+use spillway_engine::group::wordings::WORDINGS;
+pub use spillway_engine::group::wordings::{
+    NO_SPOT_CAPACITY as NO_CAPACITY, NO_SUCH_IMAGE as NO_IMAGE, TYPE_NOT_IN_ZONE as NOT_IN_ZONE,
+};
 use spillway_engine::group::{Group, GroupCall, InstanceState, Launch, Suspension};
 use spillway_engine::state::Note;
 use spillway_engine::time::{SECOND, Time};
@@ -81,10 +86,8 @@ enum Zone {
     Other,
 }
 
-pub const NO_CAPACITY: &str = "There is no Spot capacity available that matches your request.";
-pub const NOT_IN_ZONE: &str = "InvalidFleetConfiguration - Your requested instance type is not supported in your \
-    requested Availability Zone (us-east-1e). Please retry your request by not specifying an Availability Zone.";
-pub const NO_IMAGE: &str = "The AMI ID ami-0123 does not exist. Launching EC2 instance failed.";
+/// How Auto Scaling begins the message for a machine that it did launch, and that ended while it was pending.
+const ENDED_WHILE_PENDING: &str = "Instance became unhealthy";
 
 impl World {
     pub fn create_group(&mut self, name: &str, pool: &str, types: &[String], max: u32) {
@@ -209,15 +212,46 @@ impl World {
         }
     }
 
+    /// One of AWS's messages for a failed launch.
+    pub fn draw_refusal(&mut self, wanted: impl Fn(Verdict) -> bool) -> &'static str {
+        let wordings: Vec<_> = WORDINGS.iter().filter(|wording| wanted(wording.verdict)).collect();
+        wordings[self.rng.usize(..wordings.len())].message
+    }
+
+    /// The machine ends within seconds, and its activity shows the cause only later.
+    fn launch_in_vain(&mut self, name: &str, started_at: Time, message: &'static str) {
+        let id = self.create_computer(name);
+        self.list_instance(name, &id);
+        self.log(|| format!("{name}: launches {id}, which will end at once"));
+        let place = self.groups[name].launches.len();
+        let activity = format!("{name}-launch-{}", place + 1);
+        let launch = Launch { activity, started_at, instance: Some(id.clone()), failure: None };
+        self.groups.entry(name.to_owned()).and_modify(|group| group.launches.push(launch.clone()));
+
+        let (life, lag) = (self.seconds(2..=20), self.seconds(5..=60));
+        self.after(life, move |world| world.end_instance(&id, End::Forced));
+        if self.quirks.reports_failures {
+            let (group, launch) = (name.to_owned(), Launch { failure: Some(message.to_owned()), ..launch });
+            self.after(life + lag, move |world| {
+                world.groups.entry(group.clone()).and_modify(|group| group.launches[place] = launch.clone());
+                world.emit(Note::Launch { group, launch });
+            });
+        }
+    }
+
     fn finish_launch(&mut self, name: &str, started_at: Time, zone: Zone) {
         let (now, unlucky) = (self.now(), self.strikes(Fault::LaunchRefused));
         let wrong_zone = zone == Zone::First && self.strikes(Fault::ZoneRefuses);
+        let in_zone = wrong_zone.then(|| self.draw_refusal(|verdict| verdict == Verdict::OfOneZone));
         let Some(group) = self.groups.get_mut(name) else { return };
         group.in_flight -= 1;
         let refusal = group.refusal.filter(|(until, _)| now < *until).map(|(_, message)| message);
+        if let Some(message) = refusal.filter(|message| message.starts_with(ENDED_WHILE_PENDING)) {
+            return self.launch_in_vain(name, started_at, message);
+        }
         let failure = refusal.or(unlucky.then_some(NO_CAPACITY));
         group.failures = if failure.is_some() { group.failures + 1 } else { 0 };
-        let failure = wrong_zone.then_some(NOT_IN_ZONE).or(failure).map(str::to_owned);
+        let failure = in_zone.or(failure).map(str::to_owned);
         group.changing_zone += u32::from(wrong_zone);
         let gives_up = self.quirks.suspends_launches && group.failures >= FAILURES_TO_SUSPEND;
         let activity = format!("{name}-launch-{}", group.launches.len() + 1);

@@ -17,6 +17,8 @@ use super::{Sim, World};
 use crate::coverage::{Fault, Recovery};
 use crate::oracle;
 
+pub const DEFAULT_DISK_KEY: &str = "arn:aws:kms:us-east-1:123456789012:key/default-for-disks";
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Caller {
     /// With the name under which it holds the lease.
@@ -237,7 +239,11 @@ impl Machines for Process {
     }
 
     async fn console(&self, instance: &str) -> Result<String, CloudError> {
-        self.ask(Service::Other, |_| format!("Booting {instance}\r\ncloud-init: cannot fetch the agent\r\n")).await
+        self.ask(Service::Other, |world| world.console_of(instance)).await
+    }
+
+    async fn default_disk_key(&self) -> Result<Option<String>, CloudError> {
+        self.ask(Service::Other, |_| Some(DEFAULT_DISK_KEY.to_owned())).await
     }
 }
 

@@ -14,7 +14,6 @@ use spillway_engine::table::{Wake, Write};
 use spillway_engine::time::{HOUR, MINUTE, Time};
 
 use super::World;
-use super::auto_scaling::{NO_CAPACITY, NO_IMAGE, NOT_IN_ZONE};
 use super::calls::Caller;
 use super::instances::End;
 use crate::coverage::Fault;
@@ -89,7 +88,7 @@ impl World {
         let (now, group) = (self.now(), self.groups[name].shown.clone());
         let call = match incident {
             Fault::NoCapacity => {
-                let message = [NO_IMAGE, NOT_IN_ZONE, NO_CAPACITY, NO_CAPACITY][self.rng.usize(..4)];
+                let message = self.draw_refusal(|_| true);
                 self.groups
                     .entry(name.to_owned())
                     .and_modify(|group| group.refusal = Some((now + length * 2, message)));

@@ -70,13 +70,8 @@ impl World {
     pub fn start_instance(&mut self, name: &str) -> String {
         let boots = self.now() >= self.groups[name].broken_until && !self.strikes(Fault::NeverBoots);
         let (id, speed) = self.take_warm(name).map_or_else(|| (self.create_computer(name), 1), |warm| (warm, 3));
-        let instance_type = self.computer(&id).instance.iter().map(|instance| instance.instance_type.clone()).collect();
-        self.change_group(name, |group| {
-            let template = group.template.clone();
-            group.instances.push(Instance { id: id.clone(), instance_type, template, ..Instance::default() });
-        });
         self.log(|| format!("{name}: launches {id}{}", if boots { "" } else { ", which will never boot" }));
-        self.tell(&id, MachineNews::Launched);
+        self.list_instance(name, &id);
 
         // The agent may be up before the group calls the instance InService.
         let (pending, boot) = (self.seconds(3..=40), self.seconds(self.quirks.boot / 2..=self.quirks.boot));
@@ -86,6 +81,15 @@ impl World {
             self.after(boot / speed, move |world| world.start_agent(&worker));
         }
         id
+    }
+
+    pub(super) fn list_instance(&mut self, name: &str, id: &str) {
+        let instance_type = self.computer(id).instance.iter().map(|instance| instance.instance_type.clone()).collect();
+        self.change_group(name, |group| {
+            let template = group.template.clone();
+            group.instances.push(Instance { id: id.to_owned(), instance_type, template, ..Instance::default() });
+        });
+        self.tell(id, MachineNews::Launched);
     }
 
     fn put_in_service(&mut self, name: &str, id: &str) {
@@ -163,6 +167,18 @@ impl World {
         };
         let described = Described { instance: id.to_owned(), state, launched_at: Some(instance.launched_at) };
         (!self.is_down(Fault::Ec2Outage) && !self.strikes(Fault::Omission)).then_some(described)
+    }
+
+    /// Once a machine is told to end, the lines of its shutdown bury those of its boot.
+    pub(super) fn console_of(&self, id: &str) -> String {
+        let instance = self.computers.get(id).and_then(|computer| computer.instance.as_ref());
+        let boot = format!("Booting {id}\r\ncloud-init: cannot fetch the agent\r\n");
+        if instance.is_none_or(|instance| instance.ending_at.is_none()) {
+            return boot;
+        }
+        let stops =
+            (0..100).map(|n| format!("         Stopping unit-{n}.service...\r\n[  OK  ] Stopped unit-{n}.\r\n"));
+        boot + &stops.collect::<String>() + "[  912.345678] reboot: Power down\r\n"
     }
 
     /// Machines that have been launched and are not ending, of one pool or of all.

@@ -167,7 +167,8 @@ impl World {
         }
         for delay in self.delays() {
             let note = note.clone();
-            let record = |process: Process, _| async move { drop(lifecycle::record(&process, note).await) };
+            let record =
+                |process: Process, _| async move { drop(lifecycle::hear(&process, &process, &process, note).await) };
             self.after(delay, |world| world.invoke(Caller::Function("lifecycle"), record));
         }
     }

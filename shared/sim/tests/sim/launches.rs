@@ -1,6 +1,8 @@
 //! Launches that give no worker.
 
 use serde_json::json;
+use spillway_engine::group::refusal::Verdict;
+use spillway_engine::group::wordings::{UNUSABLE_KEY, WORDINGS};
 use spillway_engine::metrics::{Backlog, metrics};
 use spillway_engine::state::{Action, PoolMode};
 use spillway_engine::time::{HOUR, MINUTE, Time};
@@ -31,6 +33,7 @@ fn a_broken_image_pauses_the_pool_with_its_console_output_until_it_is_resumed() 
     for words in ["pool gpu is paused", "boot_timeout of 5m", "spillway pool resume gpu", "cannot fetch the agent"] {
         assert_says(&deployment.why("t0"), words);
     }
+    assert!(!deployment.why("t0").contains("Stopp"), "{}", deployment.why("t0"));
     deployment.world().groups.get_mut("gpu").unwrap().broken_until = Time(0);
     deployment.world().switch_pool("gpu", PoolMode::Running);
     deployment.until(|d| d.count("t", "succeeded") == 4);
@@ -56,7 +59,7 @@ fn hours_without_capacity_cause_no_storm_and_the_pool_resumes_by_itself() {
 fn demand_moves_to_the_next_pool_whether_or_not_the_failure_is_reported() {
     let pools = pool("demand", "g5.2xlarge", 3, "price_per_hour = 1.2")
         + &pool("spot", "g5.2xlarge", 3, "price_per_hour = 0.4");
-    for (reports_failures, within) in [(true, MINUTE * 3), (false, MINUTE * 10)] {
+    for (reports_failures, within) in [(true, MINUTE * 5), (false, MINUTE * 10)] {
         let mut deployment =
             Deployment::with(&format!("{TASK}{pools}"), Quirks { reports_failures, ..Quirks::default() });
         refuse_launches(&deployment, "spot", HOUR);
@@ -88,6 +91,42 @@ fn a_type_that_no_zone_gives_is_a_failure_that_may_pass() {
     deployment.pass(MINUTE * 50);
     assert_eq!(paused_pools(&deployment), 1.0);
     assert!(deployment.until_state("t", "succeeded") <= MINUTE * 25);
+}
+
+#[test]
+fn each_of_aws_wordings_is_shown_and_pauses_the_pool_for_good_only_if_it_lasts() {
+    for wording in WORDINGS {
+        let mut deployment = Deployment::new(&gpu(1, ""));
+        let began = deployment.world().now();
+        deployment.world().groups.get_mut("gpu").unwrap().refusal = Some((began + HOUR, wording.message));
+        deployment.submit("t", 5);
+        deployment.until_state("t", "waiting");
+        deployment.until(|d| d.why("t").contains(wording.message.trim_end_matches('.')));
+        let first = deployment.decisions().into_iter().filter(|it| it.action == Action::BackOff).map(|it| it.at).min();
+        let other_zones_had_time = first.unwrap().since(began).as_secs() >= 90;
+        assert_eq!(other_zones_had_time, wording.verdict == Verdict::OfOneZone, "{}", wording.message);
+
+        deployment.pass(HOUR * 2);
+        let expected = if wording.verdict == Verdict::Lasting { "waiting" } else { "succeeded" };
+        assert_eq!(deployment.state("t"), expected, "{}", wording.message);
+    }
+}
+
+#[test]
+fn a_machine_that_cannot_use_its_disks_key_names_the_key_whether_or_not_aws_says_why() {
+    for (reports_failures, loses_events) in [(true, false), (true, true), (false, false)] {
+        let quirks = Quirks { reports_failures, ..Quirks::default() };
+        let mut deployment = Deployment::with(&gpu(1, "disk_key = 'alias/lab-disks'"), quirks);
+        deployment.world().groups.get_mut("gpu").unwrap().refusal = Some((Time(u64::MAX), UNUSABLE_KEY));
+        deployment.world().odds[Fault::EventLost as usize] = f64::from(u8::from(loses_events));
+        deployment.submit("t", 5);
+        deployment.pass(HOUR);
+        assert_says(&deployment.why("t"), "allowed to use the pool's disk_key, alias/lab-disks");
+        if reports_failures {
+            assert_says(&deployment.why("t"), "Client.InvalidKMSKey.InvalidState");
+            assert_says(&deployment.why("t"), "spillway pool resume gpu");
+        }
+    }
 }
 
 #[test]

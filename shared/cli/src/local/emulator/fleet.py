@@ -22,6 +22,7 @@ from ministack.services import eventbridge, sts
 from moto.autoscaling import models, responses
 from moto.autoscaling.exceptions import ValidationError
 from moto.core.responses import ActionResult
+from moto.ec2.responses import EC2Response
 from moto.moto_server.werkzeug_app import create_backend_app
 
 ACCOUNT = "123456789012"
@@ -29,11 +30,13 @@ REGION = os.environ.get("MINISTACK_REGION", "us-east-1")
 FAULTS = Path("faults")
 RETRY_LAUNCH_SECONDS = 2
 SPOT_NOTICE_SECONDS = 10
+IMAGE_GIB = 75
 
 # moto is not safe under concurrency, so everything that touches it holds this.
 LOCK = threading.RLock()
 AUTO_SCALING = models.autoscaling_backends[ACCOUNT][REGION]
 EC2 = AUTO_SCALING.ec2_backend
+DESCRIBE_REGISTERED_IMAGES = EC2Response.describe_images
 # By group name: the role of its machines, and its failed launches, newest first.
 ROLES: dict[str, str] = {}
 FAILURES: dict[str, list[dict[str, Any]]] = {}
@@ -110,16 +113,18 @@ class Fleet:
 
     def converge(self, group: Any) -> None:
         group.instance_states = [s for s in group.instance_states if s.instance.state == "running"]
-        for state in group.instance_states:
+        is_held = (FAULTS / f"stay-pending.{tags_of(group).get('spillway:pool')}").exists()
+        for state in [] if is_held else group.instance_states:
             if state.lifecycle_state == "Pending" and time.monotonic() >= self.in_service_at[state.instance_id]:
                 state.lifecycle_state = "InService"
-                state.protected_from_scale_in = group.new_instances_protected_from_scale_in
                 raise_group_event("Launch Successful", group.name, state.instance_id)
 
         suspended = set(group._suspended_processes)
         surplus = len(group.active_instances()) - group.desired_capacity
         if surplus > 0 and "Terminate" not in suspended:
-            unprotected = [s for s in group.active_instances() if not s.protected_from_scale_in]
+            # A pending machine is listed as protected, but that holds only from InService.
+            active = group.active_instances()
+            unprotected = [s for s in active if s.lifecycle_state == "Pending" or not s.protected_from_scale_in]
             for state in unprotected[:surplus]:
                 state.instance.terminate()
                 group.instance_states.remove(state)
@@ -134,7 +139,7 @@ class Fleet:
         group.replace_autoscaling_group_instances(count, group.get_propagated_tags())
         for state in group.instance_states[-count:]:
             state.lifecycle_state = "Pending"
-            state.protected_from_scale_in = False
+            state.protected_from_scale_in = group.new_instances_protected_from_scale_in
             if template := group.ec2_launch_template:
                 version = template.get_version(group.launch_template_version).number
                 state.launch_template = {"LaunchTemplateId": template.id, "Version": str(version)}
@@ -235,6 +240,21 @@ def describe_scaling_activities(response: Any) -> Any:
     return ActionResult({"Activities": activities[: response._get_int_param("MaxRecords", 100)]})
 
 
+def describe_images(response: Any) -> Any:
+    """Every image exists, since a pretend machine boots none. One that was registered is shown as it is."""
+    asked = response._filters_from_querystring().get("image-id", [])
+    if not asked or any(image in EC2.amis or image in EC2.deleted_amis for image in asked):
+        return DESCRIBE_REGISTERED_IMAGES(response)
+    root = {"DeviceName": "/dev/sda1", "Ebs": {"VolumeSize": IMAGE_GIB}}
+    pretend = {"State": "available", "RootDeviceName": root["DeviceName"], "BlockDeviceMappings": [root]}
+    return ActionResult({"Images": [pretend | {"ImageId": image} for image in asked]})
+
+
+def get_ebs_default_kms_key_id(_response: Any) -> Any:
+    fault = FAULTS / "default-disk-key"
+    return ActionResult({"KmsKeyId": fault.read_text().strip() if fault.exists() else "alias/aws/ebs"})
+
+
 @cache
 def client(service: str) -> Any:
     return create_backend_app(service).test_client()
@@ -267,6 +287,8 @@ def install(boot_seconds: float, announce: Callable[[dict[str, Any]], None]) -> 
         # moto would report the template's default version, not the one that the machine was launched from.
         (models.InstanceState, "launch_template", None),
         (responses.AutoScalingResponse, "describe_scaling_activities", describe_scaling_activities),
+        (EC2Response, "describe_images", describe_images),
+        (EC2Response, "get_ebs_default_kms_key_id", get_ebs_default_kms_key_id),
     ]
     for owner, name, replacement in corrections:
         setattr(owner, name, replacement)

@@ -1,24 +1,26 @@
 //! Writes down what EC2 knows. Events are only hints, so `reconcile` finds the same things on a schedule.
 
+mod console;
+pub mod survey;
+#[cfg(test)]
+mod tests;
+
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use spillway_engine::group::InstanceState;
+use spillway_engine::group::{InstanceState, Launch, refusal};
 use spillway_engine::key::Key;
 use spillway_engine::record::Record;
 use spillway_engine::snapshot::Snapshot;
-use spillway_engine::state::{MachineNews, Note, TypeFacts};
+use spillway_engine::state::{GroupState, MachineNews, Note, TypeFacts};
 use spillway_engine::table::{Wake, Write};
-use spillway_engine::text::tail;
-use spillway_engine::time::{HOUR, MINUTE, Time};
+use spillway_engine::time::{MINUTE, Time};
+use spillway_engine::worker::Worker;
 
 use crate::cloud::{Clock, CloudError, Machines};
-use crate::load;
-use crate::store::{Store, StoreError};
+use crate::store::{Store, StoreError, read};
+use crate::{load, settings};
 
-const CONSOLE_BYTES: usize = 2000;
-/// EC2 forgets a terminated instance after about this long.
-const CONSOLE_KEPT: Duration = HOUR;
 const ASK_AGAIN: Duration = MINUTE.saturating_mul(30);
 
 #[derive(Debug, thiserror::Error)]
@@ -27,6 +29,67 @@ pub enum LifecycleError {
     Store(#[from] StoreError),
     #[error(transparent)]
     Cloud(#[from] CloudError),
+}
+
+/// Records an event, with whatever EC2 can add to it.
+pub async fn hear(
+    store: &impl Store,
+    machines: &impl Machines,
+    clock: &impl Clock,
+    mut note: Note,
+) -> Result<(), LifecycleError> {
+    let ending = match &mut note {
+        Note::Launch { group, launch } => {
+            name_default_key(store, machines, group, launch).await?;
+            None
+        }
+        Note::Machine { instance, news: MachineNews::Ending | MachineNews::Ended, .. } => Some(instance.clone()),
+        Note::Machine { .. } | Note::Console { .. } => None,
+    };
+    match (record(store, note).await?, ending) {
+        (true, Some(instance)) => catch_console(store, machines, &instance, clock.now()).await,
+        _ => Ok(()),
+    }
+}
+
+/// A launch that fails on a KMS key does not say which. Without a `disk_key`, it is most likely the account's default.
+async fn name_default_key(
+    store: &impl Store,
+    machines: &impl Machines,
+    group: &str,
+    launch: &mut Launch,
+) -> Result<(), StoreError> {
+    let Some(message) = launch.failure.as_mut().filter(|message| refusal::blames_disk_key(message)) else {
+        return Ok(());
+    };
+    let Some(group) = read::<GroupState>(store, &Key::group(group)).await? else { return Ok(()) };
+    let pushed = settings::read_config(store).await?;
+    if pushed.is_some_and(|it| it.config.pools.get(&group.value.pool).is_some_and(|pool| pool.disk_key.is_none())) {
+        match machines.default_disk_key().await {
+            Ok(key) => message.extend(key.map(|key| format!(". The account's default EBS key is {key}"))),
+            Err(error) => tracing::warn!(%error, "the default EBS key cannot be read"),
+        }
+    }
+    Ok(())
+}
+
+/// Somebody may be waiting to learn why this machine gave no worker, and the schedule could take a minute.
+async fn catch_console(
+    store: &impl Store,
+    machines: &impl Machines,
+    instance: &str,
+    now: Time,
+) -> Result<(), LifecycleError> {
+    let worker = read::<Worker>(store, &Key::worker(instance)).await?;
+    let never_ready = worker.as_ref().map(|stored| &stored.value).filter(|worker| worker.first_ready_at.is_none());
+    let Some(group) = never_ready.and_then(Worker::group) else { return Ok(()) };
+    let trouble = read::<GroupState>(store, &Key::group(group)).await?.and_then(|stored| stored.value.trouble);
+    if trouble.is_some_and(|trouble| console::wanted_by(&trouble, now) == Some(instance))
+        && let Some(write) = console::fetch(machines, instance).await?
+    {
+        store.commit(&[write]).await?;
+    }
+    Ok(())
 }
 
 /// False if the machine or group is not this deployment's. EC2's events come for every instance of the region.
@@ -48,7 +111,7 @@ pub async fn reconcile(store: &impl Store, machines: &impl Machines, clock: &imp
     let (types, states, consoles) = futures::join!(
         learn_types(machines, &snapshot, clock.now()),
         check_states(machines, &snapshot, clock),
-        fetch_consoles(machines, &snapshot, clock.now()),
+        console::fetch_all(machines, &snapshot, clock.now()),
     );
     let mut failure = None;
     for writes in [types, states, consoles] {
@@ -104,17 +167,4 @@ async fn check_states(
         (!snapshot.notes.values().any(is_noted)).then(|| note.into_write())
     });
     Ok(notes.collect())
-}
-
-async fn fetch_consoles(machines: &impl Machines, snapshot: &Snapshot, now: Time) -> Result<Vec<Write>, CloudError> {
-    let mut writes = Vec::new();
-    for trouble in snapshot.group_states.values().filter_map(|stored| stored.value.trouble.as_ref()) {
-        let is_wanted = trouble.console.is_none() && now.since(trouble.at) < CONSOLE_KEPT;
-        let Some(instance) = trouble.instance.clone().filter(|_| is_wanted) else { continue };
-        let console = machines.console(&instance).await?;
-        let plain: String = console.chars().filter(|c| !c.is_control() || *c == '\n').collect();
-        let tail = tail(plain.trim(), CONSOLE_BYTES).to_owned();
-        writes.extend((!tail.is_empty()).then(|| Note::Console { instance, tail }.into_write()));
-    }
-    Ok(writes)
 }

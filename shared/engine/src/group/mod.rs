@@ -1,5 +1,8 @@
 //! What Auto Scaling says about a group, and the calls that change one. AWS's words stay in this module.
 
+pub mod refusal;
+pub mod wordings;
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};

@@ -1,0 +1,104 @@
+//! What `lifecycle` asks of EC2 about launches that gave no worker, and when.
+
+use futures::executor::block_on;
+use spillway_engine::config::Config;
+use spillway_engine::group::wordings::UNUSABLE_KEY;
+use spillway_engine::needs::Hardware;
+use spillway_engine::state::Trouble;
+use spillway_engine::time::SECOND;
+use spillway_engine::worker::{Machine, Standing};
+
+use super::*;
+use crate::cloud::Described;
+use crate::memory::MemoryStore;
+
+const LAUNCH: Time = Time(1_800_000_000_000);
+const CONFIG: &str =
+    "name = 'lab'\n[tasks.t]\ncommand = ['t']\n[pools.gpu]\ninstance_types = ['g5.xlarge']\nmax_workers = 2\n";
+
+/// EC2, at this time.
+struct At(Time);
+
+impl Clock for At {
+    fn now(&self) -> Time {
+        self.0
+    }
+}
+
+impl Machines for At {
+    async fn describe(&self, _: &[String]) -> Result<Vec<Described>, CloudError> {
+        Ok(Vec::new())
+    }
+
+    async fn types(&self, _: &[String]) -> Result<Vec<(String, Hardware)>, CloudError> {
+        Ok(Vec::new())
+    }
+
+    async fn console(&self, instance: &str) -> Result<String, CloudError> {
+        Ok(format!("{instance} after {}s", self.0.since(LAUNCH).as_secs()))
+    }
+
+    async fn default_disk_key(&self) -> Result<Option<String>, CloudError> {
+        Ok(Some("alias/of-the-account".to_owned()))
+    }
+}
+
+/// A group with two machines that have not reported.
+fn table(more_config: &str, trouble: Option<Trouble>) -> MemoryStore {
+    let store = MemoryStore::new();
+    block_on(settings::push_config(&store, &Config::parse(&format!("{CONFIG}{more_config}")).unwrap(), LAUNCH))
+        .unwrap();
+    let group = GroupState { name: "g".into(), pool: "gpu".into(), trouble, ..GroupState::default() };
+    let workers = ["i-1", "i-2"].map(|id| {
+        let machine = Some(Machine { group: "g".into(), ..Machine::default() });
+        let standing = Standing::Starting { since: LAUNCH };
+        let worker = Worker { name: id.into(), pool: "gpu".into(), machine, standing, ..Worker::default() };
+        Write::put(Key::worker(id), Record::Worker(worker))
+    });
+    store.commit_now(&[Write::put(Key::group("g"), Record::Group(group))]).unwrap();
+    store.commit_now(&workers).unwrap();
+    store
+}
+
+fn notes(store: &MemoryStore) -> Vec<Note> {
+    block_on(load::state(store)).unwrap().unwrap().notes.into_values().collect()
+}
+
+fn consoles(store: &MemoryStore) -> Vec<String> {
+    let tail = |note| if let Note::Console { tail, .. } = note { Some(tail) } else { None };
+    notes(store).into_iter().filter_map(tail).collect()
+}
+
+#[test]
+fn one_console_is_read_once_shortly_before_the_machines_are_given_up() {
+    let store = table("boot_timeout = '10m'", None);
+    for seconds in [449, 509, 510, 570] {
+        let ec2 = At(LAUNCH + SECOND * seconds);
+        block_on(reconcile(&store, &ec2, &ec2)).unwrap();
+    }
+    assert_eq!(consoles(&store), ["i-1 after 510s"]);
+}
+
+#[test]
+fn a_console_that_is_still_lacking_is_read_as_soon_as_its_machine_begins_to_end() {
+    let store = table("", Some(Trouble { instance: Some("i-2".into()), at: LAUNCH, ..Trouble::default() }));
+    let ec2 = At(LAUNCH + SECOND);
+    for instance in ["i-1", "i-2", "i-anothers"] {
+        let note = Note::Machine { instance: instance.into(), news: MachineNews::Ending, at: ec2.0 };
+        block_on(hear(&store, &ec2, &ec2, note)).unwrap();
+    }
+    assert_eq!(consoles(&store), ["i-2 after 1s"]);
+}
+
+#[test]
+fn a_launch_that_fails_on_a_key_names_the_default_one_unless_the_pool_has_its_own() {
+    for (more_config, message, is_named) in
+        [("", UNUSABLE_KEY, true), ("disk_key = 'alias/own'", UNUSABLE_KEY, false), ("", "Rate exceeded", false)]
+    {
+        let store = table(more_config, None);
+        let launch = Launch { activity: "a".into(), started_at: LAUNCH, instance: None, failure: Some(message.into()) };
+        block_on(hear(&store, &At(LAUNCH), &At(LAUNCH), Note::Launch { group: "g".into(), launch })).unwrap();
+        let [Note::Launch { launch: Launch { failure: Some(noted), .. }, .. }] = &notes(&store)[..] else { panic!() };
+        assert!(noted.starts_with(message) && noted.contains("alias/of-the-account") == is_named, "{noted}");
+    }
+}
