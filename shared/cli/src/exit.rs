@@ -12,7 +12,8 @@ Exit codes:
   3  no such trial, batch, pool or worker
   4  a trial that was waited for failed or was cancelled
   5  the wait ran out; the trials go on
-  6  doctor found a problem";
+  6  doctor found a problem, or selftest failed
+130  selftest was interrupted";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -21,6 +22,8 @@ pub enum Exit {
     TrialFailed = 4,
     TimedOut = 5,
     Unhealthy = 6,
+    /// As a shell reports a program that Ctrl-C ended.
+    Interrupted = 130,
 }
 
 #[derive(Debug)]

@@ -16,6 +16,7 @@ mod programs;
 mod python_tool;
 mod redrive;
 mod releases;
+mod selftest;
 mod simulate;
 mod task;
 mod tenant;
@@ -81,6 +82,7 @@ enum Verb {
     Deploy(deploy::Args),
     Config(config::Args),
     Doctor(doctor::Args),
+    Selftest(selftest::Args),
     Redrive(redrive::Args),
     Destroy(deploy::destroy::Args),
     /// Print a script that completes verbs and flags in a shell
@@ -117,6 +119,7 @@ async fn run(verb: Verb) -> Result<()> {
         Verb::Deploy(args) => deploy::run(args).await,
         Verb::Config(args) => config::run(args).await,
         Verb::Doctor(args) => doctor::run(args).await,
+        Verb::Selftest(args) => selftest::run(args).await,
         Verb::Redrive(args) => redrive::run(args).await,
         Verb::Destroy(args) => deploy::destroy::run(args).await,
         Verb::Completions { shell } => completions(shell),

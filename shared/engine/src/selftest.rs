@@ -1,15 +1,40 @@
 //! The built-in task of `spillway selftest`. Each pool has one, which runs there and nowhere else, for a tenant of the
 //! same name.
 
+use serde::Deserialize;
+
 use crate::config::{Task, Tenant, TenantSettings};
 use crate::time::{MINUTE, Span};
 
 const PREFIX: &str = "spillway-selftest:";
 
 /// Plain `sh`, so that an agent of any release runs it. Given an argument, it waits to be cancelled.
+///
+/// The agent may be root where a trial is not, so the trial asks for its GPUs itself. Their names are cut down to
+/// what needs no escape in JSON.
 const SCRIPT: &str = r#"echo "selftest $SPILLWAY_TRIAL_ID"
 [ -z "$1" ] || exec sleep 600
-printf '{"devices": "%s"}' "$CUDA_VISIBLE_DEVICES" > "$SPILLWAY_OUTPUT""#;
+cards=
+if [ -n "$CUDA_VISIBLE_DEVICES" ] && command -v nvidia-smi >/dev/null; then
+  cards=$(nvidia-smi -L) || { echo "nvidia-smi -L failed: $cards" >&2; exit 1; }
+  cards=$(printf %s "$cards" | sed 's/ *(UUID.*//' | tr '\n' ';' | tr -cd 'A-Za-z0-9 :;.-')
+fi
+printf '{"devices": "%s", "cards": "%s"}' "$CUDA_VISIBLE_DEVICES" "$cards" > "$SPILLWAY_OUTPUT""#;
+
+/// What a trial that was given no argument saw.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Output {
+    /// Its `CUDA_VISIBLE_DEVICES`.
+    pub devices: String,
+    /// The lines of `nvidia-smi -L`, with `;` between them. Empty where it was not run.
+    pub cards: String,
+}
+
+/// The line that a trial logs first.
+pub fn greeting(trial: &str) -> String {
+    format!("selftest {trial}")
+}
 
 /// Of both the task and its tenant.
 pub fn name(pool: &str) -> String {
