@@ -7,6 +7,10 @@ venv = $(CACHE)/$(1)-$(firstword $(shell cksum $(2)))
 LINTERS := $(call venv,linters,.ci/requirements.txt)
 CARGO_LAMBDA := $(call venv,dist,shared/cli/src/cargo-lambda.txt)
 CLIENTS := $(call venv,clients,tests/tests/clients/requirements.txt)
+# From conda-forge. The curls are those of RHEL 9 and Ubuntu 22.04.
+TOFU := $(CACHE)/tofu
+OLD_CURLS := $(CACHE)/curl-7.76.1 $(CACHE)/curl-7.81.0
+AWS_CHECKS := TOOLS="$(CACHE)" $(LINTERS)/bin/pytest --quiet -p no:cacheprovider
 NODE_TOOLS := node_modules/.package-lock.json
 WITH_CLIENTS := PATH="$(CLIENTS)/bin:$(CURDIR)/node_modules/.bin:$$PATH"
 # Add arm64 after `rustup target add aarch64-unknown-linux-gnu`.
@@ -14,7 +18,7 @@ ARCHITECTURES ?= $(subst aarch64,arm64,$(shell uname -m))
 tracked = $(shell git ls-files --cached --others --exclude-standard $(1))
 
 .PHONY: build demo test bench dist lint lint-rust lint-python lint-shell lint-infra
-.PHONY: soak safeguards bench-scale bench-policy test-clients bench-ui lint-web
+.PHONY: soak safeguards bench-scale bench-policy test-clients test-terraform bench-ui lint-web
 
 build:
 	cargo build --workspace --locked
@@ -22,9 +26,13 @@ build:
 demo: build
 	$(TARGET)/debug/spillway demo
 
-test:
+test: $(LINTERS)/ready
 	cargo build --workspace --locked --all-targets
+	$(AWS_CHECKS) tests/aws/test_calls.py
 	cargo test --workspace --locked
+
+test-terraform: build $(LINTERS)/ready $(TOFU)/ready
+	$(AWS_CHECKS) tests/aws/test_terraform.py
 
 # The examples, the schemas and the page of `spillway ui`. It also needs Node.js 20 or later, Chromium and jq.
 test-clients: build $(CLIENTS)/ready $(NODE_TOOLS)
@@ -81,12 +89,23 @@ lint-python: $(LINTERS)/ready
 lint-shell: $(LINTERS)/ready
 	$(LINTERS)/bin/shellcheck .ci/run $(call tracked,'*.sh' '*.sbatch')
 
-lint-infra: $(LINTERS)/ready
-	$(LINTERS)/bin/cfn-lint infra/*.yaml examples/on-prem/worker.yaml
-	@# The script that starts the agent, as CloudFormation will write it into user data.
-	sed -n "/<<'SCRIPT'/,/^ *SCRIPT/{/SCRIPT/d; s/^ \{14\}//; s/\$${[A-Z][A-Za-z:]*}/\$$\$$/g; s/\$${!/\$${/g; p}" infra/pool.yaml \
-	  | $(LINTERS)/bin/shellcheck -
-	.ci/check-terraform.sh $(CACHE)/tofu
+lint-infra: $(LINTERS)/ready $(TOFU)/ready $(OLD_CURLS:=/ready)
+	$(LINTERS)/bin/cfn-lint --regions ALL_REGIONS --template infra/*.yaml examples/on-prem/worker.yaml
+	$(AWS_CHECKS) tests/aws/test_templates.py tests/aws/test_policies.py tests/aws/test_user_data.py
+	.ci/check-terraform.sh $(TOFU)
+
+conda = @command -v micromamba >/dev/null || { echo 'install micromamba, to fetch $(1) with' >&2; exit 1; }; \
+	rm -rf "$(@D)" && micromamba create --yes --quiet --prefix "$(@D)" --channel conda-forge $(1)
+
+$(CACHE)/curl-%/ready:
+	$(call conda,curl=$*)
+	touch $@
+
+$(TOFU)/ready:
+	$(call conda,opentofu=1.11 terraform-provider-aws=6.46)
+	@# The package files the provider under Terraform's registry, and OpenTofu looks under its own.
+	cp -al $(@D)/plugins/registry.terraform.io $(@D)/plugins/registry.opentofu.org
+	touch $@
 
 $(NODE_TOOLS): package-lock.json
 	npm ci --ignore-scripts --no-audit --no-fund

@@ -1,6 +1,9 @@
 AWSTemplateFormatVersion: "2010-09-09"
 Description: "Spillway: one pool. An Auto Scaling group, how its machines start, and what they may do."
 
+# AgentUrl holds an import, which cfn-lint takes for the same value output twice.
+Metadata: {cfn-lint: {config: {ignore_checks: [W6001]}}}
+
 Parameters:
   Name:
     Type: String
@@ -46,6 +49,10 @@ Parameters:
   DiskGiB:
     Type: Number
     Default: 200
+  DiskKey:
+    Type: String
+    Description: The ARN of the KMS key that encrypts the disk. Empty for the account's default key for EBS.
+    Default: ""
   Subnets:
     Type: String
     Description: Ids with commas between. Empty for the default VPC.
@@ -56,6 +63,11 @@ Parameters:
   AgentKey:
     Type: String
     Description: Where the agent is in the deployment's bucket, under agent/. A new key replaces idle machines.
+  AgentVersion:
+    Type: String
+    Description: For an agent that is overwritten under one key. A new value replaces idle machines.
+    AllowedPattern: "[A-Za-z0-9._-]*"
+    Default: ""
   TaskRoles:
     Type: String
     Description: The roles that tasks name, with commas between.
@@ -63,6 +75,10 @@ Parameters:
   TaskSecrets:
     Type: String
     Description: The ARNs of the secrets that tasks name, with commas between.
+    Default: ""
+  SecretKeys:
+    Type: String
+    Description: The ARNs of the customer managed KMS keys of those secrets, with commas between.
     Default: ""
   Policies:
     Type: String
@@ -75,11 +91,13 @@ Conditions:
   IsMixed: !Or [!Condition IsSpot, !Condition HasType2]
   IsWarm: !And [!Condition OwnsGroup, !Not [!Equals [!Ref WarmWorkers, "0"]]]
   HasImageId: !Not [!Equals [!Ref ImageId, ""]]
+  HasDiskKey: !Not [!Equals [!Ref DiskKey, ""]]
   HasSubnets: !Not [!Equals [!Ref Subnets, ""]]
   MakesSecurityGroup: !And [!Condition OwnsGroup, !Equals [!Ref SecurityGroups, ""]]
   LooksUpVpc: !And [!Condition MakesSecurityGroup, !Condition HasSubnets]
   HasTaskRoles: !Not [!Equals [!Ref TaskRoles, ""]]
   HasTaskSecrets: !Not [!Equals [!Ref TaskSecrets, ""]]
+  HasSecretKeys: !Not [!Equals [!Ref SecretKeys, ""]]
   HasPolicies: !Not [!Equals [!Ref Policies, ""]]
   HasType2: !Not [!Equals [!Ref InstanceType2, ""]]
   HasType3: !Not [!Equals [!Ref InstanceType3, ""]]
@@ -94,6 +112,8 @@ Conditions:
 Resources:
   WorkerPolicy:
     Type: AWS::IAM::ManagedPolicy
+    # CloudFormation skips an update that changes only outputs, which is all that a new agent does to an adopted pool.
+    Metadata: {AgentKey: !Ref AgentKey}
     Properties:
       PolicyDocument:
         Version: "2012-10-17"
@@ -151,8 +171,19 @@ Resources:
             - HasTaskSecrets
             - Sid: TaskSecrets
               Effect: Allow
-              Action: secretsmanager:GetSecretValue
+              # The second lets the agent name the KMS key of a secret that it cannot decrypt.
+              Action: ["secretsmanager:GetSecretValue", "secretsmanager:DescribeSecret"]
               Resource: !Split [",", !Ref TaskSecrets]
+            - !Ref AWS::NoValue
+          - !If
+            - HasSecretKeys
+            - Sid: SecretKeys
+              Effect: Allow
+              Action: kms:Decrypt
+              Resource: !Split [",", !Ref SecretKeys]
+              # A secret may be in any region.
+              Condition:
+                StringLike: {"kms:ViaService": "secretsmanager.*"}
             - !Ref AWS::NoValue
 
   WorkerRole:
@@ -199,36 +230,89 @@ Resources:
         MetadataOptions: {HttpEndpoint: enabled, HttpTokens: required, HttpPutResponseHopLimit: 1}
         BlockDeviceMappings:
           - DeviceName: !Ref RootDevice
-            Ebs: {Encrypted: true, VolumeType: gp3, VolumeSize: !Ref DiskGiB, DeleteOnTermination: true}
+            Ebs:
+              Encrypted: true
+              KmsKeyId: !If [HasDiskKey, !Ref DiskKey, !Ref "AWS::NoValue"]
+              VolumeType: gp3
+              VolumeSize: !Ref DiskGiB
+              DeleteOnTermination: true
         UserData:
           Fn::Base64: !Sub
             - |
               #!/bin/bash
-              # Needs only systemd and curl 7.75, which signs its own requests.
+              # Needs only systemd, curl, and the python3 that cloud-init runs on.
+              # ${AgentVersion}
               set -euo pipefail
               id spillway || useradd --system --create-home --shell /usr/sbin/nologin spillway
+
+              cat >/usr/local/sbin/spillway-sign <<'SIGN'
+              """Reads instance metadata's keys, and prints a signed request as a config for curl.
+
+              curl's own --aws-sigv4 leaves the session token unsigned on Ubuntu 22.04 and RHEL 9, which S3 refuses.
+              """
+              import hashlib, hmac, json, sys, time, urllib.parse
+
+              region, service, url, body = sys.argv[1:]
+              keys, target = json.load(sys.stdin), urllib.parse.urlsplit(url)
+              now = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
+              payload = hashlib.sha256(body.encode()).hexdigest()
+              headers = [("host", target.netloc), ("x-amz-content-sha256", payload), ("x-amz-date", now),
+                         ("x-amz-security-token", keys["Token"])]
+              names = ";".join(name for name, _ in headers)
+              request = ["POST" if body else "GET", target.path, "", *map(":".join, headers), "", names, payload]
+              scope = [now[:8], region, service, "aws4_request"]
+              digest = hashlib.sha256("\n".join(request).encode()).hexdigest()
+              signature = ("AWS4" + keys["SecretAccessKey"]).encode()
+              for part in [*scope, "\n".join(["AWS4-HMAC-SHA256", now, "/".join(scope), digest])]:
+                  signature = hmac.new(signature, part.encode(), "sha256").digest()
+              credential = "/".join([keys["AccessKeyId"], *scope])
+              proof = f"AWS4-HMAC-SHA256 Credential={credential}, SignedHeaders={names}, Signature={signature.hex()}"
+              for name, value in [*headers, ("authorization", proof)]:
+                  print(f'header = "{name}: {value}"')
+              print(f'url = "{url}"')
+              if body:
+                  print(f'data = "{body}"')
+              SIGN
 
               cat >/usr/local/sbin/spillway-start <<'SCRIPT'
               #!/bin/bash
               set -euo pipefail
+              suffix=${AWS::URLSuffix}
               imds=${!AWS_EC2_METADATA_SERVICE_ENDPOINT:-http://169.254.169.254}/latest
-              token=$(curl -fsS --retry 5 -X PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 600' "$imds/api/token")
-              metadata() { curl -fsS --retry 5 -H "X-aws-ec2-metadata-token: $token" "$imds/meta-data/$1"; }
-              instance=$(metadata instance-id)
-              keys=$(metadata "iam/security-credentials/$(metadata iam/security-credentials/)")
-              key() { sed -n "s/.*\"$1\" *: *\"\([^\"]*\)\".*/\1/p" <<<"$keys"; }
-              # The keys go through standard input, because any user can read a command line.
-              signed() {
-                curl -fsS --retry 5 --config - --aws-sigv4 "aws:amz:$AWS_REGION:$1" "${!@:2}" <<KEYS
-              user = "$(key AccessKeyId):$(key SecretAccessKey)"
-              header = "x-amz-security-token: $(key Token)"
-              KEYS
+              call() { curl -fsS --retry 5 --connect-timeout 10 --speed-time 60 "$@"; }
+              metadata() {
+                local token
+                token=$(call -X PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 600' "$imds/api/token") &&
+                  call -H "X-aws-ec2-metadata-token: $token" "$imds/meta-data/$1"
               }
+              # Takes a service, a path, a body and flags for curl. The keys go through pipes, because any user can read
+              # a command line.
+              signed() {
+                local role keys url=${!AWS_ENDPOINT_URL:-https://$1.$AWS_REGION.$suffix}$2
+                role=$(metadata iam/security-credentials/) && keys=$(metadata "iam/security-credentials/$role") &&
+                  printf %s "$keys" | python3 -I /usr/local/sbin/spillway-sign "$AWS_REGION" "$1" "$url" "$3" |
+                  call --config - "${!@:4}"
+              }
+              instance=$(metadata instance-id)
+
+              # A machine bound for the warm pool lets the hook time out, which gives the agent time to set it up. One
+              # bound for service may be up before the hook waits, so it tries for as long as the hook could last.
+              if [ "$*" = enter-service ]; then
+                until [ "$(metadata autoscaling/target-lifecycle-state)" = InService ]; do sleep 2; done
+                action="Action=CompleteLifecycleAction&Version=2011-01-01&LifecycleActionResult=CONTINUE"
+                action+="&AutoScalingGroupName=${AWS::StackName}&LifecycleHookName=warm&InstanceId=$instance"
+                for ((try = 1; try <= 75; try++)); do
+                  signed autoscaling / "$action" && exit
+                  sleep $((try < 10 ? try : 10))
+                done
+                echo 'no lifecycle action waits for this machine' >&2
+                exit
+              fi
 
               agent=/usr/local/bin/spillway-agent
               if [ ! -x $agent ]; then
-                signed s3 -H 'x-amz-content-sha256: UNSIGNED-PAYLOAD' -o $agent.part \
-                  "${!AWS_ENDPOINT_URL:-https://s3.$AWS_REGION.${AWS::URLSuffix}}/${Bucket}/${AgentKey}"
+                signed s3 "/${Bucket}/${AgentKey}" '' -o $agent.part ||
+                  { echo "cannot fetch the agent from s3://${Bucket}/${AgentKey}" >&2; exit 1; }
                 chmod 755 $agent.part
                 mv $agent.part $agent
               fi
@@ -237,13 +321,6 @@ Resources:
               rule=(OUTPUT --destination 169.254.169.254 --match owner --uid-owner spillway --jump REJECT)
               iptables --check "${!rule[@]}" 2>/dev/null || iptables --insert "${!rule[@]}" ||
                 echo 'no iptables: trials can read instance metadata' >&2
-
-              # A machine bound for the warm pool lets the hook time out, which gives the agent time to set it up.
-              if [ ${WarmWorkers} -gt 0 ] && [ "$(metadata autoscaling/target-lifecycle-state)" = InService ]; then
-                signed autoscaling "${!AWS_ENDPOINT_URL:-https://autoscaling.$AWS_REGION.${AWS::URLSuffix}}/" \
-                  -d Action=CompleteLifecycleAction -d Version=2011-01-01 -d LifecycleActionResult=CONTINUE \
-                  -d AutoScalingGroupName=${AWS::StackName} -d LifecycleHookName=warm -d "InstanceId=$instance" || true
-              fi
 
               exec $agent --deployment ${Name} --pool ${Pool} --state-dir /var/lib/spillway --user spillway \
                 --instance-arn "arn:${AWS::Partition}:ec2:$AWS_REGION:${AWS::AccountId}:instance/$instance"
@@ -276,6 +353,27 @@ Resources:
               mkdir -p /etc/needrestart/conf.d
               echo '$nrconf{override_rc}{qr(^spillway-agent)} = 0;' >/etc/needrestart/conf.d/spillway.conf
               systemctl enable --now --no-block spillway-agent.service
+
+              # A unit of its own, because the agent can limit a trial's memory only if it is alone in its cgroup.
+              if [ ${WarmWorkers} -gt 0 ]; then
+                cat >/etc/systemd/system/spillway-enter-service.service <<'UNIT'
+              [Unit]
+              Description=Tells Auto Scaling that this Spillway machine is ready
+              Wants=network-online.target
+              After=network-online.target
+              StartLimitIntervalSec=0
+
+              [Service]
+              Environment=AWS_REGION=${AWS::Region}
+              ExecStart=/usr/local/sbin/spillway-start enter-service
+              Restart=on-failure
+              RestartSec=2
+
+              [Install]
+              WantedBy=multi-user.target
+              UNIT
+                systemctl enable --now --no-block spillway-enter-service.service
+              fi
             - Bucket: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:bucket"}}
 
   # No DesiredCapacity and no UpdatePolicy: either would let a stack update end running trials.
@@ -346,6 +444,16 @@ Outputs:
   WorkerPolicy:
     Description: Attach this to the role of an adopted group's machines.
     Value: !Ref WorkerPolicy
+  AgentUrl:
+    Description: Where an adopted group's machines fetch the agent. WorkerPolicy lets them.
+    Value: !Sub
+      - s3://${Bucket}/${AgentKey}
+      - Bucket: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:bucket"}}
+  AgentCommand:
+    Description: How they start it, in a shell whose variable `instance` holds the machine's id.
+    Value: !Sub >-
+      AWS_REGION=${AWS::Region} spillway-agent --deployment ${Name} --pool ${Pool}
+      --instance-arn arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/$instance
   WorkerRole:
     Condition: OwnsGroup
     Description: What a task's role must trust.

@@ -9,10 +9,23 @@ Parameters:
   LogRetentionDays:
     Type: Number
     Default: 30
+  KeptStreamArn:
+    Type: String
+    Description: >-
+      The stream of a table that an earlier stack left behind. With it, this stack uses that table and its log groups,
+      and makes none.
+    Default: ""
 
+Conditions:
+  MakesData: !Equals [!Ref KeptStreamArn, ""]
+
+# `spillway destroy` keeps the data by keeping this stack. Terraform cannot keep a stack, so its module turns each
+# Delete below into Retain. The metadata goes along, because CloudFormation skips an update of the policy alone.
 Resources:
   Table:
     Type: AWS::DynamoDB::Table
+    Condition: MakesData
+    Metadata: {DeletionPolicy: Delete}
     DeletionPolicy: Delete
     UpdateReplacePolicy: Retain
     Properties:
@@ -50,12 +63,20 @@ Resources:
 
   TrialLogs:
     Type: AWS::Logs::LogGroup
+    Condition: MakesData
+    Metadata: {DeletionPolicy: Delete}
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Retain
     Properties:
       LogGroupName: !Sub /spillway/${Name}/trials
       RetentionInDays: !Ref LogRetentionDays
 
   AgentLogs:
     Type: AWS::Logs::LogGroup
+    Condition: MakesData
+    Metadata: {DeletionPolicy: Delete}
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Retain
     Properties:
       LogGroupName: !Sub /spillway/${Name}/agents
       RetentionInDays: !Ref LogRetentionDays
@@ -63,10 +84,13 @@ Resources:
 # The other stacks import these, so CloudFormation refuses to delete this one while they exist.
 Outputs:
   TableArn:
-    Value: !GetAtt Table.Arn
+    Value: !If
+      - MakesData
+      - !GetAtt Table.Arn
+      - !Sub arn:${AWS::Partition}:dynamodb:${AWS::Region}:${AWS::AccountId}:table/spillway-${Name}
     Export: {Name: !Sub "spillway:${Name}:table"}
   StreamArn:
-    Value: !GetAtt Table.StreamArn
+    Value: !If [MakesData, !GetAtt Table.StreamArn, !Ref KeptStreamArn]
     Export: {Name: !Sub "spillway:${Name}:stream"}
   Bucket:
     Value: !Ref Bucket

@@ -21,29 +21,59 @@ locals {
   }
 }
 
-resource "aws_cloudformation_stack" "storage" {
-  name          = "spillway-${var.name}-storage"
-  template_body = file("${path.module}/../storage.yaml")
-  parameters    = { Name = var.name, LogRetentionDays = var.log_retention_days }
-  tags          = local.tags
+data "aws_dynamodb_table" "kept" {
+  count = var.data == "reuse" ? 1 : 0
+  name  = "spillway-${var.name}"
 }
 
+resource "aws_cloudformation_stack" "storage" {
+  name = "spillway-${var.name}-storage"
+  template_body = replace(
+    file("${path.module}/../storage.yaml"),
+    "DeletionPolicy: Delete",
+    var.data == "delete" ? "DeletionPolicy: Delete" : "DeletionPolicy: Retain"
+  )
+  parameters = {
+    Name             = var.name
+    LogRetentionDays = var.log_retention_days
+    KeptStreamArn    = join("", data.aws_dynamodb_table.kept[*].stream_arn)
+  }
+  tags = local.tags
+
+  # Only a new stack takes up kept data. One that has its own would let go of it.
+  lifecycle {
+    ignore_changes = [parameters["KeptStreamArn"]]
+  }
+}
+
+# While an update of the stack is planned its outputs are unknown, which would pass for a new bucket and replace every
+# object. Only a new stack has a new bucket.
 resource "aws_s3_object" "function" {
   for_each    = local.functions
   bucket      = local.bucket
   key         = "functions/${var.architecture}/${each.key}.zip"
   source      = "${var.artifacts}/${var.architecture}/${each.key}/bootstrap.zip"
   source_hash = filesha256("${var.artifacts}/${var.architecture}/${each.key}/bootstrap.zip")
+
+  lifecycle {
+    ignore_changes       = [bucket]
+    replace_triggered_by = [aws_cloudformation_stack.storage.id]
+  }
 }
 
+# A new agent overwrites the old. Under a new key, Terraform would delete the one that booting machines and adopted
+# groups still fetch.
 resource "aws_s3_object" "agent" {
-  for_each = local.agents
-  bucket   = local.bucket
-  key      = "agent/${substr(filesha256(each.value), 0, 16)}/spillway-agent"
-  source   = each.value
+  for_each    = local.agents
+  bucket      = local.bucket
+  key         = "agent/${each.key}/spillway-agent"
+  source      = each.value
+  source_hash = filesha256(each.value)
 
   lifecycle {
     create_before_destroy = true
+    ignore_changes        = [bucket]
+    replace_triggered_by  = [aws_cloudformation_stack.storage.id]
   }
 }
 
@@ -85,12 +115,15 @@ resource "aws_cloudformation_stack" "pool" {
       )
       RootDevice     = each.value.root_device
       DiskGiB        = each.value.disk_gib
+      DiskKey        = each.value.disk_key
       Subnets        = join(",", each.value.subnets)
       SecurityGroups = join(",", each.value.security_groups)
       Policies       = join(",", each.value.policies)
       TaskRoles      = join(",", var.task_roles)
       TaskSecrets    = join(",", var.task_secrets)
+      SecretKeys     = join(",", var.secret_keys)
       AgentKey       = aws_s3_object.agent[each.value.architecture].key
+      AgentVersion   = aws_s3_object.agent[each.value.architecture].source_hash
     }
   )
 }

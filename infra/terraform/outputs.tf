@@ -22,3 +22,14 @@ output "worker_roles" {
   description = "Each pool's role, which a task's role must trust."
   value       = { for name, stack in aws_cloudformation_stack.pool : name => lookup(stack.outputs, "WorkerRole", null) }
 }
+
+output "adoption" {
+  description = "For each pool, what the machines of an adopted group need: a policy for their role, the agent and its command."
+  value = {
+    for name, stack in aws_cloudformation_stack.pool : name => {
+      worker_policy = stack.outputs["WorkerPolicy"]
+      agent_url     = stack.outputs["AgentUrl"]
+      agent_command = stack.outputs["AgentCommand"]
+    }
+  }
+}

@@ -26,6 +26,7 @@ variable "pools" {
     image_parameter = optional(string)
     root_device     = optional(string, "/dev/sda1")
     disk_gib        = optional(number, 200)
+    disk_key        = optional(string, "")
     subnets         = optional(list(string), [])
     security_groups = optional(list(string), [])
     policies        = optional(list(string), [])
@@ -49,6 +50,23 @@ variable "task_secrets" {
   description = "The ARNs of the secrets that tasks name."
   type        = list(string)
   default     = []
+}
+
+variable "secret_keys" {
+  description = "The ARNs of the customer managed KMS keys of those secrets."
+  type        = list(string)
+  default     = []
+}
+
+variable "data" {
+  description = "What a destroy does to the table and the logs: keep or delete. With reuse, those that a destroy kept are used, and kept again."
+  type        = string
+  default     = "keep"
+
+  validation {
+    condition     = contains(["keep", "delete", "reuse"], var.data)
+    error_message = "The choices for data are keep, delete and reuse."
+  }
 }
 
 variable "alarm_email" {

@@ -60,6 +60,14 @@ impl Stack {
     }
 
     pub fn start_with_boot_time(config: &str, boot_time: &str) -> Stack {
+        Stack::start_with(config, &["--boot-time", boot_time])
+    }
+
+    pub fn start_in(region: &str, config: &str) -> Stack {
+        Stack::start_with(config, &["--boot-time", "1s", "--region", region])
+    }
+
+    fn start_with(config: &str, flags: &[&str]) -> Stack {
         let folder = tempfile::Builder::new().prefix("spillway-test-").tempdir().unwrap();
         let dir = folder.path();
         let config = config.replace("$DIR", dir.to_str().unwrap());
@@ -67,7 +75,8 @@ impl Stack {
         fs::write(dir.join("spillway.toml"), config).unwrap();
 
         let mut local = Command::new(binary("spillway"))
-            .args(["local", "--config", "spillway.toml", "--dir", "stack", "--boot-time", boot_time])
+            .args(["local", "--config", "spillway.toml", "--dir", "stack"])
+            .args(flags)
             .current_dir(dir)
             .env_remove("SPILLWAY_DEPLOYMENT")
             .stdin(Stdio::null())

@@ -110,6 +110,42 @@ fn the_scaler_keeps_to_its_groups(stack: &Stack) {
 }
 
 #[test]
+fn it_runs_in_another_region() {
+    let config = r#"
+        name = "far"
+        secret_keys = ["arn:aws:kms:ap-southeast-2:123456789012:key/for-secrets"]
+        tasks.hello = { command = ["echo", "hello"] }
+
+        [pools.gpu]
+        instance_types = ["g5.2xlarge"]
+        max_workers = 1
+        idle_timeout = "1s"
+        disk_key = "arn:aws:kms:ap-southeast-2:123456789012:key/for-disks"
+    "#;
+    let stack = Stack::start_in("ap-southeast-2", config);
+    assert_eq!(stack.env["AWS_REGION"], "ap-southeast-2");
+    assert!(stack.group("gpu").auto_scaling_group_arn.unwrap().contains(":ap-southeast-2:"));
+    let described = aws_sdk_cloudformation::Client::new(&stack.aws).describe_stacks();
+    let described = stack.block_on(described.stack_name("spillway-far-pool-gpu").send()).unwrap();
+    for (key, end) in [("DiskKey", ":key/for-disks"), ("SecretKeys", ":key/for-secrets")] {
+        let given = described.stacks()[0].parameters().iter().find(|given| given.parameter_key() == Some(key));
+        assert!(given.unwrap().parameter_value().unwrap().ends_with(end), "{given:?}");
+    }
+
+    stack.record_calls();
+    stack.send(json!({"id": "t", "task": "hello"}));
+    assert_eq!(stack.outcome("t")["state"], "succeeded");
+    wait_until("the machine to go", || stack.machines("gpu").is_empty());
+    assert_eq!(stack.cli(&["logs", "t"]), "hello\n");
+    assert!(!stack.calls().iter().any(|call| call.denied));
+
+    let elsewhere = stack.try_cli(&["status", "--region", "us-east-1"]);
+    assert!(elsewhere.code != 0 && elsewhere.stderr.contains("far"), "{elsewhere:?}");
+    let nowhere = stack.try_cli(&["local", "--dir", "nowhere", "--region", "eu-wets-1"]);
+    assert!(nowhere.code != 0 && nowhere.stderr.contains("no region eu-wets-1"), "{nowhere:?}");
+}
+
+#[test]
 fn the_demo_runs() {
     let output = std::process::Command::new(binary("spillway")).arg("demo").output().unwrap();
     let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();

@@ -72,11 +72,13 @@ pub fn pool(config: &Config, name: &str, pool: &Pool, agent_key: &str) -> Result
         ("RootDevice", pool.root_device.as_deref().unwrap_or(usual_root).to_owned()),
         ("ImageParameter", image_parameter),
         ("DiskGiB", pool.disk_size.map_or(DEFAULT_DISK_GIB, |size| size.mib.div_ceil(1024)).to_string()),
+        ("DiskKey", pool.disk_key.clone().unwrap_or_default()),
         ("Subnets", pool.subnets.join(",")),
         ("SecurityGroups", pool.security_groups.join(",")),
         ("AgentKey", agent_key.to_owned()),
         ("TaskRoles", distinct(roles)),
         ("TaskSecrets", distinct(secrets)),
+        ("SecretKeys", distinct(config.secret_keys.iter().flatten().cloned())),
         ("Policies", pool.policies.join(",")),
     ];
     let mut stack = wanted(config, &format!("pool-{name}"), include_str!("../../../../infra/pool.yaml"), parameters);

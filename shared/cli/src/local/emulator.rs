@@ -38,7 +38,7 @@ pub struct Emulator {
 
 impl Emulator {
     /// Returns the emulator and its endpoint. Whatever asks for instance metadata is sent to `metadata`.
-    pub async fn start(dir: &Path, boot_time: Duration, metadata: &str) -> Result<(Self, String)> {
+    pub async fn start(dir: &Path, region: &str, boot_time: Duration, metadata: &str) -> Result<(Self, String)> {
         let bin = python_tool::install("emulators", include_str!("emulator/requirements.txt")).await?;
         let home = dir.join("emulator");
         fs::create_dir_all(&home)?;
@@ -51,6 +51,7 @@ impl Emulator {
         let mut keeper = keeper::command(&bin.join("python"), None)?
             .arg(home.join("main.py"))
             .arg(boot_time.as_secs_f64().to_string())
+            .arg(region)
             .current_dir(dir)
             .env_clear()
             .envs(["PATH", "RUST_LOG", "LD_LIBRARY_PATH"].iter().filter_map(|k| Some((k, std::env::var_os(k)?))))

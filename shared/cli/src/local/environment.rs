@@ -7,25 +7,25 @@ use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::SharedCredentialsProvider;
 
-const REGION: &str = "us-east-1";
+pub const DEFAULT_REGION: &str = "us-east-1";
 pub const DUMMY_KEYS: [(&str, &str); 2] = [("AWS_ACCESS_KEY_ID", "test"), ("AWS_SECRET_ACCESS_KEY", "test")];
 pub const METADATA_ENDPOINT: &str = "AWS_EC2_METADATA_SERVICE_ENDPOINT";
 
 pub type Variables = BTreeMap<String, String>;
 
 /// Built from nothing, so that no profile, proxy or variable of the caller's can redirect it.
-pub fn sdk_config(endpoint: &str) -> SdkConfig {
+pub fn sdk_config(endpoint: &str, region: &str) -> SdkConfig {
     SdkConfig::builder()
         .behavior_version(BehaviorVersion::latest())
         .http_client(aws_smithy_http_client::Builder::new().build_http())
-        .region(Region::new(REGION))
+        .region(Region::new(region.to_owned()))
         .endpoint_url(endpoint)
         .credentials_provider(SharedCredentialsProvider::new(Credentials::new("test", "test", None, None, "local")))
         .build()
 }
 
 /// Where AWS is, without keys. It overrides whatever the caller has set that would lead elsewhere.
-pub fn account(endpoint: &str, metadata: &str, profile_file: &Path) -> Variables {
+pub fn account(endpoint: &str, region: &str, metadata: &str, profile_file: &Path) -> Variables {
     let profile_file = profile_file.to_string_lossy();
     let no_proxy = ["NO_PROXY", "no_proxy"].iter().find_map(|name| std::env::var(name).ok());
     let no_proxy = no_proxy.map_or("127.0.0.1".to_owned(), |hosts| format!("127.0.0.1,{hosts}"));
@@ -35,8 +35,8 @@ pub fn account(endpoint: &str, metadata: &str, profile_file: &Path) -> Variables
         ("AWS_ENDPOINT_URL_EC2", endpoint),
         ("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS", "false"),
         (METADATA_ENDPOINT, metadata),
-        ("AWS_REGION", REGION),
-        ("AWS_DEFAULT_REGION", REGION),
+        ("AWS_REGION", region),
+        ("AWS_DEFAULT_REGION", region),
         ("AWS_PROFILE", "default"),
         ("AWS_CONFIG_FILE", &profile_file),
         ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null"),

@@ -40,6 +40,9 @@ pub struct Args {
     /// How long a pretend machine takes to start
     #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
     boot_time: Duration,
+    /// The region of the pretend account [default: us-east-1, whatever AWS_REGION says]
+    #[arg(long)]
+    region: Option<String>,
     #[command(subcommand)]
     internal: Option<Internal>,
 }
@@ -54,7 +57,8 @@ pub async fn run(args: Args) -> Result<()> {
     if let Some(Internal::Keep(keep)) = &args.internal {
         return keeper::run(keep);
     }
-    with_stack(&args.config, &args.dir, args.boot_time, async |stack| {
+    let region = args.region.as_deref().unwrap_or(environment::DEFAULT_REGION);
+    with_stack_in(region, &args.config, &args.dir, args.boot_time, async |stack| {
         output::note(format!(
             "ready; Ctrl-C stops it. In another shell:\n  . {}",
             quote(&stack.env_file.to_string_lossy())
@@ -78,6 +82,16 @@ pub async fn with_stack(
     boot_time: Duration,
     work: impl AsyncFnOnce(Stack) -> Result<()>,
 ) -> Result<()> {
+    with_stack_in(environment::DEFAULT_REGION, config_file, dir, boot_time, work).await
+}
+
+async fn with_stack_in(
+    region: &str,
+    config_file: &Path,
+    dir: &Path,
+    boot_time: Duration,
+    work: impl AsyncFnOnce(Stack) -> Result<()>,
+) -> Result<()> {
     ensure!(cfg!(target_os = "linux"), "the local stack runs real agents, which need Linux");
     let config = crate::config::read(config_file)?;
     let dir = std::path::absolute(dir)?;
@@ -87,13 +101,13 @@ pub async fn with_stack(
 
     let prepare = async {
         let agent = write_artifacts(&dir).await?;
-        anyhow::Ok((agent, Emulator::start(&dir, boot_time, &metadata.endpoint).await?))
+        anyhow::Ok((agent, Emulator::start(&dir, region, boot_time, &metadata.endpoint).await?))
     };
     let (agent, (mut emulator, endpoint)) = tokio::select! {
         prepared = prepare => prepared?,
         () = &mut stopped => return Ok(()),
     };
-    let account = environment::account(&endpoint, &metadata.endpoint, &dir.join(PROFILE_FILE));
+    let account = environment::account(&endpoint, region, &metadata.endpoint, &dir.join(PROFILE_FILE));
     let mut machines = Machines::new(Image { dir: dir.clone(), agent, boot_time, account: account.clone() });
 
     let run_machines = async {
@@ -101,7 +115,7 @@ pub async fn with_stack(
             machines.keep_only(emulator.machines().await?);
         }
     };
-    let serve = async { work(deploy_into(&endpoint, config, config_file, &dir, account).await?).await };
+    let serve = async { work(deploy_into(&endpoint, region, config, config_file, &dir, account).await?).await };
     let result = tokio::select! {
         failed = run_machines => failed,
         done = serve => done,
@@ -121,14 +135,15 @@ const LOCK_FILE: &str = "spillway.lock";
 
 async fn deploy_into(
     endpoint: &str,
+    region: &str,
     config: Config,
     config_file: &Path,
     dir: &Path,
     mut env: environment::Variables,
 ) -> Result<Stack> {
-    let aws = environment::sdk_config(endpoint);
+    let aws = environment::sdk_config(endpoint, region);
     let artifacts = dir.join(ARTIFACTS);
-    create_groups_to_adopt(&aws, &config).await?;
+    create_groups_to_adopt(&aws, region, &config).await?;
     // It would go before SPILLWAY_CONFIG.
     if std::env::var_os("SPILLWAY_DEPLOYMENT").is_some() {
         env.extend(variables([("SPILLWAY_DEPLOYMENT", &config.name)]));
@@ -136,7 +151,10 @@ async fn deploy_into(
     let endpoints = Plan::make(&aws, config, None, Some(artifacts.clone()), Progress::Hidden).await?.apply().await?;
 
     // The emulator names a host of real AWS, and serves the function under that host's first label.
-    let api_id = endpoints.api_url.trim_start_matches("https://").split('.').next().unwrap_or_default();
+    let api_host = endpoints.api_url.strip_prefix("https://");
+    if let Some((api_id, _)) = api_host.and_then(|host| host.split_once('.')) {
+        env.extend(variables([("SPILLWAY_API_URL", &format!("{endpoint}/_aws/lambda-url/{api_id}/"))]));
+    }
     // Where AWS_PROFILE is set, the SDK for JavaScript takes its keys from the profile alone.
     let keys_file = dir.join("aws-credentials");
     fs::write(&keys_file, "[default]\naws_access_key_id = test\naws_secret_access_key = test\n")?;
@@ -146,7 +164,6 @@ async fn deploy_into(
         ("AWS_SHARED_CREDENTIALS_FILE", &keys_file.to_string_lossy()),
         ("SPILLWAY_QUEUE_URL", &endpoints.queue_url),
         ("SPILLWAY_EVENTS_URL", &endpoints.events_url),
-        ("SPILLWAY_API_URL", &format!("{endpoint}/_aws/lambda-url/{api_id}/")),
         ("SPILLWAY_CONFIG", &std::path::absolute(config_file)?.to_string_lossy()),
         ("SPILLWAY_ARTIFACTS", &artifacts.to_string_lossy()),
     ]));
@@ -156,7 +173,7 @@ async fn deploy_into(
 }
 
 /// A new account has no groups, so those that the config adopts are made, as their owner once did.
-async fn create_groups_to_adopt(aws: &SdkConfig, config: &Config) -> Result<()> {
+async fn create_groups_to_adopt(aws: &SdkConfig, region: &str, config: &Config) -> Result<()> {
     let client = aws_sdk_autoscaling::Client::new(aws);
     for (name, pool) in config.pools.values().filter_map(|pool| Some((pool.group.as_ref()?, pool))) {
         let instance_type = pool.instance_types.first().map_or("g5.xlarge", String::as_str);
@@ -164,7 +181,7 @@ async fn create_groups_to_adopt(aws: &SdkConfig, config: &Config) -> Result<()> 
         launch.image_id("ami-0123456789abcdef0").instance_type(instance_type).send().await?;
         let group = client.create_auto_scaling_group().auto_scaling_group_name(name).launch_configuration_name(name);
         let group = group.min_size(0).max_size(pool.max_workers.unwrap_or_default().try_into()?);
-        group.availability_zones("us-east-1a").new_instances_protected_from_scale_in(true).send().await?;
+        group.availability_zones(format!("{region}a")).new_instances_protected_from_scale_in(true).send().await?;
     }
     Ok(())
 }

@@ -16,9 +16,10 @@ use crate::time::{HOUR, MINUTE, Time};
 const LONG_IDLE: Duration = HOUR.saturating_mul(12);
 const SHORT_BOOT: Duration = MINUTE.saturating_mul(2);
 /// These reach AWS through a pool's stack, which only a deploy updates.
-const STACK_KEYS: [&str; 11] = [
+const STACK_KEYS: [&str; 12] = [
     "ami",
     "base",
+    "disk_key",
     "disk_size",
     "group",
     "policies",
@@ -83,6 +84,7 @@ fn needs_deploy(path: &[&str], deployed: &Snapshot, new: &Config, now: Time) -> 
     let own_group = |name: &str| new.pools.get(name).filter(|pool| has_stack(pool) && pool.group.is_none());
     match *path {
         ["alarm_email" | "alarm_wait"] => true,
+        ["secret_keys"] => new.pools.values().any(has_stack),
         ["pools", name] => [&deployed.config, new].iter().any(|config| config.pools.get(name).is_some_and(has_stack)),
         ["pools", name, "instance_types"] => own_group(name).is_some(),
         // The scaler keeps to a lower limit by itself, but cannot pass the group's own.
@@ -234,6 +236,7 @@ mod tests {
     #[test]
     fn only_what_a_stack_holds_needs_a_deploy() {
         let role = "role = \"arn:aws:iam::123456789012:role/pose\"\n";
+        let key = "'arn:aws:kms:eu-west-1:123456789012:key/1234abcd'";
         for (new, expected) in [
             (format!("# a comment\n{TASK}timeout = \"24h\"\n{POOL}"), vec![]),
             (
@@ -244,6 +247,9 @@ mod tests {
             (format!("{TASK}{}", POOL.replace("= 5", "= 7")), vec!["pools.gpu.max_workers (deploy)"]),
             (format!("{TASK}{POOL}tags = {{ \"a.b\" = \"c\" }}"), vec!["pools.gpu.tags.\"a.b\" (deploy)"]),
             (format!("{TASK}{role}{POOL}"), vec!["tasks.pose.role (deploy)"]),
+            (format!("{TASK}retry_delay = '5s'\n{POOL}"), vec!["tasks.pose.retry_delay"]),
+            (format!("{TASK}{POOL}disk_key = {key}"), vec!["pools.gpu.disk_key (deploy)"]),
+            (format!("secret_keys = [{key}]\n{TASK}{POOL}"), vec!["secret_keys (deploy)"]),
             (format!("{TASK}[pools.own]\nbase = true"), vec!["pools.gpu (deploy)", "pools.own"]),
         ] {
             assert_eq!(changes(&new), expected, "{new}");

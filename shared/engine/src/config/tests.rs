@@ -181,6 +181,27 @@ fn mistakes_in_a_pool_say_what_to_write() {
 }
 
 #[test]
+fn a_kms_key_is_named_by_its_own_arn() {
+    let arn = "arn:aws-cn:kms:cn-north-1:123456789012:key/mrk-1234abcd";
+    parse(&format!("secret_keys = ['{arn}']\n{POOL}disk_key = '{arn}'"));
+    let (alias, any, two) = (arn.replace("key/", "alias/"), arn.replace("mrk-1234abcd", "*"), format!("{arn},{arn}"));
+    for other in ["", "1234abcd", "alias/lab", &alias, &any, &two, &arn.replace("kms", "iam")] {
+        refuses(POOL, &[(&format!("disk_key = '{other}'"), "not a KMS key's ARN")]);
+        refuses("name = 'lab'\n", &[(&format!("secret_keys = ['{other}']"), "not a KMS key's ARN")]);
+    }
+    refuses(POOL, &[(&format!("group = 'old'\ndisk_key = '{arn}'"), "adopted group")]);
+    refuses("name = 'lab'\n", &[(&format!("secret_keys = {:?}", [arn; 21]), "up to 20")]);
+}
+
+#[test]
+fn a_retry_delay_is_from_nothing_to_an_hour() {
+    for delay in ["0s", "1h"] {
+        parse(&format!("{TASK}retry_delay = '{delay}'"));
+    }
+    refuses(TASK, &[("retry_delay = '1h 1s'", r#"at most "1h""#), ("retry_delay = 5", "a duration with its unit")]);
+}
+
+#[test]
 fn what_would_not_fit_an_item_is_refused() {
     let task = format!("{TASK}env.A = '{}'", "x".repeat(65_536));
     assert!(Config::parse(&task).unwrap_err().to_string().contains("the limit is 65536"));

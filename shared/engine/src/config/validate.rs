@@ -8,7 +8,7 @@ use super::read::Outline;
 use super::{MetricName, Pool, Price, Settings, Task, TenantSettings};
 use crate::message::{MAX_LABELS, MAX_NAME_BYTES, check_image, check_labels};
 use crate::text::{closest, quote};
-use crate::time::{DAY, SECOND, Span, show};
+use crate::time::{DAY, HOUR, SECOND, Span, show};
 
 /// Three heartbeats.
 const MIN_WORKER_GRACE: Duration = SECOND.saturating_mul(45);
@@ -19,8 +19,14 @@ const MAX_RESOURCE_NAME: usize = 32;
 const MAX_TASK_BYTES: usize = 64 * 1024;
 const MAX_INSTANCE_TYPES: usize = 10;
 const MAX_RETRIES: u32 = 1000;
+const MAX_RETRY_DELAY: Duration = HOUR;
+/// They share a policy of 6,144 characters with the tasks' roles and secrets.
+const MAX_SECRET_KEYS: usize = 20;
+const KEY_ARN: &str = "a KMS key's ARN, such as \"arn:aws:kms:eu-west-1:123456789012:key/1234abcd-...\"; \
+    `aws kms describe-key --key-id ID_OR_ALIAS` shows it";
 
-const LAUNCH_KEYS: &[&str] = &["ami", "root_device", "policies", "subnets", "security_groups", "disk_size", "tags"];
+const LAUNCH_KEYS: &[&str] =
+    &["ami", "root_device", "policies", "subnets", "security_groups", "disk_size", "disk_key", "tags"];
 const SCALING_KEYS: &[&str] = &[
     "instance_types",
     "max_workers",
@@ -111,6 +117,14 @@ fn is_made_of(text: &str, marks: &str) -> bool {
         && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
 }
 
+/// IAM knows a key by its own ARN alone, so an id or an alias would grant nothing.
+fn is_key_arn(text: &str) -> bool {
+    let ["arn", partition, "kms", region, account, key] = text.split(':').collect::<Vec<_>>()[..] else { return false };
+    let is_account = account.len() == 12 && account.bytes().all(|digit| digit.is_ascii_digit());
+    let id = key.strip_prefix("key/").unwrap_or_default();
+    is_account && [partition, region, id].iter().all(|part| is_made_of(part, "-"))
+}
+
 fn deployment(top: &mut Scope, settings: &Settings) {
     let is_plain = is_made_of(&settings.name, "-") && settings.name.len() <= MAX_RESOURCE_NAME;
     top.require(
@@ -124,6 +138,9 @@ fn deployment(top: &mut Scope, settings: &Settings) {
     let is_address = |text: &str| text.split('@').count() == 2 && is_made_of(text, "@.-_+'=") && !text.ends_with('@');
     top.each("alarm_email", &settings.alarm_email, is_address, "one address, such as \"ops@example.com\"");
     settings.alarm_wait.into_iter().for_each(|wait| top.above_zero("alarm_wait", wait));
+    let secret_keys = settings.secret_keys.as_deref().unwrap_or_default();
+    top.each("secret_keys", secret_keys, is_key_arn, KEY_ARN);
+    top.require("secret_keys", secret_keys.len() <= MAX_SECRET_KEYS, &format!("may have up to {MAX_SECRET_KEYS} keys"));
     let minimum: u64 = settings.pools.values().map(|pool| u64::from(pool.min_workers)).sum();
     let holds = settings.max_workers.is_none_or(|cap| u64::from(cap) >= minimum);
     top.require("max_workers", holds, &format!("must be at least {minimum}, the sum of the pools' min_workers"));
@@ -142,6 +159,10 @@ fn task(scope: &mut Scope, name: &str, task: &Task) {
     scope.above_zero("timeout", task.timeout);
     for (key, retries) in [("retries", task.retries), ("lost_retries", task.lost_retries)] {
         scope.require(key, retries <= MAX_RETRIES, &format!("must be {MAX_RETRIES} or less"));
+    }
+    if let Some(delay) = task.retry_delay.filter(|delay| delay.0 > MAX_RETRY_DELAY) {
+        let most = show(MAX_RETRY_DELAY);
+        scope.fail("retry_delay", format!("retry_delay: \"{delay}\" is not a wait of at most \"{most}\""));
     }
     for (table, variables) in [("env", &task.env), ("secrets", &task.secrets)] {
         for (name, value) in variables {
@@ -291,6 +312,7 @@ fn launching(scope: &mut Scope, pool: &Pool) {
     );
     let fits_ebs = pool.disk_size.is_none_or(|size| (8..=16 * 1024).contains(&size.mib.div_ceil(1024)));
     scope.require("disk_size", fits_ebs, "must be from \"8GiB\" to \"16TiB\"");
+    scope.each("disk_key", &pool.disk_key, is_key_arn, KEY_ARN);
     scope.require("tags", pool.tags.len() <= 40, "may have up to 40 entries, because AWS and Spillway add their own");
     for (key, value) in &pool.tags {
         let is_reserved = ["aws:", "spillway:"].iter().any(|prefix| key.to_lowercase().starts_with(prefix));

@@ -11,6 +11,8 @@ import socket
 import sys
 from typing import Any
 
+import botocore.session
+
 ANNOUNCEMENTS = sys.stdout
 
 
@@ -18,8 +20,16 @@ def announce(message: dict[str, Any]) -> None:
     print(json.dumps(message), file=ANNOUNCEMENTS, flush=True)
 
 
+def known_regions() -> list[str]:
+    """ministack writes every ARN in the commercial partition."""
+    return list(botocore.session.get_session().get_available_regions("ec2"))
+
+
 def main() -> None:
     sys.stdout = sys.stderr
+    boot_seconds, region = float(sys.argv[1]), sys.argv[2]
+    if region not in known_regions():
+        sys.exit(f"there is no region {region} here; choose one of AWS's commercial regions, such as eu-west-1")
     listener = socket.create_server(("127.0.0.1", 0), backlog=1024)
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     port = listener.getsockname()[1]
@@ -34,6 +44,7 @@ def main() -> None:
         LOG_LEVEL="WARNING",
         MINISTACK_ACCOUNT_ID="123456789012",
         MINISTACK_HOST="127.0.0.1",
+        MINISTACK_REGION=region,
         MOTO_EC2_LOAD_DEFAULT_AMIS="false",
         SFTP_ENABLED="0",
     )
@@ -46,7 +57,7 @@ def main() -> None:
     import quotas
     import resources
 
-    fleet.install(boot_seconds=float(sys.argv[1]), announce=announce)
+    fleet.install(boot_seconds=boot_seconds, announce=announce)
     resources.install()
     access.install()
     calls.install()
