@@ -5,7 +5,7 @@ CACHE := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/spillway
 # A Python environment is named after its pins, so that changing them makes a new one.
 venv = $(CACHE)/$(1)-$(firstword $(shell cksum $(2)))
 LINTERS := $(call venv,linters,.ci/requirements.txt)
-CARGO_LAMBDA := $(call venv,dist,shared/cli/src/cargo-lambda.txt)
+CARGO_LAMBDA := $(call venv,dist,shared/cli/src/support/cargo-lambda.txt)
 CLIENTS := $(call venv,clients,tests/tests/clients/requirements.txt)
 # From conda-forge. The curls are those of RHEL 9 and Ubuntu 22.04.
 TOFU := $(CACHE)/tofu
@@ -53,7 +53,7 @@ bench-scale:
 TRACES ?= examples/trace.csv
 PARTS ?= waste halves notices speed tenfold
 bench-policy:
-	cargo bench --locked -p spillway-sim --bench policy -- $(PARTS) $(abspath $(TRACES))
+	cargo bench --locked -p spillway-replay --bench policy -- $(PARTS) $(abspath $(TRACES))
 
 bench-ui: $(NODE_TOOLS)
 	$(WITH_CLIENTS) cargo bench --workspace --locked --profile dev --bench ui
@@ -112,7 +112,7 @@ $(NODE_TOOLS): package-lock.json
 
 $(CLIENTS)/ready: PINS = tests/tests/clients/requirements.txt
 $(LINTERS)/ready: PINS = .ci/requirements.txt
-$(CARGO_LAMBDA)/ready: PINS = shared/cli/src/cargo-lambda.txt
+$(CARGO_LAMBDA)/ready: PINS = shared/cli/src/support/cargo-lambda.txt
 $(LINTERS)/ready $(CARGO_LAMBDA)/ready $(CLIENTS)/ready:
 	python3 -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --requirement $(PINS)

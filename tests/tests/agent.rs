@@ -171,11 +171,11 @@ fn the_sbatch_example_runs_what_can_finish_and_then_leaves() {
     stack.send(json!({"id": "t", "task": "sh", "args": ["true"], "needs": {"labels": {"partition": "short"}}}));
     wait_until("the trial to be stored", || stack.try_cli(&["show", "t"]).code == 0);
 
-    let mut job = stack.command("bash");
+    let mut spec = stack.command("bash");
     let path = format!("{}:{}", binary("spillway-agent").parent().unwrap().display(), std::env::var("PATH").unwrap());
-    job.arg(repository_file("examples/slurm/worker.sbatch")).arg("rack").env("PATH", path);
-    job.envs([("SLURM_JOB_ID", "4711"), ("SLURM_JOB_PARTITION", "short"), ("IDLE", "15s")]);
-    let mut agent = Agent::spawn(&stack, "job", job);
+    spec.arg(repository_file("examples/slurm/worker.sbatch")).arg("rack").env("PATH", path);
+    spec.envs([("SLURM_JOB_ID", "4711"), ("SLURM_JOB_PARTITION", "short"), ("IDLE", "15s")]);
+    let mut agent = Agent::spawn(&stack, "job", spec);
     assert!(assert_succeeded(&stack, "t", 1)["worker"].as_str().unwrap().ends_with("-4711"));
     assert_eq!(agent.exit_code(), Some(0));
     assert!(stack.events().iter().all(|event| event["id"] != "takes a day"));

@@ -8,7 +8,8 @@ use nix::unistd::Pid;
 use serde_json::{Value, json};
 use spillway_aws::logs::{Logs, Stream};
 use spillway_control::store::{Query, query_all};
-use spillway_engine::{key, names};
+use spillway_engine::basics::names;
+use spillway_engine::table::key;
 use spillway_store::DynamoStore;
 use spillway_tests::{Output, Stack, binary, wait_for, wait_until};
 

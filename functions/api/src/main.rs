@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use spillway_api::{Answer, Api};
 use spillway_aws::logs::Logs;
 use spillway_control::cloud::{Clock, SystemClock};
-use spillway_engine::json::Json;
-use spillway_engine::release::Abilities;
+use spillway_engine::basics::json::Json;
+use spillway_engine::model::release::Abilities;
 use spillway_store::DynamoStore;
 
 /// Lambda's limit is 6 MB, for the body as a JSON string and the headers together.

@@ -9,10 +9,10 @@ use spillway_control::cloud::{Clock, SystemClock};
 use spillway_control::intake::{self, Delivery};
 use spillway_control::scaler::WIND_DOWN;
 use spillway_control::store::Store;
-use spillway_engine::json::Json;
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::time::Time;
 use spillway_engine::message::order;
-use spillway_engine::release::Abilities;
-use spillway_engine::time::Time;
+use spillway_engine::model::release::Abilities;
 use spillway_store::DynamoStore;
 
 #[tokio::main(flavor = "current_thread")]

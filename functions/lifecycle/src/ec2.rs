@@ -11,8 +11,8 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use spillway_control::cloud::{CloudError, Described, Machines};
 use spillway_control::lifecycle::survey::is_aws_own_key;
-use spillway_engine::needs::Hardware;
-use spillway_engine::time::Time;
+use spillway_engine::basics::needs::Hardware;
+use spillway_engine::basics::time::Time;
 
 use crate::event::news_of_state;
 

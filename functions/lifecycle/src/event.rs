@@ -2,13 +2,13 @@
 
 use serde_json::Value;
 use spillway_control::lifecycle::survey::Questions;
-use spillway_engine::group::Launch;
-use spillway_engine::state::{MachineNews, Note};
-use spillway_engine::time::Time;
+use spillway_engine::basics::time::Time;
+use spillway_engine::model::group::Launch;
+use spillway_engine::model::state::{MachineNews, ProviderNews};
 
 #[derive(Debug, PartialEq)]
 pub enum Trigger {
-    News(Note),
+    News(ProviderNews),
     NoNews,
     /// From `spillway doctor`.
     Survey(Questions),
@@ -19,7 +19,7 @@ pub enum Trigger {
 impl Trigger {
     pub fn of(event: &Value, now: Time) -> Trigger {
         match event["source"].as_str() {
-            Some("aws.ec2" | "aws.autoscaling") => note(event, now).map_or(Trigger::NoNews, Trigger::News),
+            Some("aws.ec2" | "aws.autoscaling") => news_item(event, now).map_or(Trigger::NoNews, Trigger::News),
             _ if event["survey"].is_object() => {
                 serde_json::from_value(event["survey"].clone()).map_or(Trigger::NoNews, Trigger::Survey)
             }
@@ -38,10 +38,10 @@ pub fn news_of_state(state: &str) -> Option<MachineNews> {
     }
 }
 
-fn note(event: &Value, now: Time) -> Option<Note> {
+fn news_item(event: &Value, now: Time) -> Option<ProviderNews> {
     let detail = |key: &str| event["detail"][key].as_str().filter(|text| !text.is_empty());
     let at = event["time"].as_str().and_then(Time::parse).unwrap_or(now);
-    let machine = |key, news| Some(Note::Machine { instance: detail(key)?.to_owned(), news, at });
+    let machine = |key, news| Some(ProviderNews::Machine { instance: detail(key)?.to_owned(), news, at });
     let launch = |failure: Option<&str>| {
         let launch = Launch {
             activity: detail("ActivityId")?.to_owned(),
@@ -49,7 +49,7 @@ fn note(event: &Value, now: Time) -> Option<Note> {
             instance: detail("EC2InstanceId").map(str::to_owned),
             failure: failure.map(str::to_owned),
         };
-        Some(Note::Launch { group: detail("AutoScalingGroupName")?.to_owned(), launch })
+        Some(ProviderNews::Launch { group: detail("AutoScalingGroupName")?.to_owned(), launch })
     };
     match event["detail-type"].as_str()? {
         "EC2 Instance State-change Notification" => machine("instance-id", news_of_state(detail("state")?)?),
@@ -78,7 +78,7 @@ mod tests {
 
     fn launch(name: &str) -> Launch {
         match Trigger::of(&sample(name), Time(0)) {
-            Trigger::News(Note::Launch { group, launch }) if group == "spillway-lab-pool-gpu" => launch,
+            Trigger::News(ProviderNews::Launch { group, launch }) if group == "spillway-lab-pool-gpu" => launch,
             other => panic!("{other:?}"),
         }
     }
@@ -91,8 +91,8 @@ mod tests {
             ("ec2-spot-warning", MachineNews::SpotWarning),
             ("autoscaling-terminated", MachineNews::Ended),
         ] {
-            let note = Note::Machine { instance: INSTANCE.into(), news, at };
-            assert_eq!(Trigger::of(&sample(name), Time(0)), Trigger::News(note));
+            let news_item = ProviderNews::Machine { instance: INSTANCE.into(), news, at };
+            assert_eq!(Trigger::of(&sample(name), Time(0)), Trigger::News(news_item));
         }
     }
 

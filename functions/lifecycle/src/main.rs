@@ -12,8 +12,8 @@ use lambda_runtime::{Error, LambdaEvent, service_fn};
 use serde_json::{Value, json};
 use spillway_control::cloud::{Clock, SystemClock};
 use spillway_control::lifecycle;
-use spillway_engine::json::Json;
-use spillway_engine::release::Abilities;
+use spillway_engine::basics::json::Json;
+use spillway_engine::model::release::Abilities;
 use spillway_store::DynamoStore;
 
 use self::ec2::Ec2;
@@ -30,7 +30,7 @@ async fn main() -> Result<(), Error> {
             return Ok(json!(abilities));
         }
         match Trigger::of(&serde_json::from_str(event.payload.text())?, SystemClock.now()) {
-            Trigger::News(note) => lifecycle::hear(store, ec2, &SystemClock, note).await?,
+            Trigger::News(news_item) => lifecycle::hear(store, ec2, &SystemClock, news_item).await?,
             Trigger::NoNews => {}
             Trigger::Survey(questions) => return Ok(json!(ec2.survey(&questions).await)),
             Trigger::Reconcile => lifecycle::reconcile(store, ec2, &SystemClock).await?,

@@ -11,10 +11,10 @@ use lambda_runtime::{Error, LambdaEvent, service_fn};
 use spillway_control::cloud::SystemClock;
 use spillway_control::metrics;
 use spillway_control::scaler::WIND_DOWN;
-use spillway_engine::json::Json;
-use spillway_engine::metrics::Metric;
-use spillway_engine::release::Abilities;
-use spillway_engine::time::Time;
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::time::Time;
+use spillway_engine::explain::metrics::Metric;
+use spillway_engine::model::release::Abilities;
 use spillway_store::DynamoStore;
 
 const MAX_METRICS_PER_CALL: usize = 1000;

@@ -11,9 +11,9 @@ use serde::de::IgnoredAny;
 use spillway_control::cloud::SystemClock;
 use spillway_control::notifier;
 use spillway_control::scaler::WIND_DOWN;
-use spillway_engine::json::Json;
-use spillway_engine::release::Abilities;
-use spillway_engine::time::Time;
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::time::Time;
+use spillway_engine::model::release::Abilities;
 use spillway_store::DynamoStore;
 
 use self::queue::EventsQueue;

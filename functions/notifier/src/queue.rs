@@ -5,8 +5,8 @@ use aws_sdk_sqs::Client;
 use aws_sdk_sqs::operation::send_message_batch::SendMessageBatchOutput;
 use aws_sdk_sqs::types::SendMessageBatchRequestEntry;
 use spillway_control::cloud::{CloudError, Events};
-use spillway_engine::event::Event;
 use spillway_engine::message::{MAX_BODY_BYTES, escape_for_sqs};
+use spillway_engine::model::event::Event;
 
 const MAX_BATCH: usize = 10;
 

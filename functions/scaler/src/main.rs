@@ -6,9 +6,9 @@
 use lambda_runtime::{Error, LambdaEvent, service_fn};
 use spillway_control::cloud::SystemClock;
 use spillway_control::scaler::{self, WIND_DOWN};
-use spillway_engine::json::Json;
-use spillway_engine::release::Abilities;
-use spillway_engine::time::Time;
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::time::Time;
+use spillway_engine::model::release::Abilities;
 use spillway_fleet::AutoScaling;
 use spillway_store::DynamoStore;
 

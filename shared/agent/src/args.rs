@@ -7,13 +7,13 @@ use anyhow::{Context, anyhow, bail, ensure};
 use aws_config::SdkConfig;
 use clap::Parser;
 use nix::unistd::{Uid, gethostname};
-use spillway_control::agent::Terms;
+use spillway_control::agent::AgentOptions;
+use spillway_engine::basics::names::{check_worker_name, instance_of, worker_of};
+use spillway_engine::basics::needs::Hardware;
+use spillway_engine::basics::text::{digest, quote};
+use spillway_engine::basics::time::parse_duration;
+use spillway_engine::basics::units::Size;
 use spillway_engine::message::{MAX_LABEL_BYTES, MAX_LABELS};
-use spillway_engine::names::{check_worker_name, instance_of, worker_of};
-use spillway_engine::needs::Hardware;
-use spillway_engine::text::{digest, quote};
-use spillway_engine::time::parse_duration;
-use spillway_engine::units::Size;
 
 use crate::process::Account;
 use crate::site::Settings;
@@ -106,7 +106,7 @@ impl Args {
         self.instance_arn.is_some()
     }
 
-    pub(crate) fn resolve(self, aws: &SdkConfig) -> anyhow::Result<(Terms, Settings)> {
+    pub(crate) fn resolve(self, aws: &SdkConfig) -> anyhow::Result<(AgentOptions, Settings)> {
         let deployment = self.deployment()?;
         let mailbox = self.mailbox()?;
         ensure!(aws.region().is_some(), "no AWS region is set; set AWS_REGION to the deployment's region");
@@ -126,11 +126,11 @@ impl Args {
             (None, None) => state_home()?.join("spillway").join(format!("{deployment}-{worker}")),
         };
 
-        let terms = Terms {
+        let options = AgentOptions {
             labels: self.labels.into_iter().collect(),
             time_limit: self.time_limit,
             exit_when_idle: self.exit_when_idle,
-            ..Terms::new(&mailbox, &format!("{:032x}", fastrand::u128(..)), &self.pool)
+            ..AgentOptions::new(&mailbox, &format!("{:032x}", fastrand::u128(..)), &self.pool)
         };
         // The engine also runs from other folders.
         let anchor = |program: String| match std::path::absolute(&program) {
@@ -148,7 +148,7 @@ impl Args {
             log_limit: self.log_limit,
             ..Settings::new(&deployment, &self.pool, &worker, state_dir)
         };
-        Ok((terms, settings))
+        Ok((options, settings))
     }
 
     fn deployment(&self) -> anyhow::Result<String> {

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use spillway_engine::json::Json;
-use spillway_engine::mailbox::{AttemptReport, Ending, Job, Progress};
-use spillway_engine::time::{Span, millis, show};
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::time::{Span, millis, show};
+use spillway_engine::model::mailbox::{AttemptReport, AttemptSpec, Ending, Progress};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -22,7 +22,7 @@ const SHARED_SIGNAL_DELAY: Duration = Duration::from_millis(500);
 /// An attempt under way.
 pub struct Running<'a> {
     pub site: &'a Arc<Site>,
-    pub job: &'a Job,
+    pub spec: &'a AttemptSpec,
     pub log: Transcript,
     pub cutoff: Cutoff,
     pub output: Option<Json>,
@@ -67,7 +67,7 @@ impl Running<'_> {
     /// Called about once a second.
     pub fn note(&mut self, progress: Option<Progress>) {
         self.log.flush_stale_lines();
-        self.site.amend(&self.job.attempt, |report| {
+        self.site.amend(&self.spec.attempt, |report| {
             report.ran_for = self.ran_for();
             report.progress = progress.or(report.progress.take());
         });
@@ -76,7 +76,7 @@ impl Running<'_> {
     async fn execute(&mut self) -> Ending {
         let disk = &self.site.disk;
         let noted =
-            || disk.note_started(&self.job.attempt).map_err(|error| format!("the disk takes no writes: {error}"));
+            || disk.note_started(&self.spec.attempt).map_err(|error| format!("the disk takes no writes: {error}"));
         let space = tokio::select! {
             biased;
             space = disk.check_space(self.site.settings.min_free_disk) => space,
@@ -110,12 +110,12 @@ impl Running<'_> {
     }
 }
 
-pub async fn run(site: Arc<Site>, job: Job, stop: watch::Receiver<Option<Ending>>) {
-    tracing::info!(trial = ?job.trial, attempt = job.number, task = job.task_name, "starting");
+pub async fn run(site: Arc<Site>, spec: AttemptSpec, stop: watch::Receiver<Option<Ending>>) {
+    tracing::info!(trial = ?spec.trial, attempt = spec.number, task = spec.task_name, "starting");
     let began = Instant::now();
-    let cutoff = Cutoff { stop, timeout: job.task.timeout.0, since: began };
-    let log = site.logs.for_attempt(&job.attempt);
-    let mut running = Running { site: &site, job: &job, log, cutoff, output: None, folder: None, began };
+    let cutoff = Cutoff { stop, timeout: spec.task.timeout.0, since: began };
+    let log = site.logs.for_attempt(&spec.attempt);
+    let mut running = Running { site: &site, spec: &spec, log, cutoff, output: None, folder: None, began };
     let mut ending = match survive(running.execute()).await {
         Ok(ending) => ending,
         Err(cause) => running.abandon(cause).await,
@@ -133,13 +133,13 @@ pub async fn run(site: Arc<Site>, job: Job, stop: watch::Receiver<Option<Ending>
     }
 
     let outcome = format!("{} after {}", describe(&ending), show(ran_for.0));
-    tracing::info!(trial = ?job.trial, attempt = job.number, "{}", outcome.escape_debug());
+    tracing::info!(trial = ?spec.trial, attempt = spec.number, "{}", outcome.escape_debug());
     let report = AttemptReport {
-        attempt: job.attempt.clone(),
+        attempt: spec.attempt.clone(),
         ran_for,
         has_output: output.is_some(),
         stderr_tail: log.last_errors().filter(|_| ending != Ending::Exited(0)),
-        progress: site.state().attempts.get(&job.attempt).and_then(|attempt| attempt.saved.report.progress.clone()),
+        progress: site.state().attempts.get(&spec.attempt).and_then(|attempt| attempt.saved.report.progress.clone()),
         ending: Some(ending),
     };
     let _ = survive(log.close(Some(&outcome))).await;

@@ -11,7 +11,7 @@ use aws_smithy_runtime_api::client::http::{
 };
 use aws_smithy_runtime_api::client::orchestrator::HttpRequest;
 use aws_smithy_types::date_time::{DateTime, Format};
-use spillway_engine::time::{Time, millis};
+use spillway_engine::basics::time::{Time, millis};
 
 /// Less than this may be only a slow answer.
 const TOLERANCE_SECS: i64 = 30;

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use aws_config::SdkConfig;
 use spillway_control::agent::{Host, HostState};
-use spillway_engine::json::Json;
-use spillway_engine::mailbox::{AttemptId, AttemptReport, Brief, Condition, Ending, Job};
+use spillway_engine::basics::json::Json;
+use spillway_engine::model::mailbox::{AttemptId, AttemptReport, AttemptSpec, Condition, Ending, WorkerSetup};
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
 
@@ -23,7 +23,7 @@ const FIRST_LOOK: Duration = Duration::from_secs(2);
 
 pub struct Machine {
     site: Arc<Site>,
-    briefs: watch::Sender<Option<Brief>>,
+    worker_setups: watch::Sender<Option<WorkerSetup>>,
     upkeep: JoinHandle<()>,
 }
 
@@ -58,9 +58,9 @@ impl Machine {
         });
         site.logs.resume();
         let _ = tokio::time::timeout(FIRST_LOOK, survive(hardware::discover(&site))).await;
-        let briefs = watch::Sender::new(None);
-        let upkeep = tokio::spawn(upkeep::run(site.clone(), briefs.subscribe()));
-        Ok(Machine { site, briefs, upkeep })
+        let worker_setups = watch::Sender::new(None);
+        let upkeep = tokio::spawn(upkeep::run(site.clone(), worker_setups.subscribe()));
+        Ok(Machine { site, worker_setups, upkeep })
     }
 
     /// Returns when there is something to report at once.
@@ -108,32 +108,32 @@ impl Host for Machine {
         let stuck = state.stuck.values().next().cloned();
         let condition = match stuck.or_else(|| state.setup_fault.clone()).or_else(|| state.health_fault.clone()) {
             Some(cause) => Condition::Unhealthy(cause),
-            None if state.brief_done.is_some() && state.brief_done == state.brief_given => Condition::Ready,
+            None if state.setup_done.is_some() && state.setup_done == state.setup_given => Condition::Ready,
             None => Condition::Preparing,
         };
         HostState {
             hardware: state.hardware.clone(),
             condition,
-            brief: state.brief_done.clone(),
+            worker_setup: state.setup_done.clone(),
             attempts: state.attempts.values().map(|attempt| attempt.saved.report.clone()).collect(),
             clock: self.site.clock.now(),
             clock_skew_secs: self.site.clock.skew_secs(),
         }
     }
 
-    fn prepare(&mut self, brief: Brief) {
+    fn prepare(&mut self, worker_setup: WorkerSetup) {
         let mut state = self.site.state();
-        (state.brief_given, state.brief_done) = (Some(brief.digest.clone()), None);
+        (state.setup_given, state.setup_done) = (Some(worker_setup.digest.clone()), None);
         (state.setup_fault, state.health_fault) = (None, None);
-        self.briefs.send_replace(Some(brief));
+        self.worker_setups.send_replace(Some(worker_setup));
     }
 
-    fn start(&mut self, job: Job) {
-        let report = AttemptReport { attempt: job.attempt.clone(), ..AttemptReport::default() };
+    fn start(&mut self, spec: AttemptSpec) {
+        let report = AttemptReport { attempt: spec.attempt.clone(), ..AttemptReport::default() };
         let attempt = Attempt::new(Saved { report, output: None });
         let stop = attempt.stop.subscribe();
-        self.site.state().attempts.insert(job.attempt.clone(), attempt);
-        tokio::spawn(attempt::run(self.site.clone(), job, stop));
+        self.site.state().attempts.insert(spec.attempt.clone(), attempt);
+        tokio::spawn(attempt::run(self.site.clone(), spec, stop));
     }
 
     fn stop(&mut self, attempt: &AttemptId, ending: Ending) {

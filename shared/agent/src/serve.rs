@@ -20,7 +20,7 @@ pub async fn serve(args: Args) -> anyhow::Result<()> {
 
     let aws = spillway_aws::load().await;
     let spot = args.is_on_ec2().then(Spot::new);
-    let (terms, settings) = args.resolve(&aws)?;
+    let (options, settings) = args.resolve(&aws)?;
     let deployment = settings.deployment.clone();
     let mut machine = Machine::open(settings, &aws).await?;
     machine.take_over_logging();
@@ -28,14 +28,14 @@ pub async fn serve(args: Args) -> anyhow::Result<()> {
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
         deployment,
-        pool = terms.pool,
-        mailbox = terms.mailbox,
-        session = terms.session,
+        pool = options.pool,
+        mailbox = options.mailbox,
+        session = options.session,
         "joining: {}",
         machine.describe()
     );
 
-    let mut agent = Agent::new(terms);
+    let mut agent = Agent::new(options);
     let mut reclaimed = Box::pin(async {
         match spot {
             Some(spot) => spot.interruption().await,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use aws_sdk_sts::config::http::HttpResponse;
 use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
-use spillway_engine::mailbox::Ending;
+use spillway_engine::model::mailbox::Ending;
 use tokio::time::Instant;
 
 use crate::process::ToolError;
@@ -153,7 +153,7 @@ impl Backoff {
 
 #[cfg(test)]
 mod tests {
-    use spillway_engine::time::{MINUTE, SECOND};
+    use spillway_engine::basics::time::{MINUTE, SECOND};
 
     use super::*;
 

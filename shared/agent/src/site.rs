@@ -9,10 +9,10 @@ use std::time::Duration;
 
 use aws_config::SdkConfig;
 use futures::FutureExt;
-use spillway_engine::mailbox::{AttemptId, AttemptReport, Ending};
-use spillway_engine::needs::Hardware;
-use spillway_engine::time::{MINUTE, SECOND};
-use spillway_engine::units::Size;
+use spillway_engine::basics::needs::Hardware;
+use spillway_engine::basics::time::{MINUTE, SECOND};
+use spillway_engine::basics::units::Size;
+use spillway_engine::model::mailbox::{AttemptId, AttemptReport, Ending};
 use tokio::sync::{Notify, OnceCell, watch};
 
 use crate::clock::Clock;
@@ -107,8 +107,8 @@ pub struct State {
     pub gpus: Vec<Gpu>,
     pub attempts: BTreeMap<AttemptId, Attempt>,
     /// The digest of the brief that was last given, and of the one last carried out.
-    pub brief_given: Option<String>,
-    pub brief_done: Option<String>,
+    pub setup_given: Option<String>,
+    pub setup_done: Option<String>,
     pub health_check: Vec<String>,
     pub setup_fault: Option<String>,
     pub health_fault: Option<String>,

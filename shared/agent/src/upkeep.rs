@@ -4,9 +4,9 @@ use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
-use spillway_engine::mailbox::{Brief, Ending};
-use spillway_engine::text::digest;
-use spillway_engine::time::{MINUTE, show};
+use spillway_engine::basics::text::digest;
+use spillway_engine::basics::time::{MINUTE, show};
+use spillway_engine::model::mailbox::{Ending, WorkerSetup};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout};
 
@@ -21,24 +21,28 @@ use crate::{container, hardware};
 /// A cloud machine whose set-up fails is replaced long before this. A base worker has nobody to replace it.
 const SETUP_RETRY: Duration = MINUTE.saturating_mul(5);
 
-pub async fn run(site: Arc<Site>, mut briefs: watch::Receiver<Option<Brief>>) {
+pub async fn run(site: Arc<Site>, mut worker_setups: watch::Receiver<Option<WorkerSetup>>) {
     let _ = survive(recover(&site)).await;
-    let Ok(Some(mut brief)) = briefs.wait_for(Option::is_some).await.map(|brief| brief.clone()) else { return };
+    let Ok(Some(mut worker_setup)) =
+        worker_setups.wait_for(Option::is_some).await.map(|worker_setup| worker_setup.clone())
+    else {
+        return;
+    };
     loop {
-        let prepared = survive(prepare(&site, &brief)).await.flatten();
+        let prepared = survive(prepare(&site, &worker_setup)).await.flatten();
         let retry_at = prepared.is_err().then(|| Instant::now() + SETUP_RETRY);
-        if !briefs.has_changed().unwrap_or(true) {
+        if !worker_setups.has_changed().unwrap_or(true) {
             match &prepared {
                 Ok(()) => tracing::info!("prepared for trials"),
                 Err(cause) => tracing::error!("taking no trials: {cause}"),
             }
             site.announce(|state| {
-                state.brief_done = prepared.is_ok().then(|| brief.digest.clone());
+                state.setup_done = prepared.is_ok().then(|| worker_setup.digest.clone());
                 state.setup_fault = prepared.err();
             });
         }
         while retry_at.is_none_or(|due| Instant::now() < due) {
-            match timeout(site.settings.health_interval, briefs.changed()).await {
+            match timeout(site.settings.health_interval, worker_setups.changed()).await {
                 Ok(Ok(())) => break,
                 Ok(Err(_)) => return,
                 Err(_) if retry_at.is_none() => drop(check_health(&site).await),
@@ -46,7 +50,7 @@ pub async fn run(site: Arc<Site>, mut briefs: watch::Receiver<Option<Brief>>) {
             }
             let _ = survive(site.residents.dismiss_unused(&site)).await;
         }
-        brief = briefs.borrow_and_update().clone().unwrap_or(brief);
+        worker_setup = worker_setups.borrow_and_update().clone().unwrap_or(worker_setup);
     }
 }
 
@@ -68,22 +72,22 @@ async fn recover(site: &Site) {
     }
 }
 
-async fn prepare(site: &Site, brief: &Brief) -> Result<(), String> {
+async fn prepare(site: &Site, worker_setup: &WorkerSetup) -> Result<(), String> {
     site.residents.dismiss_all(site).await;
-    if let Some(script) = &brief.setup {
-        set_up(site, script, brief.setup_timeout.0).await?;
+    if let Some(script) = &worker_setup.setup {
+        set_up(site, script, worker_setup.setup_timeout.0).await?;
     }
-    pull_images(site, brief).await;
-    site.state().health_check.clone_from(&brief.health_check);
+    pull_images(site, worker_setup).await;
+    site.state().health_check.clone_from(&worker_setup.health_check);
     let _ = check_health(site).await;
     Ok(())
 }
 
 /// One task's image must not keep every other task off the worker, so a registry in trouble gets less patience here.
 /// The task's own trials try again, and say why.
-async fn pull_images(site: &Site, brief: &Brief) {
+async fn pull_images(site: &Site, worker_setup: &WorkerSetup) {
     let (mut backoff, mut give_up_at) = (Backoff::new(site.settings.patience), None);
-    for image in &brief.images {
+    for image in &worker_setup.images {
         while let Err(setback) = container::refresh(site, image).await {
             tracing::warn!(image, "not pulled: {}", setback.cause());
             let Setback::Passing(_) = setback else { break };

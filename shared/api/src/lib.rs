@@ -10,8 +10,8 @@ use spillway_aws::logs::Logs;
 use spillway_control::contain;
 use spillway_control::store::{Store, StoreError};
 use spillway_control::view::{self, DecisionFilter, Grouping, TrialFilter, UsageFilter, ViewError};
-use spillway_engine::text::quote;
-use spillway_engine::time::Time;
+use spillway_engine::basics::text::quote;
+use spillway_engine::basics::time::Time;
 
 use self::parameters::Parameters;
 

@@ -4,8 +4,8 @@ use serde::Serialize;
 use spillway_aws::logs::{Line, Stream};
 use spillway_control::store::{Store, read};
 use spillway_control::view::Stamp;
-use spillway_engine::key::Key;
-use spillway_engine::trial::Trial;
+use spillway_engine::model::trial::Trial;
+use spillway_engine::table::key::Key;
 
 use crate::parameters::Parameters;
 use crate::{Answer, Api};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use spillway_engine::text::{closest, quote};
+use spillway_engine::basics::text::{closest, quote};
 
 use crate::Answer;
 

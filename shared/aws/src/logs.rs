@@ -4,9 +4,9 @@
 
 use aws_config::SdkConfig;
 use aws_sdk_cloudwatchlogs::Client;
-use spillway_engine::mailbox::AttemptId;
-use spillway_engine::names;
-use spillway_engine::time::Time;
+use spillway_engine::basics::names;
+use spillway_engine::basics::time::Time;
+use spillway_engine::model::mailbox::AttemptId;
 
 /// Begins a line that the agent adds to an attempt's log.
 pub const NOTE: &str = "[spillway] ";

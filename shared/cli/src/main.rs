@@ -1,34 +1,20 @@
-//! `spillway`, the program for people. Each verb is a module with its `Args` and its `run`.
+//! `spillway`, the program for people.
 
-mod config;
-mod demo;
-mod deploy;
-mod deployment;
-mod doctor;
-mod exit;
-mod files;
-mod fleet;
-mod history;
-mod local;
-mod logs;
-mod output;
-mod programs;
-mod python_tool;
-mod redrive;
-mod releases;
-mod selftest;
-mod simulate;
-mod task;
-mod tenant;
-mod trials;
-mod ui;
-mod usage;
+mod support;
+mod verbs;
 
 use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
+
+use crate::support::{exit, output};
+use crate::verbs::repair::{doctor, redrive};
+use crate::verbs::replay::{history, simulate};
+use crate::verbs::setup::{config, deploy};
+use crate::verbs::tenants::{tenant, usage};
+use crate::verbs::{fleet, local, selftest, trials, ui};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -58,7 +44,7 @@ enum Verb {
     Cancel(trials::cancel::Args),
     Retry(trials::retry::Args),
     Show(trials::show::Args),
-    Logs(logs::Args),
+    Logs(trials::logs::Args),
     #[command(alias = "ls")]
     List(trials::list::Args),
     Status(fleet::status::Args),
@@ -68,14 +54,14 @@ enum Verb {
     Pool(fleet::pool::Args),
     Decisions(fleet::decisions::Args),
     #[command(alias = "tasks")]
-    Task(task::Args),
+    Task(fleet::task::Args),
     #[command(alias = "tenants")]
     Tenant(tenant::Args),
     Usage(usage::Args),
     Ui(ui::Args),
     History(history::Args),
     Simulate(Box<simulate::Args>),
-    Demo(demo::Args),
+    Demo(local::demo::Args),
     Init(deploy::init::Args),
     Check(config::CheckArgs),
     Local(local::Args),
@@ -100,19 +86,19 @@ async fn run(verb: Verb) -> Result<()> {
         Verb::Cancel(args) => trials::cancel::run(args).await,
         Verb::Retry(args) => trials::retry::run(args).await,
         Verb::Show(args) => trials::show::run(args).await,
-        Verb::Logs(args) => logs::run(args).await,
+        Verb::Logs(args) => trials::logs::run(args).await,
         Verb::List(args) => trials::list::run(args).await,
         Verb::Status(args) => fleet::status::run(args).await,
         Verb::Workers(args) => fleet::workers::run(args).await,
         Verb::Pool(args) => fleet::pool::run(args).await,
         Verb::Decisions(args) => fleet::decisions::run(args).await,
-        Verb::Task(args) => task::run(args).await,
+        Verb::Task(args) => fleet::task::run(args).await,
         Verb::Tenant(args) => tenant::run(args).await,
         Verb::Usage(args) => usage::run(args).await,
         Verb::Ui(args) => ui::run(args).await,
         Verb::History(args) => history::run(args).await,
         Verb::Simulate(args) => simulate::run(*args),
-        Verb::Demo(args) => demo::run(args).await,
+        Verb::Demo(args) => local::demo::run(args).await,
         Verb::Init(args) => deploy::init::run(args).await,
         Verb::Check(args) => config::check(args),
         Verb::Local(args) => local::run(args).await,

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use spillway_engine::key::Key;
-use spillway_engine::record::Record;
+use spillway_engine::model::trial::Cancel;
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
 use spillway_engine::transition;
-use spillway_engine::trial::Cancel;
 
 use crate::cloud::Clock;
 use crate::retry;

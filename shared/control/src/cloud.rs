@@ -3,11 +3,11 @@
 
 use std::time::SystemTime;
 
-use spillway_engine::event::Event;
-use spillway_engine::group::{Group, GroupCall, Launch};
-use spillway_engine::needs::Hardware;
-use spillway_engine::state::MachineNews;
-use spillway_engine::time::{Time, millis};
+use spillway_engine::basics::needs::Hardware;
+use spillway_engine::basics::time::{Time, millis};
+use spillway_engine::model::event::Event;
+use spillway_engine::model::group::{Group, GroupCall, Launch};
+use spillway_engine::model::state::MachineNews;
 
 /// A call failed. If it was to change something, it may still have.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

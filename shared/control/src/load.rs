@@ -1,10 +1,10 @@
 //! Reads a snapshot. The cost depends on the fleet and on how many queues there are, not on how long they are.
 
 use futures::future::try_join_all;
-use spillway_engine::key::{self, Key};
-use spillway_engine::record::{JOINING, Record};
-use spillway_engine::snapshot::Snapshot;
 use spillway_engine::table::Item;
+use spillway_engine::table::key::{self, Key};
+use spillway_engine::table::record::{JOINING, Record};
+use spillway_engine::table::snapshot::Snapshot;
 
 use crate::store::{Query, Store, StoreError, query_all};
 

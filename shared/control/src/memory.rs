@@ -5,10 +5,10 @@ use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use spillway_engine::key::Key;
-use spillway_engine::record::Record;
+use spillway_engine::basics::time::Time;
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
 use spillway_engine::table::{Item, MAX_WRITES, Op, Wake, Write};
-use spillway_engine::time::Time;
 
 use crate::store::{Page, Query, Store, StoreError};
 

@@ -1,12 +1,12 @@
 //! Gathers what the metrics are made of. Trials are counted from their queues, as a counter would be one hot item.
 
 use futures::future::try_join_all;
-use spillway_engine::key;
-use spillway_engine::ledger::Usage;
-use spillway_engine::metrics::{Backlog, Metric, metrics};
-use spillway_engine::snapshot::Snapshot;
-use spillway_engine::time::Time;
-use spillway_engine::trial::Entry;
+use spillway_engine::basics::time::Time;
+use spillway_engine::explain::metrics::{Backlog, Metric, metrics};
+use spillway_engine::model::ledger::Usage;
+use spillway_engine::model::trial::Entry;
+use spillway_engine::table::key;
+use spillway_engine::table::snapshot::Snapshot;
 
 use crate::cloud::Clock;
 use crate::load;

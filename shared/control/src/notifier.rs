@@ -3,10 +3,10 @@
 
 use std::time::Duration;
 
-use spillway_engine::event::Event;
-use spillway_engine::key::{self, Key};
+use spillway_engine::basics::time::Time;
+use spillway_engine::model::event::Event;
 use spillway_engine::table::Write;
-use spillway_engine::time::Time;
+use spillway_engine::table::key::{self, Key};
 
 use crate::cloud::{Clock, CloudError, Events};
 use crate::store::{Query, Store, StoreError};
@@ -114,7 +114,7 @@ mod tests {
 
     #[test]
     fn a_self_tests_events_are_deleted_unsent() {
-        let name = spillway_engine::selftest::name("gpu");
+        let name = spillway_engine::config::selftest::name("gpu");
         let internal = Event { task: Some(name.clone()), tenant: Some(name), ..event("internal") };
         assert_eq!(drained(vec![internal, event("public")]), (vec!["public".into()], Vec::new()));
     }

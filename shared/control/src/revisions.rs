@@ -1,8 +1,8 @@
 //! The configs that were in force, so that a bad push can be undone.
 
-use spillway_engine::key::{self, Key};
-use spillway_engine::record::Record;
-use spillway_engine::state::{PastConfig, PushedConfig};
+use spillway_engine::model::state::{PastConfig, PushedConfig};
+use spillway_engine::table::key::{self, Key};
+use spillway_engine::table::record::Record;
 use spillway_engine::table::{Expected, Write};
 
 use crate::store::{Query, Store, StoreError, read};
@@ -62,8 +62,8 @@ async fn newest(store: &impl Store, most: usize) -> Result<Vec<PastConfig>, Stor
 #[cfg(test)]
 mod tests {
     use futures::executor::block_on;
+    use spillway_engine::basics::time::Time;
     use spillway_engine::config::Config;
-    use spillway_engine::time::Time;
 
     use super::*;
     use crate::memory::MemoryStore;

@@ -1,12 +1,12 @@
 //! What ops store in the table. Each write wakes the scaler, so it takes effect on the next pass.
 
+use spillway_engine::basics::time::Time;
 use spillway_engine::config::{Config, TenantSettings};
-use spillway_engine::hold::TaskState;
-use spillway_engine::key::Key;
-use spillway_engine::record::Record;
-use spillway_engine::state::{Drain, PoolMode, PoolSwitch, PushedConfig, TenantOverride};
+use spillway_engine::model::hold::TaskState;
+use spillway_engine::model::state::{Drain, PoolMode, PoolSwitch, PushedConfig, TenantOverride};
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
 use spillway_engine::table::{Expected, Wake, Write};
-use spillway_engine::time::Time;
 
 use crate::revisions;
 use crate::store::{Store, StoreError, read};

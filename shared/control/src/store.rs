@@ -1,7 +1,7 @@
 //! The table, as thin as it can be: consistent reads, and writes that succeed or fail together.
 
-use spillway_engine::key::Key;
-use spillway_engine::record::Record;
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
 use spillway_engine::table::{Item, Versioned, Write};
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]

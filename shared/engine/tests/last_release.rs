@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::needs::Needs;
+use spillway_engine::basics::time::Span;
 use spillway_engine::config::{self, Config, keys_of};
-use spillway_engine::json::Json;
-use spillway_engine::mailbox::JobTask;
-use spillway_engine::needs::Needs;
-use spillway_engine::record::Record;
-use spillway_engine::release::{Abilities, Features, QUESTION, new_keys_in};
-use spillway_engine::state::PushedConfig;
-use spillway_engine::time::Span;
+use spillway_engine::model::mailbox::AttemptTask;
+use spillway_engine::model::release::{Abilities, Features, QUESTION, new_keys_in};
+use spillway_engine::model::state::PushedConfig;
+use spillway_engine::table::record::Record;
 
 /// Its agent hands back a job whose task has any other key.
 #[derive(Debug, PartialEq, Deserialize)]
@@ -46,21 +46,21 @@ fn its_agent_reads_a_job_whose_task_has_keys_that_only_the_scaler_needs() {
     let source = old_config().source().replace("retries = 1\n", "retries = 1\nretry_delay = '1m'\n");
     let task = Config::stored(&source).unwrap().tasks["work"].clone();
     assert!(task.retry_delay.is_some());
-    let job = JobTask::from(&task);
-    let read: OldTask = serde_json::from_value(json!(job)).unwrap();
+    let spec = AttemptTask::from(&task);
+    let read: OldTask = serde_json::from_value(json!(spec)).unwrap();
     assert_eq!((read.timeout, read.kill_grace), (Some(task.timeout), Some(task.kill_grace)));
     assert_eq!((read.command, read.env, read.secrets), (task.command, task.env, task.secrets));
     assert_eq!((read.image, read.resident, read.role), (task.image, task.resident, task.role));
-    assert_eq!(job.features(), Features::UNREPORTED);
+    assert_eq!(spec.features(), Features::UNREPORTED);
 }
 
 #[test]
 fn a_job_has_no_key_but_those_that_it_asks_of_an_agent() {
     let plain = Config::parse("name = 'x'\n[tasks.work]\ncommand = ['work']").unwrap();
     for config in [plain, old_config()] {
-        let job = JobTask::from(&config.tasks["work"]);
-        let asked: BTreeSet<&str> = job.features().names().chain(["command", "timeout", "kill_grace"]).collect();
-        assert_eq!(json!(job).as_object().unwrap().keys().map(String::as_str).collect::<BTreeSet<_>>(), asked);
+        let spec = AttemptTask::from(&config.tasks["work"]);
+        let asked: BTreeSet<&str> = spec.features().names().chain(["command", "timeout", "kill_grace"]).collect();
+        assert_eq!(json!(spec).as_object().unwrap().keys().map(String::as_str).collect::<BTreeSet<_>>(), asked);
     }
 }
 

@@ -4,13 +4,13 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use spillway_engine::config::BudgetAction;
-use spillway_engine::group::InstanceState;
-use spillway_engine::key::Key;
-use spillway_engine::mailbox::{Condition, Ending};
-use spillway_engine::record::Record;
-use spillway_engine::state::{Action, MachineNews, Note, PoolMode};
-use spillway_engine::trial::{Code, Entry, Trial, TrialState};
-use spillway_engine::worker::{Dud, Standing, Tenancy};
+use spillway_engine::model::group::InstanceState;
+use spillway_engine::model::mailbox::{Condition, Ending};
+use spillway_engine::model::state::{Action, MachineNews, PoolMode, ProviderNews};
+use spillway_engine::model::trial::{Code, Entry, Trial, TrialState};
+use spillway_engine::model::worker::{BootFailure, Tenancy, WorkerState};
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
 
 const FORMAT_1: &str = include_str!("format-1.jsonl");
 const FORMAT_1_VARIANTS: &str = include_str!("format-1-variants.jsonl");
@@ -68,15 +68,15 @@ fn sampled(value: &Value, field: &str, found: &mut Vec<String>) {
 fn the_samples_hold_every_variant() {
     let samples: Value = FORMAT_1_VARIANTS.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).collect();
     for (field, variants) in [
-        ("standing", variants::<Standing>()),
-        ("dud", variants::<Dud>()),
+        ("standing", variants::<WorkerState>()),
+        ("dud", variants::<BootFailure>()),
         ("tenancy", variants::<Tenancy>()),
         ("state", variants::<InstanceState>()),
         ("state", variants::<TrialState>()),
         ("code", variants::<Code>()),
         ("condition", variants::<Condition>()),
         ("ending", variants::<Ending>()),
-        ("note", variants::<Note>()),
+        ("note", variants::<ProviderNews>()),
         ("news", variants::<MachineNews>()),
         ("mode", variants::<PoolMode>()),
         ("action", variants::<Action>()),

@@ -2,8 +2,8 @@
 
 use aws_sdk_autoscaling::types::AutoScalingGroup;
 use spillway_control::cloud::CloudError;
-use spillway_engine::group::Group;
-use spillway_engine::names::DEPLOYMENT_TAG;
+use spillway_engine::basics::names::DEPLOYMENT_TAG;
+use spillway_engine::model::group::Group;
 
 use crate::{AutoScaling, failed, translate};
 

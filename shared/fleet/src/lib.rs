@@ -10,9 +10,9 @@ use aws_sdk_autoscaling::Client;
 use aws_sdk_autoscaling::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_autoscaling::types::{AutoScalingGroup, Filter};
 use spillway_control::cloud::{CloudError, Fleet};
-use spillway_engine::group::{Group, GroupCall, Launch};
-use spillway_engine::names::DEPLOYMENT_TAG;
-use spillway_engine::time::Time;
+use spillway_engine::basics::names::DEPLOYMENT_TAG;
+use spillway_engine::basics::time::Time;
+use spillway_engine::model::group::{Group, GroupCall, Launch};
 
 pub use self::inspect::Inspection;
 

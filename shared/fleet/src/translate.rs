@@ -2,9 +2,9 @@
 
 use aws_sdk_autoscaling::types::{self as aws, Activity, AutoScalingGroup, ScalingActivityStatusCode as Status};
 use spillway_control::cloud::CloudError;
-use spillway_engine::group::{Group, Instance, InstanceState, Launch, Suspension};
-use spillway_engine::names::POOL_TAG;
-use spillway_engine::time::Time;
+use spillway_engine::basics::names::POOL_TAG;
+use spillway_engine::basics::time::Time;
+use spillway_engine::model::group::{Group, Instance, InstanceState, Launch, Suspension};
 
 pub fn tag<'a>(group: &'a AutoScalingGroup, key: &str) -> Option<&'a str> {
     group.tags().iter().find(|tag| tag.key() == Some(key)).map(|tag| tag.value().unwrap_or_default())

@@ -118,7 +118,7 @@ named! {
         MadeRoom: "an idle machine made room",
         ShedExcess: "a machine over a limit was released",
         BudgetReached: "a budget stopped a tenant",
-        AlarmRang: "an agent woke the scaler for a deadline",
+        WakeTimerRang: "an agent woke the scaler for a deadline",
     }
 }
 

@@ -1,11 +1,10 @@
-//! Spillway on a virtual clock: under seeded faults (`simulation`), and on recorded traces (`replay`).
+//! Spillway on a virtual clock, under seeded faults.
 //!
-//! Both run the real engine, and the simulation runs the real control loops and agent logic too. Neither may know an
-//! SDK, a real clock or an unseeded random number.
+//! It runs the real engine, control loops and agent logic. It may not know an SDK, a real clock or an unseeded random
+//! number.
 
 pub mod coverage;
 pub mod oracle;
-pub mod replay;
 pub mod scenario;
 pub mod simulation;
 pub mod world;

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use serde_json::{Value, json};
-use spillway_engine::needs::Labels;
-use spillway_engine::time::{MINUTE, SECOND};
+use spillway_engine::basics::needs::Labels;
+use spillway_engine::basics::time::{MINUTE, SECOND};
 
 use crate::coverage::Fault;
 use crate::world::auto_scaling::Quirks;

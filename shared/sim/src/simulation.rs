@@ -5,9 +5,9 @@ use std::sync::MutexGuard;
 use std::time::Duration;
 
 use serde_json::json;
+use spillway_engine::basics::needs::{Card, Hardware, Labels};
+use spillway_engine::basics::time::{HOUR, MINUTE, SECOND, Time};
 use spillway_engine::config::Config;
-use spillway_engine::needs::{Card, Hardware, Labels};
-use spillway_engine::time::{HOUR, MINUTE, SECOND, Time};
 
 use crate::coverage::{Coverage, Fault};
 use crate::oracle::{self, Invariant, Violation};

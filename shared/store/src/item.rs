@@ -4,10 +4,10 @@ use std::collections::HashMap;
 
 use aws_sdk_dynamodb::types::AttributeValue;
 use spillway_control::store::StoreError;
-use spillway_engine::key::Key;
-use spillway_engine::record::Record;
+use spillway_engine::basics::time::Time;
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
 use spillway_engine::table::{self, Item, Wake};
-use spillway_engine::time::Time;
 
 pub type Attributes = HashMap<String, AttributeValue>;
 

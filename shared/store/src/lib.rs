@@ -13,8 +13,8 @@ use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_dynamodb::types::{AttributeValue, KeysAndAttributes};
 use futures::{StreamExt, TryStreamExt, stream};
 use spillway_control::store::{Page, Query, Store, StoreError};
-use spillway_engine::key::Key;
-use spillway_engine::names;
+use spillway_engine::basics::names;
+use spillway_engine::table::key::Key;
 use spillway_engine::table::{Item, Write};
 
 use self::item::Attributes;

@@ -9,7 +9,7 @@ use axum::http::{HeaderName, HeaderValue, header};
 use axum::middleware::Next;
 use axum::response::Response;
 use spillway_api::Answer;
-use spillway_engine::text::digest;
+use spillway_engine::basics::text::digest;
 
 use crate::respond;
 

@@ -21,8 +21,8 @@ use serde::{Deserialize, Serialize};
 use spillway_api::{Answer, Api};
 use spillway_control::cloud::{Clock, SystemClock};
 use spillway_control::store::Store;
+use spillway_engine::basics::time::{MINUTE, Time};
 use spillway_engine::message::{CancelRequest, Message, Target};
-use spillway_engine::time::{MINUTE, Time};
 use tokio::net::TcpListener;
 
 macro_rules! page_files {

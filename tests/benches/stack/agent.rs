@@ -5,7 +5,7 @@ use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::json;
-use spillway_engine::time::Time;
+use spillway_engine::basics::time::Time;
 use spillway_tests::{Stack, binary, repository_file, wait_until};
 
 use crate::percentile;

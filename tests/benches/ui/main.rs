@@ -9,20 +9,20 @@ use spillway_api::Api;
 use spillway_aws::logs::Logs;
 use spillway_control::cloud::{Clock, SystemClock};
 use spillway_control::memory::MemoryStore;
+use spillway_engine::basics::needs::Hardware;
+use spillway_engine::basics::time::{DAY, HOUR, MINUTE, SECOND, Span, Time};
+use spillway_engine::basics::units::Dollars;
 use spillway_engine::config::Config;
-use spillway_engine::group::InstanceState;
-use spillway_engine::key::Key;
-use spillway_engine::ledger::{Meter, Usage};
-use spillway_engine::mailbox::{AttemptId, Condition, Status};
 use spillway_engine::message::Message;
-use spillway_engine::needs::Hardware;
-use spillway_engine::record::Record;
-use spillway_engine::state::{Action, Decision, GroupState, PushedConfig, TypeFacts, Watch};
+use spillway_engine::model::group::InstanceState;
+use spillway_engine::model::ledger::{Meter, Usage};
+use spillway_engine::model::mailbox::{AttemptId, Condition, Status};
+use spillway_engine::model::state::{Action, Decision, GroupState, Heartbeats, PushedConfig, TypeFacts};
+use spillway_engine::model::trial::{Attempt, Code, Outcome, Trial, TrialState};
+use spillway_engine::model::worker::{Held, Machine, Tenancy, Worker, WorkerState};
 use spillway_engine::table::Write;
-use spillway_engine::time::{DAY, HOUR, MINUTE, SECOND, Span, Time};
-use spillway_engine::trial::{Attempt, Code, Outcome, Trial, TrialState};
-use spillway_engine::units::Dollars;
-use spillway_engine::worker::{Held, Machine, Standing, Tenancy, Worker};
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
 use spillway_tests::repository_file;
 use spillway_ui::{Backend, History, Server};
 
@@ -86,7 +86,7 @@ fn fleet(now: Time) -> Vec<Write> {
     let facts = TypeFacts { instance_type: "g5.2xlarge".into(), hardware: Some(hardware()), checked_at: now };
     let mut writes = vec![
         Write::put(Key::config(), Record::Config(PushedConfig { config, pushed_at: now })),
-        Write::put(Key::watch(), Record::Watch(Watch { at: now, ..Watch::default() })),
+        Write::put(Key::heartbeats(), Record::Heartbeats(Heartbeats { at: now, ..Heartbeats::default() })),
         Write::put(Key::group("group"), Record::Group(group)),
         Write::put(Key::type_facts("g5.2xlarge"), Record::TypeFacts(facts)),
     ];
@@ -136,7 +136,7 @@ fn start(trial: &mut Trial, name: &str, started_at: Time) -> Vec<Write> {
         mailbox: name.into(),
         pool: "gpu".into(),
         machine: Some(machine),
-        standing: Standing::Ready,
+        state: WorkerState::Ready,
         tenancy: Tenancy::Shared,
         hardware: hardware(),
         slots: 1,

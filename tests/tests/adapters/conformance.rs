@@ -3,12 +3,12 @@
 use futures::future::join_all;
 use spillway_control::memory::MemoryStore;
 use spillway_control::store::{Query, Store, StoreError, query_all};
-use spillway_engine::json::Json;
-use spillway_engine::key::Key;
-use spillway_engine::record::{Record, trial_list};
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::time::Time;
+use spillway_engine::model::trial::{Code, Outcome, Trial, TrialState};
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::{Record, trial_list};
 use spillway_engine::table::{Expected, Item, MAX_WRITES, Wake, Write};
-use spillway_engine::time::Time;
-use spillway_engine::trial::{Code, Outcome, Trial, TrialState};
 use spillway_store::DynamoStore;
 use spillway_tests::Stack;
 

@@ -4,10 +4,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use spillway_control::store::{Query, Store, StoreError};
-use spillway_engine::key::Key;
-use spillway_engine::record::Record;
+use spillway_engine::basics::time::Time;
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
 use spillway_engine::table::{Expected, Wake, Write};
-use spillway_engine::time::Time;
 use spillway_store::DynamoStore;
 
 use crate::script::{HANG, Script};

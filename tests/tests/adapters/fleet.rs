@@ -1,8 +1,8 @@
 //! `AutoScaling` against pages, limits and refusals.
 
 use spillway_control::cloud::Fleet;
-use spillway_engine::group::{GroupCall, InstanceState};
-use spillway_engine::time::Time;
+use spillway_engine::basics::time::Time;
+use spillway_engine::model::group::{GroupCall, InstanceState};
 use spillway_fleet::AutoScaling;
 
 use crate::script::Script;

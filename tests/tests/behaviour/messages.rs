@@ -6,8 +6,8 @@ use std::process::Stdio;
 use aws_sdk_sqs::types::QueueAttributeName::{RedrivePolicy, VisibilityTimeout};
 use serde_json::{Value, json};
 use spillway_control::store::Store;
-use spillway_engine::key::Key;
 use spillway_engine::table::Write;
+use spillway_engine::table::key::Key;
 use spillway_store::DynamoStore;
 use spillway_tests::{Stack, binary, wait_until};
 

@@ -78,17 +78,17 @@ fn metrics_and_the_watch_follow_the_work(stack: &Stack) {
     assert_eq!(figures, [Some(2.0); 3]);
     assert!(highest(stack, "PendingTrials") >= Some(1.0) && highest(stack, "OldestWait") > Some(0.0));
 
-    let mut watch = stack.command(binary("spillway"));
-    let mut watch =
-        watch.args(["status", "--watch", "--json", "--interval", "1s"]).stdout(Stdio::piped()).spawn().unwrap();
-    let mut lines = BufReader::new(watch.stdout.take().unwrap()).lines();
+    let mut heartbeats = stack.command(binary("spillway"));
+    let mut heartbeats =
+        heartbeats.args(["status", "--watch", "--json", "--interval", "1s"]).stdout(Stdio::piped()).spawn().unwrap();
+    let mut lines = BufReader::new(heartbeats.stdout.take().unwrap()).lines();
     let mut waiting = || serde_json::from_str::<Value>(&lines.next().unwrap().unwrap()).unwrap()["waiting"].clone();
     assert_eq!(waiting(), 1);
     let third = ["a", "b", "c"].into_iter().find(|id| !stack.starts().iter().any(|started| started == id)).unwrap();
     stack.run(&format!("cancel {third}"));
     wait_until("the watch to show the cancel", || waiting() == 0);
     drop(lines);
-    watch.wait().unwrap();
+    heartbeats.wait().unwrap();
 }
 
 fn only_the_end_of_our_own_machine_matters(stack: &Stack) {

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::fs;
 
 use serde_json::{Value, json};
+use spillway_engine::basics::needs::Needs;
 use spillway_engine::config::{Config, MetricName, Pool, ScheduledMinimum, Settings, Task, TenantSettings, keys_of};
-use spillway_engine::event::Event;
 use spillway_engine::message::Message;
-use spillway_engine::needs::Needs;
+use spillway_engine::model::event::Event;
 use spillway_tests::repository_file;
 
 use crate::validator::{assert_valid, errors, schema};

@@ -1,6 +1,6 @@
 //! Finding Docker or Podman, and what sets them apart.
 
-use spillway_engine::time::MINUTE;
+use spillway_engine::basics::time::MINUTE;
 
 use crate::process::{Tool, ToolError};
 use crate::setback::{Setback, engine_may_recover};

@@ -2,8 +2,8 @@
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use spillway_engine::mailbox::Ending;
-use spillway_engine::time::{HOUR, MINUTE};
+use spillway_engine::basics::time::{HOUR, MINUTE};
+use spillway_engine::model::mailbox::Ending;
 
 use super::Engine;
 use crate::process::Tool;

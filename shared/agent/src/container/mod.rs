@@ -9,9 +9,9 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::time::Duration;
 
-use spillway_engine::mailbox::{Ending, Job};
-use spillway_engine::text::tail;
-use spillway_engine::time::MINUTE;
+use spillway_engine::basics::text::tail;
+use spillway_engine::basics::time::MINUTE;
+use spillway_engine::model::mailbox::{AttemptSpec, Ending};
 
 pub use self::engine::Engine;
 pub use self::image::{fetch, refresh};
@@ -47,7 +47,7 @@ impl Container {
     /// Creating it apart from starting it means that a stop always has a container to name.
     pub async fn create(
         site: &Site,
-        job: &Job,
+        spec: &AttemptSpec,
         image: &str,
         folder: &Folder,
         environment: &Environment,
@@ -58,8 +58,8 @@ impl Container {
         let container = Container::new(engine.program.clone(), folder);
 
         let mut create = Tool::new(&site.settings, &engine.program, &["create", "--name", &container.name]);
-        create.command.args(options::options(site, engine, job, folder, environment).await).envs(&environment.secret);
-        create.command.arg("--").arg(image).args(&job.task.command).args(trial_args(job));
+        create.command.args(options::options(site, engine, spec, folder, environment).await).envs(&environment.secret);
+        create.command.arg("--").arg(image).args(&spec.task.command).args(trial_args(spec));
         create.run(CREATE_TIMEOUT).await.map_err(|error| match engine_may_recover(&error, image) {
             true => Ending::HandedBack(error.to_string()),
             false => Ending::NotStarted(error.to_string()),

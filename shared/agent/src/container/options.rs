@@ -2,7 +2,7 @@
 
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{Gid, Uid, getgroups};
-use spillway_engine::mailbox::Job;
+use spillway_engine::model::mailbox::AttemptSpec;
 
 use super::{Engine, MOUNT};
 use crate::hardware::{self, Gpu};
@@ -25,11 +25,11 @@ pub fn ids(settings: &Settings, engine: &Engine) -> (u32, u32) {
 pub async fn options(
     site: &Site,
     engine: &Engine,
-    job: &Job,
+    spec: &AttemptSpec,
     folder: &Folder,
     environment: &Environment,
 ) -> Vec<String> {
-    let memory_mib = if job.share.memory.mib > 0 { job.share.memory.mib } else { site.state().hardware.memory_mib };
+    let memory_mib = if spec.share.memory.mib > 0 { spec.share.memory.mib } else { site.state().hardware.memory_mib };
     let (uid, gid) = ids(&site.settings, engine);
     let mut options = vec![
         // A first process ignores SIGTERM unless it has a handler, so an init passes it on.
@@ -54,10 +54,10 @@ pub async fn options(
         // It would otherwise wait 10 s more before it removes a container that still runs.
         options.push("--stop-timeout=0".to_owned());
     }
-    if job.task.resident {
+    if spec.task.resident {
         options.push("--interactive".to_owned());
     }
-    if job.share.memory.mib > 0 {
+    if spec.share.memory.mib > 0 {
         options.extend([format!("--memory={memory_mib}m"), format!("--memory-swap={memory_mib}m")]);
     }
     if uid != 0 && !environment.gpus.is_empty() {

@@ -23,11 +23,11 @@ use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use nix::sys::statvfs::statvfs;
 use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
-use spillway_engine::json::Json;
-use spillway_engine::mailbox::{AttemptId, AttemptReport};
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::time::MINUTE;
+use spillway_engine::basics::units::Size;
 use spillway_engine::message::MAX_OUTPUT_BYTES;
-use spillway_engine::time::MINUTE;
-use spillway_engine::units::Size;
+use spillway_engine::model::mailbox::{AttemptId, AttemptReport};
 use tokio::sync::watch;
 use tokio::time::timeout;
 

@@ -7,7 +7,7 @@ mod smi;
 use std::fs;
 use std::path::Path;
 
-use spillway_engine::needs::{Card, Hardware};
+use spillway_engine::basics::needs::{Card, Hardware};
 
 pub use self::nodes::device_files;
 use crate::site::{Settings, Site};

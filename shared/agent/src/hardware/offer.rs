@@ -1,6 +1,6 @@
 //! Which GPUs the agent offers: every card and slice, or those that its `CUDA_VISIBLE_DEVICES` names.
 
-use spillway_engine::needs::Card;
+use spillway_engine::basics::needs::Card;
 
 use super::Gpu;
 use super::smi::Board;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use spillway_engine::text::clip;
+use spillway_engine::basics::text::clip;
 
 use crate::disk::entries;
 use crate::process::{Tool, ToolError};

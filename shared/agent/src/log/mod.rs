@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use aws_config::SdkConfig;
 use spillway_aws::logs::Stream;
-use spillway_engine::mailbox::AttemptId;
+use spillway_engine::model::mailbox::AttemptId;
 use tracing_subscriber::EnvFilter;
 
 use self::ship::Courier;

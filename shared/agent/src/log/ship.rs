@@ -8,7 +8,7 @@ use aws_sdk_cloudwatchlogs::Client;
 use aws_sdk_cloudwatchlogs::types::InputLogEvent;
 use spillway_aws::explain;
 use spillway_aws::logs::Stream;
-use spillway_engine::time::{HOUR, MINUTE, SECOND};
+use spillway_engine::basics::time::{HOUR, MINUTE, SECOND};
 use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 

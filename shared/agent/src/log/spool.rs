@@ -10,8 +10,8 @@ use std::path::PathBuf;
 use std::sync::Mutex;
 
 use spillway_aws::logs::NOTE;
-use spillway_engine::text::clip;
-use spillway_engine::time::Time;
+use spillway_engine::basics::text::clip;
+use spillway_engine::basics::time::Time;
 use tokio::sync::Notify;
 
 use crate::clock::Clock;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use spillway_aws::logs::{LAST_LINE, NOTE};
-use spillway_engine::duty::MAX_STDERR_TAIL;
+use spillway_engine::agent::MAX_STDERR_TAIL;
 
 use super::spool::{LONGEST_LINE, Spool};
 use crate::process::Pipe;

@@ -13,7 +13,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 use nix::unistd::{AccessFlags, Pid, access};
 use serde::{Deserialize, Serialize};
-use spillway_engine::units::Size;
+use spillway_engine::basics::units::Size;
 
 use crate::site::lock;
 

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, access};
-use spillway_engine::text::quote;
+use spillway_engine::basics::text::quote;
 
 use crate::disk::open_plain;
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use nix::sys::signal::{Signal, killpg};
 use nix::unistd::Pid;
-use spillway_engine::text::tail;
-use spillway_engine::time::show;
+use spillway_engine::basics::text::tail;
+use spillway_engine::basics::time::show;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 

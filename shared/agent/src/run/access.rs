@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use aws_sdk_secretsmanager::Client;
 use aws_smithy_types::date_time::Format;
-use spillway_engine::mailbox::{Ending, Job};
-use spillway_engine::time::MINUTE;
+use spillway_engine::basics::time::MINUTE;
+use spillway_engine::model::mailbox::{AttemptSpec, Ending};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
@@ -33,20 +33,20 @@ impl Access {
     /// Another try fetches only the secrets that are still missing.
     pub async fn obtain(
         site: &Arc<Site>,
-        job: &Job,
+        spec: &AttemptSpec,
         folder: &Folder,
         environment: &mut Environment,
     ) -> Result<Access, Setback> {
-        for (variable, secret) in &job.task.secrets {
+        for (variable, secret) in &spec.task.secrets {
             environment.plain.remove(variable);
             if !environment.secret.contains_key(variable) {
                 environment.secret.insert(variable.clone(), read_secret(site, secret).await?);
             }
         }
-        let Some(role) = job.task.role.clone() else { return Ok(Access { renewal: None }) };
+        let Some(role) = spec.task.role.clone() else { return Ok(Access { renewal: None }) };
 
         // Keys in variables could not be renewed, so SDKs are pointed at a file that the agent keeps fresh.
-        let session = format!("spillway-{}", job.attempt);
+        let session = format!("spillway-{}", spec.attempt);
         assume(site, folder, &role, &session).await?;
         let config = format!("[default]\ncredential_process = cat \"{}\"\n", environment.path(CREDENTIALS));
         folder.add_file(CONFIG, &config, site.settings.user.as_ref()).map_err(unwritable)?;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
-use spillway_engine::mailbox::{Ending, Job};
+use spillway_engine::model::mailbox::{AttemptSpec, Ending};
 
 use super::{Folder, exchange};
 use crate::container;
@@ -26,12 +26,12 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub fn new(site: &Site, job: &Job, folder: &Folder) -> Result<Environment, Ending> {
-        let (settings, in_container) = (&site.settings, job.task.image.is_some());
-        let gpus: Option<Vec<Gpu>> = job.gpus.iter().map(|at| site.state().gpus.get(*at as usize).cloned()).collect();
+    pub fn new(site: &Site, spec: &AttemptSpec, folder: &Folder) -> Result<Environment, Ending> {
+        let (settings, in_container) = (&site.settings, spec.task.image.is_some());
+        let gpus: Option<Vec<Gpu>> = spec.gpus.iter().map(|at| site.state().gpus.get(*at as usize).cloned()).collect();
         let Some(gpus) = gpus else {
             let cause =
-                format!("the trial was given GPUs {:?}, and only {} were found", job.gpus, site.state().gpus.len());
+                format!("the trial was given GPUs {:?}, and only {} were found", spec.gpus, site.state().gpus.len());
             return Err(Ending::HandedBack(cause));
         };
         let root = if in_container { container::MOUNT.into() } else { folder.path.clone() };
@@ -62,7 +62,7 @@ impl Environment {
         if in_container {
             environment.set("HOME", &scratch);
         }
-        job.task.env.iter().for_each(|(name, value)| environment.set(name, value));
+        spec.task.env.iter().for_each(|(name, value)| environment.set(name, value));
 
         // A container that is shown only its own GPUs numbers them from zero. CUDA gives no number to a second slice.
         let renumber = in_container && (settings.pretend.is_some() || can_be_set_apart(settings, &environment.gpus));
@@ -74,12 +74,12 @@ impl Environment {
         environment.set("CUDA_DEVICE_ORDER", "PCI_BUS_ID");
         environment.set("SPILLWAY_WORKER", &settings.worker);
         environment.set("SPILLWAY_POOL", &settings.pool);
-        environment.set("SPILLWAY_TASK", &job.task_name);
-        environment.set("SPILLWAY_TENANT", &job.tenant);
+        environment.set("SPILLWAY_TASK", &spec.task_name);
+        environment.set("SPILLWAY_TENANT", &spec.tenant);
         environment.set("SPILLWAY_SCRATCH", &scratch);
-        if !job.task.resident {
-            environment.set("SPILLWAY_TRIAL_ID", &job.trial);
-            environment.set("SPILLWAY_ATTEMPT", &job.number.to_string());
+        if !spec.task.resident {
+            environment.set("SPILLWAY_TRIAL_ID", &spec.trial);
+            environment.set("SPILLWAY_ATTEMPT", &spec.number.to_string());
             environment.set("SPILLWAY_INPUT", &environment.path(exchange::INPUT));
             environment.set("SPILLWAY_OUTPUT", &environment.path(exchange::OUTPUT));
             environment.set("SPILLWAY_PROGRESS", &environment.path(exchange::PROGRESS));

@@ -6,11 +6,11 @@ use std::fs::File;
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
 use std::os::unix::fs::MetadataExt;
 
-use spillway_engine::duty::MAX_PROGRESS_MESSAGE;
-use spillway_engine::json::Json;
-use spillway_engine::mailbox::{Job, Progress};
+use spillway_engine::agent::MAX_PROGRESS_MESSAGE;
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::text::clip;
 use spillway_engine::message::MAX_OUTPUT_BYTES;
-use spillway_engine::text::clip;
+use spillway_engine::model::mailbox::{AttemptSpec, Progress};
 
 use super::{Folder, output};
 use crate::disk::open_plain;
@@ -23,10 +23,10 @@ const OUT: &str = "out";
 pub const OUTPUT: &str = "out/output.json";
 pub const PROGRESS: &str = "out/progress";
 
-pub fn lay_out(settings: &Settings, job: &Job, folder: &Folder) -> io::Result<()> {
+pub fn lay_out(settings: &Settings, spec: &AttemptSpec, folder: &Folder) -> io::Result<()> {
     let user = settings.user.as_ref();
-    if !job.task.resident {
-        folder.add_file(INPUT, job.input.text(), user)?;
+    if !spec.task.resident {
+        folder.add_file(INPUT, spec.input.text(), user)?;
         folder.add_folder(OUT, user)?;
     }
     folder.add_folder(SCRATCH, user)

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
-use spillway_engine::text::digest;
+use spillway_engine::basics::text::digest;
 
 use crate::container::Container;
 use crate::disk::make_folder;

@@ -11,7 +11,7 @@ mod resident;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
-use spillway_engine::mailbox::{Ending, Job};
+use spillway_engine::model::mailbox::{AttemptSpec, Ending};
 use tokio::time::{MissedTickBehavior, interval};
 
 use self::access::Access;
@@ -26,12 +26,12 @@ use crate::site::Site;
 
 /// Runs the attempt until none of its processes or files is left. An `Err` is an ending from before its command ran.
 pub async fn execute(attempt: &mut Running<'_>) -> Result<Ending, Ending> {
-    let (site, job) = (attempt.site, attempt.job);
-    if job.task.resident {
+    let (site, spec) = (attempt.site, attempt.spec);
+    if spec.task.resident {
         return resident::execute(attempt).await;
     }
-    site.residents.make_room(site, job).await;
-    let folder = Folder::create(site, &job.attempt.0).map_err(unwritable)?;
+    site.residents.make_room(site, spec).await;
+    let folder = Folder::create(site, &spec.attempt.0).map_err(unwritable)?;
     let mut run = Run::start(attempt, folder.clone()).await?;
 
     let mut ticks = ticks();
@@ -87,36 +87,36 @@ impl Run {
     }
 
     async fn provide_and_launch(attempt: &mut Running<'_>, folder: &Folder) -> Result<Run, Ending> {
-        let (site, job) = (attempt.site, attempt.job);
-        exchange::lay_out(&site.settings, job, folder).map_err(unwritable)?;
-        let mut environment = Environment::new(site, job, folder)?;
+        let (site, spec) = (attempt.site, attempt.spec);
+        exchange::lay_out(&site.settings, spec, folder).map_err(unwritable)?;
+        let mut environment = Environment::new(site, spec, folder)?;
         let access = provision::provision(attempt, folder, &mut environment).await;
         // Any progress so far told of a wait that is over.
-        site.amend(&job.attempt, |report| report.progress = None);
+        site.amend(&spec.attempt, |report| report.progress = None);
         let access = access?;
         tokio::select! {
             biased;
             ending = attempt.cutoff.reached() => Err(ending),
-            started = Run::launch(site, job, folder, environment, access) => started,
+            started = Run::launch(site, spec, folder, environment, access) => started,
         }
     }
 
     async fn launch(
         site: &Site,
-        job: &Job,
+        spec: &AttemptSpec,
         folder: &Folder,
         environment: Environment,
         access: Access,
     ) -> Result<Run, Ending> {
         let settings = &site.settings;
-        let (mut launch, container) = match &job.task.image {
+        let (mut launch, container) = match &spec.task.image {
             Some(image) => {
-                let container = Container::create(site, job, image, folder, &environment).await?;
-                (container.launch(settings, folder, job.task.resident), Some(container))
+                let container = Container::create(site, spec, image, folder, &environment).await?;
+                (container.launch(settings, folder, spec.task.resident), Some(container))
             }
             None => {
-                let command = environment::locate(&job.task.command).into_iter().chain(trial_args(job)).collect();
-                let cgroup = site.cgroups.as_ref().map(|cgroups| cgroups.create(&folder.mark, job.share.memory));
+                let command = environment::locate(&spec.task.command).into_iter().chain(trial_args(spec)).collect();
+                let cgroup = site.cgroups.as_ref().map(|cgroups| cgroups.create(&folder.mark, spec.share.memory));
                 let cgroup = cgroup.transpose().inspect_err(|error| tracing::warn!(%error, "cannot make a cgroup"));
                 let launch = Launch {
                     folder: Some(folder.path.join(exchange::SCRATCH)),
@@ -127,7 +127,7 @@ impl Run {
                 (launch, None)
             }
         };
-        (launch.grace, launch.reads_lines) = (job.task.kill_grace.0, job.task.resident);
+        (launch.grace, launch.reads_lines) = (spec.task.kill_grace.0, spec.task.resident);
         folder.mark(&mut launch);
         let oom_kills_before = count_oom_kills(folder.cgroup(site).as_deref());
         let process = Process::start(settings, &launch).await;
@@ -153,8 +153,8 @@ impl Run {
 }
 
 /// A resident command gets each trial's arguments in its line instead.
-pub fn trial_args(job: &Job) -> Vec<String> {
-    if job.task.resident { Vec::new() } else { job.args.clone() }
+pub fn trial_args(spec: &AttemptSpec) -> Vec<String> {
+    if spec.task.resident { Vec::new() } else { spec.args.clone() }
 }
 
 /// Where kills are counted only for the whole machine, one is pinned on a command only if SIGKILL is how it ended.

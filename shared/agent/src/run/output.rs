@@ -1,8 +1,8 @@
 //! Judging a trial's output, and naming what is wrong with one that is not JSON.
 
-use spillway_engine::json::Json;
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::text::{clip, quote, tail};
 use spillway_engine::message::MAX_OUTPUT_BYTES;
-use spillway_engine::text::{clip, quote, tail};
 
 pub fn too_large() -> String {
     format!("the output is larger than {} KiB; store large results elsewhere and name them", MAX_OUTPUT_BYTES / 1024)

@@ -4,8 +4,8 @@
 
 use std::time::Duration;
 
-use spillway_engine::mailbox::Ending;
-use spillway_engine::time::show;
+use spillway_engine::basics::time::show;
+use spillway_engine::model::mailbox::Ending;
 use tokio::time::sleep;
 
 use super::access::Access;
@@ -20,21 +20,21 @@ pub async fn provision(
     folder: &Folder,
     environment: &mut Environment,
 ) -> Result<Access, Ending> {
-    let (site, job) = (attempt.site, attempt.job);
+    let (site, spec) = (attempt.site, attempt.spec);
     let mut backoff = Backoff::new(site.settings.patience);
     let access = loop {
         // Each call has a timeout of its own.
         let obtained = tokio::select! {
             biased;
             ending = attempt.cutoff.stopped() => return Err(ending),
-            obtained = Access::obtain(site, job, folder, environment) => obtained,
+            obtained = Access::obtain(site, spec, folder, environment) => obtained,
         };
         match obtained {
             Ok(access) => break access,
             Err(setback) => wait_out(attempt, &mut backoff, setback).await?,
         }
     };
-    while let Some(image) = &job.task.image {
+    while let Some(image) = &spec.task.image {
         let fetched = tokio::select! {
             biased;
             ending = attempt.cutoff.reached() => return Err(ending),

@@ -4,11 +4,11 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
-use spillway_engine::json::Json;
-use spillway_engine::mailbox::{Ending, Job, JobTask, Progress};
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::text::quote;
+use spillway_engine::basics::time::MINUTE;
 use spillway_engine::message::MAX_OUTPUT_BYTES;
-use spillway_engine::text::quote;
-use spillway_engine::time::MINUTE;
+use spillway_engine::model::mailbox::{AttemptSpec, AttemptTask, Ending, Progress};
 
 use super::{Folder, Run, exchange, output, ticks, unwritable};
 use crate::attempt::Running;
@@ -24,7 +24,7 @@ const LONGEST_ANSWER: usize = MAX_OUTPUT_BYTES + 4096;
 
 struct Resident {
     /// The job that started it, without its input.
-    job: Job,
+    spec: AttemptSpec,
     run: Run,
     used_at: Instant,
 }
@@ -41,29 +41,29 @@ struct Waiting {
 }
 
 /// Tenants never share a process, because it remembers what it has seen.
-fn serves(started_for: &Job, job: &Job) -> bool {
-    let same_task = JobTask { timeout: job.task.timeout, ..started_for.task.clone() } == job.task;
-    let kind = |job: &Job| (job.task_name.clone(), job.tenant.clone(), job.gpus.clone(), job.share);
-    same_task && kind(started_for) == kind(job)
+fn serves(started_for: &AttemptSpec, spec: &AttemptSpec) -> bool {
+    let same_task = AttemptTask { timeout: spec.task.timeout, ..started_for.task.clone() } == spec.task;
+    let kind = |spec: &AttemptSpec| (spec.task_name.clone(), spec.tenant.clone(), spec.gpus.clone(), spec.share);
+    same_task && kind(started_for) == kind(spec)
 }
 
 impl Residents {
-    fn take(&self, job: &Job) -> Option<Resident> {
+    fn take(&self, spec: &AttemptSpec) -> Option<Resident> {
         let residents = &mut lock(&self.0).residents;
-        Some(residents.remove(residents.iter().position(|resident| serves(&resident.job, job))?))
+        Some(residents.remove(residents.iter().position(|resident| serves(&resident.spec, spec))?))
     }
 
     /// A waiting resident holds a slot and GPUs that the scaler counts as free, so it yields to any other job.
-    pub async fn make_room(&self, site: &Site, job: &Job) {
+    pub async fn make_room(&self, site: &Site, spec: &AttemptSpec) {
         let running = site.state().attempts.values().filter(|attempt| attempt.saved.report.ending.is_none()).count();
         let leaving = {
             let waiting = &mut *lock(&self.0);
             waiting.slots = waiting.slots.max(running);
-            let in_the_way = |resident: &mut Resident| resident.job.gpus.iter().any(|gpu| job.gpus.contains(gpu));
+            let in_the_way = |resident: &mut Resident| resident.spec.gpus.iter().any(|gpu| spec.gpus.contains(gpu));
             let mut leaving: Vec<Resident> = waiting.residents.extract_if(.., in_the_way).collect();
             let mut surplus = (waiting.residents.len() + running).saturating_sub(waiting.slots);
-            let held: u64 = waiting.residents.iter().map(|resident| resident.job.share.memory.mib).sum();
-            if held + job.share.memory.mib > site.state().hardware.memory_mib {
+            let held: u64 = waiting.residents.iter().map(|resident| resident.spec.share.memory.mib).sum();
+            if held + spec.share.memory.mib > site.state().hardware.memory_mib {
                 surplus = waiting.residents.len();
             }
             leaving.extend(waiting.residents.drain(..surplus));
@@ -86,8 +86,8 @@ impl Residents {
 }
 
 async fn dismiss(site: &Site, residents: Vec<Resident>) {
-    for Resident { job, run, .. } in residents {
-        tracing::info!(task = job.task_name, "ending a resident command");
+    for Resident { spec, run, .. } in residents {
+        tracing::info!(task = spec.task_name, "ending a resident command");
         let folder = run.folder.clone();
         run.end(site, &mut Transcript::unlogged(), None).await;
         folder.remove(site).await;
@@ -114,12 +114,12 @@ struct Answer {
 }
 
 pub async fn execute(attempt: &mut Running<'_>) -> Result<Ending, Ending> {
-    let (site, job) = (attempt.site, attempt.job);
-    let mut resident = site.residents.take(job);
+    let (site, spec) = (attempt.site, attempt.spec);
+    let mut resident = site.residents.take(spec);
     if let Some(dead) = resident.take_if(|resident| resident.run.process.has_ended()) {
         dismiss(site, vec![dead]).await;
     }
-    site.residents.make_room(site, job).await;
+    site.residents.make_room(site, spec).await;
     // A command may retire itself after so many trials, and have been on its way out when it was given this one.
     if let Some(resident) = resident
         && let Some(ending) = serve(attempt, resident.run).await
@@ -132,15 +132,15 @@ pub async fn execute(attempt: &mut Running<'_>) -> Result<Ending, Ending> {
 
 /// `None` if the command exited with 0 and gave no answer.
 async fn serve(attempt: &mut Running<'_>, mut run: Run) -> Option<Ending> {
-    let (site, job) = (attempt.site, attempt.job);
+    let (site, spec) = (attempt.site, attempt.spec);
     let folder = attempt.folder.insert(run.folder.clone()).clone();
     let conversation = converse(attempt, &mut run).await;
     let ending = match conversation {
         Ok(ending) => {
-            site.disk.remove(folder.path.join(&job.attempt.0)).await;
-            let job = Job { input: Json::default(), args: Vec::new(), ..job.clone() };
+            site.disk.remove(folder.path.join(&spec.attempt.0)).await;
+            let spec = AttemptSpec { input: Json::default(), args: Vec::new(), ..spec.clone() };
             attempt.folder = None;
-            lock(&site.residents.0).residents.push(Resident { job, run, used_at: Instant::now() });
+            lock(&site.residents.0).residents.push(Resident { spec, run, used_at: Instant::now() });
             return Some(ending);
         }
         Err(cut) => {
@@ -154,17 +154,17 @@ async fn serve(attempt: &mut Running<'_>, mut run: Run) -> Option<Ending> {
 
 /// Hands over the trial and waits for its answer. After an `Err` the command must go: it has ended, or why it must.
 async fn converse(attempt: &mut Running<'_>, run: &mut Run) -> Result<Ending, Option<Ending>> {
-    let job = attempt.job;
-    run.folder.add_folder(&job.attempt.0, attempt.site.settings.user.as_ref()).map_err(unwritable)?;
+    let spec = attempt.spec;
+    run.folder.add_folder(&spec.attempt.0, attempt.site.settings.user.as_ref()).map_err(unwritable)?;
     let root = if run.container.is_some() { container::MOUNT.as_ref() } else { run.folder.path.as_path() };
-    let scratch = root.join(&job.attempt.0);
+    let scratch = root.join(&spec.attempt.0);
     let scratch = &scratch.to_string_lossy();
-    let request = Request { id: &job.trial, attempt: job.number, input: &job.input, args: &job.args, scratch };
+    let request = Request { id: &spec.trial, attempt: spec.number, input: &spec.input, args: &spec.args, scratch };
     // JSON has raw line breaks only between its tokens.
     let line = serde_json::to_string(&request).unwrap_or_default().replace(['\n', '\r'], " ");
     run.process.feed(line).await.map_err(|_| None)?;
 
-    let mut listener = Listener { trial: &job.trial, line: Vec::new(), is_text: false, progress: None, answer: None };
+    let mut listener = Listener { trial: &spec.trial, line: Vec::new(), is_text: false, progress: None, answer: None };
     let mut ticks = ticks();
     let mut runs = true;
     while runs && listener.answer.is_none() {

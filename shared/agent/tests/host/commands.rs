@@ -5,8 +5,8 @@ use std::path::Path;
 use serde_json::json;
 use spillway_agent::Account;
 use spillway_control::agent::Host;
-use spillway_engine::json::Json;
-use spillway_engine::mailbox::{Brief, Ending, Job, Progress};
+use spillway_engine::basics::json::Json;
+use spillway_engine::model::mailbox::{AttemptSpec, Ending, Progress, WorkerSetup};
 
 use crate::rig::{Rig, assert_says, is_rerun_without_privilege, wait_for};
 
@@ -14,8 +14,9 @@ use crate::rig::{Rig, assert_says, is_rerun_without_privilege, wait_for};
 fn input_and_output_pass_unchanged() {
     let mut rig = Rig::ready();
     let text = "{\"b\": 1.10,\n \"a\": [123456789012345678901234567890, \"\\u00e9$(x)\"]}";
-    let job = Job { input: Json::parse(text).unwrap(), ..rig.shell(r#"cp "$SPILLWAY_INPUT" "$SPILLWAY_OUTPUT""#) };
-    let attempt = rig.start(job);
+    let spec =
+        AttemptSpec { input: Json::parse(text).unwrap(), ..rig.shell(r#"cp "$SPILLWAY_INPUT" "$SPILLWAY_OUTPUT""#) };
+    let attempt = rig.start(spec);
     assert_eq!(rig.ending(&attempt), Ending::Exited(0));
     assert_eq!(rig.output(&attempt).as_deref(), Some(text));
 }
@@ -23,10 +24,11 @@ fn input_and_output_pass_unchanged() {
 #[test]
 fn ids_and_arguments_meet_no_shell() {
     let mut rig = Rig::ready();
-    let job =
+    let spec =
         rig.shell(r#"printf '%s\n' "$SPILLWAY_TRIAL_ID" "$SPILLWAY_ATTEMPT $SPILLWAY_WORKER $SPILLWAY_POOL" "$@""#);
-    let job = Job { trial: "../$(id)\0'".into(), number: 2, args: vec!["a b".into(), "; exit 1".into()], ..job };
-    assert_eq!(rig.printed(job), ["../$(id)\u{fffd}'", "2 rig-1 gpu", "a b", "; exit 1"]);
+    let spec =
+        AttemptSpec { trial: "../$(id)\0'".into(), number: 2, args: vec!["a b".into(), "; exit 1".into()], ..spec };
+    assert_eq!(rig.printed(spec), ["../$(id)\u{fffd}'", "2 rig-1 gpu", "a b", "; exit 1"]);
 }
 
 #[test]
@@ -45,8 +47,8 @@ fn a_trial_inherits_the_environment_without_credentials() {
         rig.set(name, "the agent's");
     }
     rig.set("CONDA_PREFIX", "/opt/conda");
-    let mut rig = rig.prepared(Brief::default());
-    let printed = rig.printed(rig.job(json!({"command": ["env"], "env": {"MODE": "fast"}})));
+    let mut rig = rig.prepared(WorkerSetup::default());
+    let printed = rig.printed(rig.spec(json!({"command": ["env"], "env": {"MODE": "fast"}})));
     assert!(!printed.concat().contains("the agent's"), "{printed:?}");
     assert_says(printed, &["CONDA_PREFIX=/opt/conda", "MODE=fast", "\"CUDA_VISIBLE_DEVICES=\""]);
 }
@@ -72,7 +74,7 @@ fn a_failure_comes_with_its_code_and_the_end_of_stderr() {
     assert_eq!(rig.run(rig.shell("kill -SEGV $$")), Ending::Signalled(11));
     assert_eq!(rig.run(rig.shell("kill -TERM 0")), Ending::Signalled(15));
     assert_says(rig.run(rig.shell("kill -40 $$")), &["Signalled"]);
-    assert_says(rig.run(rig.job(json!({"command": ["pyhton"]}))), &["NotStarted", "pyhton", "No such file"]);
+    assert_says(rig.run(rig.spec(json!({"command": ["pyhton"]}))), &["NotStarted", "pyhton", "No such file"]);
 }
 
 #[test]
@@ -137,7 +139,7 @@ fn under_a_root_agent_a_trial_is_unprivileged() {
     let mut rig = Rig::new();
     let nobody = Account::find("nobody").unwrap().unwrap();
     rig.settings.user = Some(nobody.clone());
-    let mut rig = rig.prepared(Brief::default());
+    let mut rig = rig.prepared(WorkerSetup::default());
     let script =
         "set -e; grep -E '^(Uid|Groups|CapPrm)' /proc/self/status | xargs; cat $SPILLWAY_INPUT > $SPILLWAY_OUTPUT
         touch file; echo ok > /dev/stdout

@@ -6,10 +6,10 @@ use std::process::Command;
 use nix::sys::resource::{Resource, getrlimit};
 use serde_json::{Value, json};
 use spillway_agent::Account;
-use spillway_engine::json::Json;
-use spillway_engine::mailbox::{Brief, Condition, Ending, Job};
-use spillway_engine::time::{MINUTE, SECOND};
-use spillway_engine::units::Size;
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::time::{MINUTE, SECOND};
+use spillway_engine::basics::units::Size;
+use spillway_engine::model::mailbox::{AttemptSpec, Condition, Ending, WorkerSetup};
 
 use crate::gpus;
 use crate::rig::{Rig, assert_says, wait_for};
@@ -44,13 +44,13 @@ fn podman() -> Option<Rig> {
         eprintln!("skipped: needs root, podman, runc and a static busybox: {}", String::from_utf8_lossy(&tried.stderr));
         return None;
     }
-    Some(rig.prepared(Brief { images: [IMAGE.to_owned()].into(), ..Brief::default() }))
+    Some(rig.prepared(WorkerSetup { images: [IMAGE.to_owned()].into(), ..WorkerSetup::default() }))
 }
 
-fn contained(rig: &Rig, script: &str, extra: Value) -> Job {
+fn contained(rig: &Rig, script: &str, extra: Value) -> AttemptSpec {
     let mut task = json!({"command": ["sh", "-c", script], "image": IMAGE, "kill_grace": "3s"});
     task.as_object_mut().unwrap().extend(extra.as_object().cloned().unwrap_or_default());
-    rig.job(task)
+    rig.spec(task)
 }
 
 fn containers(rig: &Rig) -> usize {
@@ -70,12 +70,12 @@ fn sleepers(seconds: u32) -> usize {
 fn a_real_container_gets_its_files_and_secrets_and_is_unprivileged() {
     let Some(mut rig) = podman() else { return };
     let script = r#"cat $SPILLWAY_INPUT > $SPILLWAY_OUTPUT; id -u; echo "$TOKEN$DIR" > $TMPDIR/x; cat $TMPDIR/x"#;
-    let job = Job {
+    let spec = AttemptSpec {
         input: Json::parse("[1]").unwrap(),
         ..contained(&rig, script, json!({"secrets": {"TOKEN": "lab/token"}}))
     };
-    let attempt = job.attempt.clone();
-    assert_eq!(rig.printed(job), ["65534", "two", "lines"]);
+    let attempt = spec.attempt.clone();
+    assert_eq!(rig.printed(spec), ["65534", "two", "lines"]);
     assert_eq!(rig.output(&attempt).as_deref(), Some("[1]"));
     assert_eq!(rig.run(contained(&rig, "exit 3", json!({}))), Ending::Exited(3));
     assert_eq!(containers(&rig), 0);
@@ -92,17 +92,17 @@ fn a_real_container_has_the_hard_limit_of_open_files_and_a_user_with_a_name() {
         *) exec podman "$@" ;; esac"#;
     rig.install("engine", script);
     rig.settings.container_engine = rig.path("engine").to_str().map(str::to_owned);
-    let mut rig = rig.prepared(Brief::default());
+    let mut rig = rig.prepared(WorkerSetup::default());
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).unwrap();
-    let job = contained(&rig, "ulimit -Sn; id -un; echo $USER $LOGNAME; id -u analyst", json!({}));
-    assert_eq!(rig.printed(job), [&hard.to_string(), "nobody", "nobody nobody", "4321"]);
+    let spec = contained(&rig, "ulimit -Sn; id -un; echo $USER $LOGNAME; id -u analyst", json!({}));
+    assert_eq!(rig.printed(spec), [&hard.to_string(), "nobody", "nobody nobody", "4321"]);
 }
 
 #[test]
 fn a_real_container_whose_program_cannot_run_has_not_started() {
     let Some(mut rig) = podman() else { return };
     for (program, cause) in [("pyhton", "lacks the program"), ("windows", "Windows line ends"), ("/etc", "a folder")] {
-        assert_says(rig.run(rig.job(json!({"command": [program], "image": IMAGE}))), &["NotStarted", cause]);
+        assert_says(rig.run(rig.spec(json!({"command": [program], "image": IMAGE}))), &["NotStarted", cause]);
     }
 }
 
@@ -136,9 +136,9 @@ fn a_real_container_ends_with_the_agent_and_the_next_removes_it() {
 #[test]
 fn a_real_container_that_takes_more_than_its_share_is_out_of_memory() {
     let Some(mut rig) = podman() else { return };
-    let mut job = contained(&rig, "busybox dd if=/dev/zero of=/dev/null bs=200M count=1", json!({}));
-    job.share.memory = Size { mib: 32 };
-    assert_eq!(rig.run(job), Ending::OutOfMemory);
+    let mut spec = contained(&rig, "busybox dd if=/dev/zero of=/dev/null bs=200M count=1", json!({}));
+    spec.share.memory = Size { mib: 32 };
+    assert_eq!(rig.run(spec), Ending::OutOfMemory);
     assert!(!fs::exists("oom").unwrap(), "Podman left a file in the agent's working folder");
 }
 
@@ -187,7 +187,8 @@ fn calls(rig: &Rig, verb: &str) -> Vec<String> {
 #[test]
 fn images_are_pulled_with_an_ecr_login_before_the_worker_is_ready() {
     let registry = "123456789012.dkr.ecr.eu-west-1.amazonaws.com";
-    let rig = docker().prepared(Brief { images: [format!("{registry}/pose:3")].into(), ..Brief::default() });
+    let rig =
+        docker().prepared(WorkerSetup { images: [format!("{registry}/pose:3")].into(), ..WorkerSetup::default() });
     assert_eq!(calls(&rig, "login"), [format!("login --username AWS --password-stdin {registry}")]);
     assert_eq!(fs::read_to_string(rig.path("password")).unwrap(), "ecr-password");
     assert_eq!(calls(&rig, "pull"), [format!("pull --quiet -- {registry}/pose:3")]);
@@ -195,9 +196,12 @@ fn images_are_pulled_with_an_ecr_login_before_the_worker_is_ready() {
 
 #[test]
 fn docker_is_given_the_trials_gpus_and_no_secret_as_an_argument() {
-    let mut rig = docker().prepared(Brief::default());
+    let mut rig = docker().prepared(WorkerSetup::default());
     let task = json!({"command": ["run"], "image": "--privileged", "secrets": {"TOKEN": "lab/token"}});
-    assert_eq!(rig.run(Job { gpus: vec![0, 2], args: vec!["--fast".into()], ..rig.job(task) }), Ending::Exited(0));
+    assert_eq!(
+        rig.run(AttemptSpec { gpus: vec![0, 2], args: vec!["--fast".into()], ..rig.spec(task) }),
+        Ending::Exited(0)
+    );
     let create = &calls(&rig, "create")[0];
     for option in
         [r#"--gpus="device=GPU-a,GPU-c" "#, "--env=CUDA_VISIBLE_DEVICES=0,1 ", "--env=TOKEN -- --privileged run --fast"]
@@ -211,12 +215,12 @@ const IN_ECR: &str = "123456789012.dkr.ecr.eu-west-1.amazonaws.com/pose";
 const RATE_LIMIT: &str = "toomanyrequests: You have reached your pull rate limit\n";
 
 fn run_image(rig: &mut Rig, image: &str) -> Ending {
-    rig.run(rig.job(json!({"command": ["run"], "image": image})))
+    rig.run(rig.spec(json!({"command": ["run"], "image": image})))
 }
 
 #[test]
 fn a_credential_helper_that_refuses_the_login_stops_no_trial() {
-    let mut rig = docker().prepared(Brief::default());
+    let mut rig = docker().prepared(WorkerSetup::default());
     rig.touch("helper");
     assert_says(run_image(&mut rig, &format!("{IN_ECR}:absent")), &["NotStarted", "manifest unknown"]);
     assert_eq!(run_image(&mut rig, IN_ECR), Ending::Exited(0));
@@ -226,25 +230,25 @@ fn a_credential_helper_that_refuses_the_login_stops_no_trial() {
 fn a_throttled_login_and_a_rate_limit_are_waited_out() {
     let mut rig = docker();
     rig.settings.patience = MINUTE;
-    let mut rig = rig.prepared(Brief::default());
+    let mut rig = rig.prepared(WorkerSetup::default());
     rig.refuse("GetAuthorizationToken", 400, "ThrottlingException", "Rate exceeded");
     fs::write(rig.path("troubles"), format!("no basic auth credentials\n{RATE_LIMIT}")).unwrap();
-    let job = rig.job(json!({"command": ["run"], "image": IN_ECR}));
-    assert_says(rig.printed(job), &["ThrottlingException", "toomanyrequests"]);
+    let spec = rig.spec(json!({"command": ["run"], "image": IN_ECR}));
+    assert_says(rig.printed(spec), &["ThrottlingException", "toomanyrequests"]);
 }
 
 #[test]
 fn a_registry_in_trouble_is_tried_again_in_the_set_up_and_never_fails_a_trial_or_the_worker() {
-    let brief = || Brief { images: ["pose".to_owned()].into(), ..Brief::default() };
+    let worker_setup = || WorkerSetup { images: ["pose".to_owned()].into(), ..WorkerSetup::default() };
     let rig = docker();
     fs::write(rig.path("troubles"), RATE_LIMIT).unwrap();
-    let rig = rig.prepared(brief());
+    let rig = rig.prepared(worker_setup());
     assert!(rig.path("pulled").exists());
 
     let mut rig = docker();
     rig.settings.patience = SECOND;
     fs::write(rig.path("troubles"), RATE_LIMIT.repeat(1000)).unwrap();
-    let mut rig = rig.prepared(brief());
+    let mut rig = rig.prepared(worker_setup());
     assert_says(run_image(&mut rig, "pose"), &["HandedBack", "toomanyrequests"]);
     fs::remove_file(rig.path("troubles")).unwrap();
     assert_eq!((run_image(&mut rig, "pose"), rig.state().condition), (Ending::Exited(0), Condition::Ready));
@@ -252,9 +256,9 @@ fn a_registry_in_trouble_is_tried_again_in_the_set_up_and_never_fails_a_trial_or
 
 /// The options with which a trial's container is created on these GPUs.
 fn created_with(rig: Rig, gpus: &[u32]) -> Vec<String> {
-    let mut rig = rig.prepared(Brief::default());
-    let job = Job { gpus: gpus.to_vec(), ..rig.job(json!({"command": ["run"], "image": "pose"})) };
-    assert_eq!(rig.run(job), Ending::Exited(0));
+    let mut rig = rig.prepared(WorkerSetup::default());
+    let spec = AttemptSpec { gpus: gpus.to_vec(), ..rig.spec(json!({"command": ["run"], "image": "pose"})) };
+    assert_eq!(rig.run(spec), Ending::Exited(0));
     let root = rig.settings.system_root.to_str().unwrap();
     calls(&rig, "create")[0].split(' ').map(|option| option.replace(root, "")).collect()
 }
@@ -324,24 +328,24 @@ fn under_the_agents_own_user_a_container_is_told_its_name() {
 
 #[test]
 fn a_missing_image_fails_its_own_trials_only() {
-    let mut rig = docker().prepared(Brief { images: ["absent".to_owned()].into(), ..Brief::default() });
-    assert_says(rig.run(rig.job(json!({"command": ["run"], "image": "absent"}))), &["NotStarted", "manifest unknown"]);
+    let mut rig = docker().prepared(WorkerSetup { images: ["absent".to_owned()].into(), ..WorkerSetup::default() });
+    assert_says(rig.run(rig.spec(json!({"command": ["run"], "image": "absent"}))), &["NotStarted", "manifest unknown"]);
     assert_eq!(rig.state().condition, Condition::Ready);
 }
 
 #[test]
 fn an_engine_that_goes_down_makes_the_worker_unfit_and_fails_no_trial() {
-    let mut rig = docker().prepared(Brief { images: ["absent".to_owned()].into(), ..Brief::default() });
+    let mut rig = docker().prepared(WorkerSetup { images: ["absent".to_owned()].into(), ..WorkerSetup::default() });
     rig.touch("down");
-    assert_says(rig.run(rig.job(json!({"command": ["run"], "image": "absent"}))), &["HandedBack", "engine ps failed"]);
+    assert_says(rig.run(rig.spec(json!({"command": ["run"], "image": "absent"}))), &["HandedBack", "engine ps failed"]);
     assert_says(rig.state().condition, &["Unhealthy"]);
 }
 
 #[test]
 fn the_slot_is_not_free_while_the_engine_still_lists_the_container() {
-    let mut rig = docker().prepared(Brief::default());
+    let mut rig = docker().prepared(WorkerSetup::default());
     rig.touch("stuck");
-    let attempt = rig.start(rig.job(json!({"command": ["run"], "image": "pose"})));
+    let attempt = rig.start(rig.spec(json!({"command": ["run"], "image": "pose"})));
     wait_for("a second try to remove it", || (calls(&rig, "rm").len() >= 2).then_some(()));
     assert_eq!(rig.report(&attempt).ending, None);
     fs::remove_file(rig.path("stuck")).unwrap();
@@ -352,13 +356,13 @@ fn the_slot_is_not_free_while_the_engine_still_lists_the_container() {
 fn a_container_that_will_not_go_releases_its_trial_but_keeps_the_worker_unfit() {
     let mut rig = docker();
     (rig.settings.health_timeout, rig.settings.health_interval) = (SECOND * 3, SECOND / 5);
-    let mut rig = rig.prepared(Brief::default());
+    let mut rig = rig.prepared(WorkerSetup::default());
     rig.touch("stuck");
-    assert_eq!(rig.run(rig.job(json!({"command": ["run"], "image": "pose"}))), Ending::Exited(0));
+    assert_eq!(rig.run(rig.spec(json!({"command": ["run"], "image": "pose"}))), Ending::Exited(0));
     assert_says(rig.state().condition, &["Unhealthy", "a container will not go"]);
     rig.crash();
     rig.boot();
-    assert_says(rig.prepare(Brief::default()), &["Unhealthy", "a container will not go"]);
+    assert_says(rig.prepare(WorkerSetup::default()), &["Unhealthy", "a container will not go"]);
     fs::remove_file(rig.path("stuck")).unwrap();
     wait_for("health", || (rig.state().condition == Condition::Ready).then_some(()));
 }

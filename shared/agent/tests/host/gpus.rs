@@ -1,8 +1,8 @@
 //! Machines with unlike cards, MIG slices, and GPUs that tell little. `nvidia-smi` is a script.
 
 use serde_json::json;
-use spillway_engine::mailbox::{Brief, Condition, Job};
-use spillway_engine::units::Size;
+use spillway_engine::basics::units::Size;
+use spillway_engine::model::mailbox::{AttemptSpec, Condition, WorkerSetup};
 
 use crate::rig::{Rig, assert_says};
 
@@ -25,7 +25,7 @@ fn machine(variables: &[(&str, &str)], cards: &str, modes: &str, list: &str) -> 
     let mut rig = Rig::new();
     answer(&rig, cards, modes, list);
     variables.iter().for_each(|(name, value)| rig.set(name, value));
-    rig.prepared(Brief::default())
+    rig.prepared(WorkerSetup::default())
 }
 
 fn cards(rig: &Rig) -> Vec<String> {
@@ -41,8 +41,8 @@ fn cards(rig: &Rig) -> Vec<String> {
 /// What CUDA is told, though the task asks for another order.
 fn seen_at(rig: &mut Rig, position: u32) -> String {
     let command = ["sh", "-c", "echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER"];
-    let job = rig.job(json!({"command": command, "env": {"CUDA_DEVICE_ORDER": "FASTEST_FIRST"}}));
-    rig.printed(Job { gpus: vec![position], ..job }).concat()
+    let spec = rig.spec(json!({"command": command, "env": {"CUDA_DEVICE_ORDER": "FASTEST_FIRST"}}));
+    rig.printed(AttemptSpec { gpus: vec![position], ..spec }).concat()
 }
 
 #[test]
@@ -84,11 +84,11 @@ fn a_card_may_be_cut_anew_between_trials_but_a_silent_list_does_not_make_it_whol
     let mut rig = machine(&[], H100, "0, Enabled", "GPU 0: NVIDIA H100 PCIe (UUID: GPU-h0)");
     assert_eq!(cards(&rig), [""; 0]);
     answer(&rig, H100, "0, Enabled", SLICES);
-    assert_eq!((rig.prepare(Brief::default()), cards(&rig).len()), (Condition::Ready, 2));
+    assert_eq!((rig.prepare(WorkerSetup::default()), cards(&rig).len()), (Condition::Ready, 2));
     answer(&rig, H100, "", "");
-    assert_says(rig.prepare(Brief::default()), &["Unhealthy", "nvidia-smi failed"]);
+    assert_says(rig.prepare(WorkerSetup::default()), &["Unhealthy", "nvidia-smi failed"]);
     answer(&rig, "0, GPU-h0, 81559, NVIDIA H100 PCIe", "0, Disabled", "");
-    assert_eq!(rig.prepare(Brief::default()), Condition::Ready);
+    assert_eq!(rig.prepare(WorkerSetup::default()), Condition::Ready);
     assert_eq!(cards(&rig), ["NVIDIA H100 PCIe 81559"]);
 }
 
@@ -101,7 +101,7 @@ fn memory_that_a_card_does_not_tell_is_unknown_until_its_owner_states_it() {
     let mut rig = Rig::new();
     rig.settings.vram = Some(Size::gib(100));
     answer(&rig, "0, GPU-a, [N/A], NVIDIA GB10\n1, GPU-b, 15360, Tesla T4", "", "");
-    assert_eq!(cards(&rig.prepared(Brief::default())), ["NVIDIA GB10 102400", "Tesla T4 15360"]);
+    assert_eq!(cards(&rig.prepared(WorkerSetup::default())), ["NVIDIA GB10 102400", "Tesla T4 15360"]);
 }
 
 #[test]
@@ -113,14 +113,14 @@ fn a_gpu_is_found_where_nvidia_smi_is_absent_hidden_or_complains() {
     };
     let jetson = bare();
     jetson.add_system_files(&["etc/nv_tegra_release"]);
-    assert_eq!(cards(&jetson.prepared(Brief::default())), ["? 0"]);
+    assert_eq!(cards(&jetson.prepared(WorkerSetup::default())), ["? 0"]);
 
     let wsl = bare();
     wsl.add_system_files(&["usr/lib/wsl/lib/libcuda.so"]);
     wsl.install("system/usr/lib/wsl/lib/nvidia-smi", "echo 0, GPU-a, 8188, NVIDIA GeForce RTX 4060");
-    assert_eq!(cards(&wsl.prepared(Brief::default())), ["NVIDIA GeForce RTX 4060 8188"]);
+    assert_eq!(cards(&wsl.prepared(WorkerSetup::default())), ["NVIDIA GeForce RTX 4060 8188"]);
 
     let worn = Rig::new();
     worn.install("nvidia-smi", "echo 'WARNING: infoROM is corrupted at gpu 0000:05:00.0\n0, GPU-a, 8192, P4'; exit 14");
-    assert_eq!(cards(&worn.prepared(Brief::default())), ["P4 8192"]);
+    assert_eq!(cards(&worn.prepared(WorkerSetup::default())), ["P4 8192"]);
 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use spillway_engine::mailbox::{Brief, Condition, Ending, Job};
-use spillway_engine::time::Span;
-use spillway_engine::units::Size;
+use spillway_engine::basics::time::Span;
+use spillway_engine::basics::units::Size;
+use spillway_engine::model::mailbox::{AttemptSpec, Condition, Ending, WorkerSetup};
 
 use crate::rig::{Rig, assert_says, is_alive, wait_for};
 
@@ -15,24 +15,24 @@ fn list_gpus(rig: &Rig, count: u32) {
     );
 }
 
-fn setup(script: &str) -> Brief {
-    Brief { setup: Some(script.to_owned()), ..Brief::default() }
+fn setup(script: &str) -> WorkerSetup {
+    WorkerSetup { setup: Some(script.to_owned()), ..WorkerSetup::default() }
 }
 
-fn check(script: &str) -> Brief {
-    Brief { health_check: ["sh", "-c", script].map(str::to_owned).into(), ..Brief::default() }
+fn check(script: &str) -> WorkerSetup {
+    WorkerSetup { health_check: ["sh", "-c", script].map(str::to_owned).into(), ..WorkerSetup::default() }
 }
 
 #[test]
 fn each_trial_sees_its_own_gpus() {
     let rig = Rig::new();
     list_gpus(&rig, 4);
-    let mut rig = rig.prepared(Brief::default());
+    let mut rig = rig.prepared(WorkerSetup::default());
     let hardware = rig.state().hardware;
     assert_eq!((hardware.gpus, hardware.gpu.as_deref(), hardware.vram_mib), (4, Some("NVIDIA A10G"), 23028));
-    let job = Job { gpus: vec![1, 3], ..rig.shell("echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER") };
-    assert_eq!(rig.printed(job), ["1,3 PCI_BUS_ID"]);
-    assert_says(rig.run(Job { gpus: vec![4], ..rig.shell("true") }), &["HandedBack", "only 4"]);
+    let spec = AttemptSpec { gpus: vec![1, 3], ..rig.shell("echo $CUDA_VISIBLE_DEVICES $CUDA_DEVICE_ORDER") };
+    assert_eq!(rig.printed(spec), ["1,3 PCI_BUS_ID"]);
+    assert_says(rig.run(AttemptSpec { gpus: vec![4], ..rig.shell("true") }), &["HandedBack", "only 4"]);
 }
 
 #[test]
@@ -42,10 +42,10 @@ fn in_a_slurm_job_only_the_allocation_is_offered() {
     for (name, value) in [("CUDA_VISIBLE_DEVICES", "2,3"), ("SLURM_CPUS_ON_NODE", "1"), ("SLURM_MEM_PER_NODE", "512")] {
         rig.set(name, value);
     }
-    let mut rig = rig.prepared(Brief::default());
+    let mut rig = rig.prepared(WorkerSetup::default());
     let hardware = rig.state().hardware;
     assert_eq!((hardware.gpus, hardware.cpus, hardware.memory_mib), (2, 1, 512));
-    assert_eq!(rig.printed(Job { gpus: vec![0], ..rig.shell("echo $CUDA_VISIBLE_DEVICES") }), ["2"]);
+    assert_eq!(rig.printed(AttemptSpec { gpus: vec![0], ..rig.shell("echo $CUDA_VISIBLE_DEVICES") }), ["2"]);
 }
 
 #[test]
@@ -54,7 +54,7 @@ fn a_hung_nvidia_smi_is_killed_and_named() {
     rig.settings.health_timeout = Duration::from_secs(3);
     rig.install("nvidia-smi", "echo $$ >> $DIR/pids; exec sleep 600");
     rig.boot();
-    assert_says(rig.prepare(Brief::default()), &["Unhealthy", "nvidia-smi did not answer"]);
+    assert_says(rig.prepare(WorkerSetup::default()), &["Unhealthy", "nvidia-smi did not answer"]);
     wait_for("nvidia-smi to end", || rig.lines("pids", 1).iter().all(|pid| !is_alive(pid)).then_some(()));
 }
 
@@ -64,16 +64,16 @@ fn a_gpu_missing_at_boot_keeps_trials_away() {
     rig.settings.expect_gpus = 2;
     list_gpus(&rig, 1);
     rig.boot();
-    assert_says(rig.prepare(Brief::default()), &["Unhealthy", "found 1 of 2 GPUs"]);
+    assert_says(rig.prepare(WorkerSetup::default()), &["Unhealthy", "found 1 of 2 GPUs"]);
     rig.install("nvidia-smi", "echo 'Failed to initialize NVML: Driver/library version mismatch'; exit 18");
-    assert_says(rig.prepare(Brief::default()), &["Unhealthy", "version mismatch"]);
+    assert_says(rig.prepare(WorkerSetup::default()), &["Unhealthy", "version mismatch"]);
 }
 
 #[test]
 fn a_trial_that_fails_because_its_gpu_fell_off_the_bus_is_handed_back() {
     let rig = Rig::new();
     list_gpus(&rig, 2);
-    let mut rig = rig.prepared(Brief::default());
+    let mut rig = rig.prepared(WorkerSetup::default());
     assert_eq!(rig.run(rig.shell("exit 1")), Ending::Exited(1));
     list_gpus(&rig, 1);
     assert_says(rig.run(rig.shell("exit 1")), &["HandedBack", "exited with 1", "GPU-1) has disappeared"]);
@@ -86,7 +86,7 @@ fn a_full_disk_keeps_trials_away() {
     let mut rig = Rig::new();
     rig.settings.min_free_disk = Size::gib(1 << 30);
     rig.boot();
-    assert_says(rig.prepare(Brief::default()), &["Unhealthy", "the disk is full"]);
+    assert_says(rig.prepare(WorkerSetup::default()), &["Unhealthy", "the disk is full"]);
     assert_says(rig.run(rig.shell("touch $DIR/ran")), &["HandedBack", "the disk is full"]);
     assert!(!rig.path("ran").exists());
 }
@@ -106,7 +106,7 @@ fn the_pools_health_check_takes_a_worker_out_and_brings_it_back() {
 fn a_long_setup_runs_once_until_it_changes() {
     let script = format!("{}echo first >> $DIR/runs", "# longer than user data may be\r\n".repeat(10_000));
     let mut rig = Rig::new().prepared(setup(&script));
-    assert_eq!(rig.prepare(Brief { health_check: vec!["true".into()], ..setup(&script) }), Condition::Ready);
+    assert_eq!(rig.prepare(WorkerSetup { health_check: vec!["true".into()], ..setup(&script) }), Condition::Ready);
     rig.crash();
     let mut rig = rig.prepared(setup(&script));
     assert_eq!(rig.prepare(setup("#!/usr/bin/env sh\necho second >> $DIR/runs")), Condition::Ready);
@@ -119,11 +119,11 @@ fn a_failed_setup_shows_its_output_and_a_new_brief_cures_it() {
     rig.boot();
     let failed = rig.prepare(setup("echo 'no package torhc' >&2\n(exit 7)\necho unreached"));
     assert_eq!(failed, Condition::Unhealthy("the set-up exited with 7: no package torhc".into()));
-    assert_eq!(rig.state().brief, None);
+    assert_eq!(rig.state().worker_setup, None);
     let logged = || rig.services().streams.get("/spillway/lab/agents:rig-1")?.first().cloned();
     assert_eq!(wait_for("the agent's log", logged), "no package torhc");
 
-    let endless = Brief { setup_timeout: Span(Duration::from_millis(300)), ..setup("sleep 600") };
+    let endless = WorkerSetup { setup_timeout: Span(Duration::from_millis(300)), ..setup("sleep 600") };
     assert_says(rig.prepare(endless), &["did not finish in 300ms"]);
     assert_eq!(rig.prepare(setup("true")), Condition::Ready);
 }

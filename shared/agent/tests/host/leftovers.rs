@@ -6,8 +6,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use serde_json::json;
-use spillway_engine::mailbox::{AttemptId, Brief, Ending};
-use spillway_engine::time::Span;
+use spillway_engine::basics::time::Span;
+use spillway_engine::model::mailbox::{AttemptId, Ending, WorkerSetup};
 
 use crate::rig::{Rig, assert_says, is_alive, is_rerun_without_privilege, wait_for};
 
@@ -47,13 +47,13 @@ fn a_folder_goes_however_deep_wide_or_locked_with_few_open_files() {
     let memory = tempfile::tempdir_in("/dev/shm").unwrap();
     let mut rig = Rig::new();
     rig.settings.state_dir = memory.path().to_owned();
-    let mut rig = rig.prepared(Brief::default());
-    assert_eq!(rig.run(rig.job(json!({"command": ["python3", "-c", THICKET]}))), Ending::Exited(0));
+    let mut rig = rig.prepared(WorkerSetup::default());
+    assert_eq!(rig.run(rig.spec(json!({"command": ["python3", "-c", THICKET]}))), Ending::Exited(0));
     wait_for("the folder to go", || is_cleared(&rig).then_some(()));
 
     rig.crash();
     by_hand(&rig, r#"mkdir runs/left; (cd runs/left; python3 -c "$0"); chmod 0 runs/left"#);
-    let rig = rig.prepared(Brief::default());
+    let rig = rig.prepared(WorkerSetup::default());
     wait_for("the leftover to go", || is_cleared(&rig).then_some(()));
     assert!(rig.path("nvidia-smi").exists(), "a link was followed");
 }
@@ -107,7 +107,7 @@ fn an_agent_starts_whatever_is_in_its_state_folder() {
         printf '{"report": {"attempt": "wordy", "ending": "stopped", "has_output": true}, "output": "%0500000d"}' 0 \
             > attempts/wordy"#,
     );
-    let mut rig = rig.prepared(Brief { setup: Some("true".into()), ..Brief::default() });
+    let mut rig = rig.prepared(WorkerSetup { setup: Some("true".into()), ..WorkerSetup::default() });
     let names: Vec<String> = rig.state().attempts.into_iter().map(|report| report.attempt.0).collect();
     assert_eq!(names, ["cut", "folder", "huge", "link", "pipe", "posing", "wordy"]);
     for attempt in names.into_iter().map(AttemptId) {
@@ -132,7 +132,7 @@ fn orphan(rig: &mut Rig, script: &str) -> String {
 fn an_agent_that_cannot_start_still_ends_what_the_last_one_left() {
     let mut rig = Rig::new();
     rig.settings.use_cgroups = false;
-    let mut rig = rig.prepared(Brief::default());
+    let mut rig = rig.prepared(WorkerSetup::default());
     let pid = orphan(&mut rig, "");
     assert!(is_alive(&pid));
     by_hand(&rig, "chmod 700 .");
@@ -169,11 +169,11 @@ fn a_panic_ends_its_own_attempt_and_processes_and_no_other() {
     let mut rig = Rig::ready();
     let neighbour = rig.start(rig.shell("until [ -e $DIR/go ]; do sleep 0.05; done"));
     for (count, resident) in [(1, false), (2, true)] {
-        let mut job =
-            rig.job(json!({"command": ["sh", "-c", "echo $$ >> $DIR/pids; sleep 600"], "resident": resident}));
+        let mut spec =
+            rig.spec(json!({"command": ["sh", "-c", "echo $$ >> $DIR/pids; sleep 600"], "resident": resident}));
         // No config allows this, and adding to it overflows.
-        job.task.kill_grace = Span(Duration::MAX);
-        let attempt = rig.start(job);
+        spec.task.kill_grace = Span(Duration::MAX);
+        let attempt = rig.start(spec);
         let pid = rig.lines("pids", count).pop().unwrap();
         rig.stop(&attempt);
         assert_says(rig.ending(&attempt), &["Lost", "a bug of its own", "overflow"]);

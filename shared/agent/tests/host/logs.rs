@@ -1,7 +1,7 @@
 //! Output reaches the log whatever it is like, and whatever state the service is in.
 
-use spillway_engine::mailbox::{Brief, Ending};
-use spillway_engine::units::Size;
+use spillway_engine::basics::units::Size;
+use spillway_engine::model::mailbox::{Ending, WorkerSetup};
 
 use crate::rig::{Rig, wait_for};
 
@@ -33,7 +33,7 @@ fn binary_output_and_empty_lines_are_accepted() {
 fn what_a_flood_loses_is_counted_and_its_end_is_kept() {
     let mut rig = Rig::new();
     rig.settings.log_limit = Size { mib: 1 };
-    let mut rig = rig.prepared(Brief::default());
+    let mut rig = rig.prepared(WorkerSetup::default());
     let printed = rig.printed(rig.shell("head -c 50000000 /dev/zero | tr '\\0' x; printf END"));
     let (notes, output): (Vec<_>, Vec<_>) = printed.into_iter().partition(|line| line.starts_with("[spillway]"));
     let logged = output.concat();

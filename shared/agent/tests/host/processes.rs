@@ -3,7 +3,7 @@
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
-use spillway_engine::mailbox::{Brief, Ending};
+use spillway_engine::model::mailbox::{Ending, WorkerSetup};
 
 use crate::rig::{Rig, assert_says, is_alive, wait_for};
 
@@ -21,7 +21,7 @@ fn rigs() -> [Rig; 2] {
     [false, true].map(|use_cgroups| {
         let mut rig = Rig::new();
         rig.settings.use_cgroups = use_cgroups;
-        rig.prepared(Brief::default())
+        rig.prepared(WorkerSetup::default())
     })
 }
 
@@ -49,7 +49,7 @@ fn a_cancel_ends_every_process_before_the_slot_is_free() {
 #[test]
 fn the_commands_own_exit_ends_what_it_left() {
     for mut rig in rigs() {
-        assert_eq!(rig.run(rig.job(json!({"command": ["sh", "-c", LITTER], "kill_grace": "1h"}))), Ending::Exited(0));
+        assert_eq!(rig.run(rig.spec(json!({"command": ["sh", "-c", LITTER], "kill_grace": "1h"}))), Ending::Exited(0));
         assert_gone(&rig.lines("pids", 4));
     }
 }
@@ -58,8 +58,8 @@ fn the_commands_own_exit_ends_what_it_left() {
 fn a_timeout_ends_a_trial_that_keeps_forking() {
     for mut rig in rigs() {
         let script = "trap '' TERM; while :; do (setsid sleep 600 & echo $! >> $DIR/pids); sleep 0.02; done";
-        let job = rig.job(json!({"command": ["sh", "-c", script], "timeout": "3s", "kill_grace": "200ms"}));
-        assert_eq!(rig.run(job), Ending::TimedOut);
+        let spec = rig.spec(json!({"command": ["sh", "-c", script], "timeout": "3s", "kill_grace": "200ms"}));
+        assert_eq!(rig.run(spec), Ending::TimedOut);
         assert_gone(&rig.lines("pids", 1));
     }
 }
@@ -68,7 +68,7 @@ fn a_timeout_ends_a_trial_that_keeps_forking() {
 fn a_child_gets_the_whole_grace_period_to_save_its_work() {
     let mut rig = Rig::ready();
     let child = "trap 'sleep 2; echo saved; exit' TERM; echo > $DIR/up; while :; do sleep 0.1; done 2>/dev/null";
-    let attempt = rig.start(rig.job(json!({"command": ["sh", "-c", "sh -c \"$0\"; :", child], "kill_grace": "1h"})));
+    let attempt = rig.start(rig.spec(json!({"command": ["sh", "-c", "sh -c \"$0\"; :", child], "kill_grace": "1h"})));
     rig.lines("up", 1);
     rig.stop(&attempt);
     assert_eq!(rig.ending(&attempt), Ending::Stopped);
@@ -88,7 +88,7 @@ fn a_trial_that_is_stopped_at_once_leaves_nothing() {
 fn the_agents_death_ends_the_trial_and_the_next_agent_reports_it_lost() {
     for mut rig in rigs() {
         let attempt =
-            rig.start(rig.job(json!({"command": ["sh", "-c", format!("{LITTER} wait")], "kill_grace": "1h"})));
+            rig.start(rig.spec(json!({"command": ["sh", "-c", format!("{LITTER} wait")], "kill_grace": "1h"})));
         let pids = rig.lines("pids", 4);
         rig.crash();
         wait_for("the processes to end", || pids.iter().all(|pid| !is_alive(pid)).then_some(()));
@@ -156,9 +156,9 @@ fn in_a_delegated_cgroup_memory_is_limited_and_nothing_escapes() {
         return eprintln!("skipped: the test has no cgroup of its own with a memory controller");
     }
     let limited = |rig: &Rig, megabytes: u32| {
-        let mut job = rig.shell(&format!("dd if=/dev/zero of=/dev/null bs={megabytes}M count=1 || exit 1"));
-        job.share.memory.mib = 32;
-        job
+        let mut spec = rig.shell(&format!("dd if=/dev/zero of=/dev/null bs={megabytes}M count=1 || exit 1"));
+        spec.share.memory.mib = 32;
+        spec
     };
     assert_eq!(rig.run(limited(&rig, 100)), Ending::OutOfMemory);
     assert_eq!(rig.run(limited(&rig, 10)), Ending::Exited(0));

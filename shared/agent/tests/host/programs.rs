@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use serde_json::json;
-use spillway_engine::mailbox::{Brief, Ending};
+use spillway_engine::model::mailbox::{Ending, WorkerSetup};
 
 use crate::rig::{Rig, assert_says, is_rerun_without_privilege};
 
@@ -48,10 +48,10 @@ fn the_reason_names_what_is_wrong_with_the_file() {
         ("dangling", "a link to /opt/gone/run"),
         ("absent", "No such file"),
     ] {
-        assert_says(rig.run(rig.job(json!({"command": [rig.path(name)]}))), &["NotStarted", cause]);
+        assert_says(rig.run(rig.spec(json!({"command": [rig.path(name)]}))), &["NotStarted", cause]);
     }
-    assert_says(rig.run(rig.job(json!({"command": ["windows"]}))), &["NotStarted", "Windows line ends"]);
-    assert_says(rig.run(rig.job(json!({"command": ["sh run.sh"]}))), &["NotStarted", "each argument as an item"]);
+    assert_says(rig.run(rig.spec(json!({"command": ["windows"]}))), &["NotStarted", "Windows line ends"]);
+    assert_says(rig.run(rig.spec(json!({"command": ["sh run.sh"]}))), &["NotStarted", "each argument as an item"]);
 }
 
 #[test]
@@ -66,7 +66,7 @@ fn a_failure_behind_a_shell_mentions_it() {
         (json!(["fails"]), None),
     ];
     for (command, cause) in cases {
-        let attempt = rig.start(rig.job(json!({"command": command})));
+        let attempt = rig.start(rig.spec(json!({"command": command})));
         let ending = rig.ending(&attempt);
         match cause {
             Some(cause) => assert_says(rig.report(&attempt), &[cause]),
@@ -84,12 +84,12 @@ fn a_folder_in_path_that_may_not_be_entered_hides_nothing_else() {
     rig.close();
     let path = ["closed", "loop", "tools"].map(|name| rig.path(name).to_str().unwrap().to_owned());
     rig.set("PATH", &path.join(":"));
-    let mut rig = rig.prepared(Brief::default());
+    let mut rig = rig.prepared(WorkerSetup::default());
     assert_eq!(rig.state().hardware.gpus, 0);
-    assert_says(rig.run(rig.job(json!({"command": ["pyhton"]}))), &["NotStarted", "No such file"]);
-    assert_says(rig.run(rig.job(json!({"command": [rig.path("closed/run")]}))), &["closed may not be entered"]);
+    assert_says(rig.run(rig.spec(json!({"command": ["pyhton"]}))), &["NotStarted", "No such file"]);
+    assert_says(rig.run(rig.spec(json!({"command": [rig.path("closed/run")]}))), &["closed may not be entered"]);
 
     rig.install("tools/nvidia-smi", "echo 0, GPU-a, 15360, Tesla T4");
     rig.close();
-    assert_eq!(rig.prepared(Brief::default()).state().hardware.gpus, 1);
+    assert_eq!(rig.prepared(WorkerSetup::default()).state().hardware.gpus, 1);
 }

@@ -1,8 +1,8 @@
 //! Commands that stay up between trials.
 
 use serde_json::{Value, json};
-use spillway_engine::json::Json;
-use spillway_engine::mailbox::{Brief, Condition, Ending, Job};
+use spillway_engine::basics::json::Json;
+use spillway_engine::model::mailbox::{AttemptSpec, Condition, Ending, WorkerSetup};
 
 use crate::rig::{Rig, assert_says, is_alive, wait_for};
 
@@ -18,31 +18,34 @@ for line in sys.stdin:
     say(**answer)
 "#;
 
-fn job(rig: &Rig, python: &str) -> Job {
+fn spec(rig: &Rig, python: &str) -> AttemptSpec {
     let task = json!({"command": ["python3", "-c", SERVER], "resident": true, "kill_grace": "1s"});
-    Job { args: vec![python.to_owned()], ..rig.job(task) }
+    AttemptSpec { args: vec![python.to_owned()], ..rig.spec(task) }
 }
 
 #[track_caller]
-fn answer(rig: &mut Rig, job: Job) -> Value {
-    let attempt = rig.start(job);
+fn answer(rig: &mut Rig, spec: AttemptSpec) -> Value {
+    let attempt = rig.start(spec);
     assert_eq!(rig.ending(&attempt), Ending::Exited(0), "{:?}", rig.report(&attempt));
     serde_json::from_str(&rig.output(&attempt).unwrap()).unwrap()
 }
 
 #[track_caller]
-fn pid(rig: &mut Rig, adjust: impl FnOnce(&mut Job)) -> String {
-    let mut job = job(rig, "");
-    adjust(&mut job);
-    answer(rig, job)["pid"].as_str().unwrap().to_owned()
+fn pid(rig: &mut Rig, adjust: impl FnOnce(&mut AttemptSpec)) -> String {
+    let mut spec = spec(rig, "");
+    adjust(&mut spec);
+    answer(rig, spec)["pid"].as_str().unwrap().to_owned()
 }
 
 #[test]
 fn one_process_takes_trial_after_trial_each_with_its_own_log_and_scratch() {
     let mut rig = Rig::ready();
     let python = "open(trial['scratch'] + '/x', 'x'); print('working on', trial['id'], file=sys.stderr)";
-    let jobs = [job(&rig, python), Job { input: Json::parse("{\r\n\"a\": \"b\\n\"\n}").unwrap(), ..job(&rig, python) }];
-    let [first, second] = jobs.clone().map(|job| answer(&mut rig, job));
+    let jobs = [
+        spec(&rig, python),
+        AttemptSpec { input: Json::parse("{\r\n\"a\": \"b\\n\"\n}").unwrap(), ..spec(&rig, python) },
+    ];
+    let [first, second] = jobs.clone().map(|spec| answer(&mut rig, spec));
     assert_eq!(first["pid"], second["pid"]);
     assert_eq!((&second["trial"]["id"], &second["trial"]["input"]), (&json!("t-2"), &json!({"a": "b\n"})));
     assert!(!std::fs::exists(second["trial"]["scratch"].as_str().unwrap()).unwrap());
@@ -54,7 +57,7 @@ fn one_process_takes_trial_after_trial_each_with_its_own_log_and_scratch() {
 fn the_largest_input_and_output_fit() {
     let mut rig = Rig::ready();
     let input = Json::parse(&format!("\"{}\"", "x".repeat(256 * 1024 - 2))).unwrap();
-    let largest = Job { input, ..job(&rig, "answer = {'output': trial['input'][:65534]}") };
+    let largest = AttemptSpec { input, ..spec(&rig, "answer = {'output': trial['input'][:65534]}") };
     assert_eq!(answer(&mut rig, largest).as_str().unwrap().len(), 65_534);
 }
 
@@ -62,7 +65,7 @@ fn the_largest_input_and_output_fit() {
 fn an_error_fails_the_trial_and_keeps_the_process() {
     let mut rig = Rig::ready();
     let before = pid(&mut rig, |_| {});
-    let attempt = rig.start(job(&rig, "answer = {'error': 'no such video'}"));
+    let attempt = rig.start(spec(&rig, "answer = {'error': 'no such video'}"));
     assert_eq!(rig.ending(&attempt), Ending::Exited(1));
     assert_eq!(rig.report(&attempt).stderr_tail.as_deref(), Some("no such video"));
     assert_eq!(pid(&mut rig, |_| {}), before);
@@ -72,7 +75,7 @@ fn an_error_fails_the_trial_and_keeps_the_process() {
 fn a_cancel_ends_the_process_and_the_next_trial_gets_a_new_one() {
     let mut rig = Rig::ready();
     let before = pid(&mut rig, |_| {});
-    let attempt = rig.start(job(&rig, "say(progress=0.5, message='half'); time.sleep(600)"));
+    let attempt = rig.start(spec(&rig, "say(progress=0.5, message='half'); time.sleep(600)"));
     assert_eq!(wait_for("progress", || rig.report(&attempt).progress).fraction, Some(0.5));
     rig.stop(&attempt);
     assert_eq!(rig.ending(&attempt), Ending::Stopped);
@@ -92,14 +95,14 @@ fn a_broken_answer_fails_the_trial_at_once() {
         ("sys.exit(0)", ["BadOutput", "without an answer"]),
         ("sys.exit(5)", ["Exited", "5"]),
     ] {
-        assert_says(rig.run(job(&rig, python)), &words);
+        assert_says(rig.run(spec(&rig, python)), &words);
     }
 }
 
 #[test]
 fn a_process_that_died_while_waiting_fails_no_trial() {
     let mut rig = Rig::ready();
-    let last = job(&rig, "say(output=os.getppid()); sys.exit(1)");
+    let last = spec(&rig, "say(output=os.getppid()); sys.exit(1)");
     let keeper = answer(&mut rig, last).to_string();
     wait_for("the keeper to end", || (!is_alive(&keeper)).then_some(()));
     pid(&mut rig, |_| {});
@@ -109,12 +112,12 @@ fn a_process_that_died_while_waiting_fails_no_trial() {
 fn a_waiting_process_yields_to_another_tenant_another_task_a_new_brief_and_the_agents_exit() {
     let mut rig = Rig::ready();
     let first = pid(&mut rig, |_| {});
-    let second = pid(&mut rig, |job| job.tenant = "lab-b".into());
+    let second = pid(&mut rig, |spec| spec.tenant = "lab-b".into());
     assert!(!is_alive(&first) && is_alive(&second));
     assert_eq!(rig.run(rig.shell(&format!("! kill -0 {second}"))), Ending::Exited(0));
 
     let third = pid(&mut rig, |_| {});
-    assert_eq!(rig.prepare(Brief::default()), Condition::Ready);
+    assert_eq!(rig.prepare(WorkerSetup::default()), Condition::Ready);
     assert!(!is_alive(&third));
     let fourth = pid(&mut rig, |_| {});
     rig.close();
@@ -124,7 +127,7 @@ fn a_waiting_process_yields_to_another_tenant_another_task_a_new_brief_and_the_a
 #[test]
 fn a_process_that_retires_itself_fails_no_trial() {
     let mut rig = Rig::ready();
-    let last = job(&rig, "say(output=1); sys.stdin.readline(); sys.exit(0)");
+    let last = spec(&rig, "say(output=1); sys.stdin.readline(); sys.exit(0)");
     answer(&mut rig, last);
     pid(&mut rig, |_| {});
 }

@@ -13,9 +13,9 @@ use aws_sdk_sts::config::{Credentials, SharedCredentialsProvider};
 use serde_json::{Value, json};
 use spillway_agent::{Machine, Settings};
 use spillway_control::agent::{Host, HostState};
-use spillway_engine::json::Json;
-use spillway_engine::mailbox::{AttemptId, AttemptReport, Brief, Condition, Ending, Job};
-use spillway_engine::time::{MINUTE, Span};
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::time::{MINUTE, Span};
+use spillway_engine::model::mailbox::{AttemptId, AttemptReport, AttemptSpec, Condition, Ending, WorkerSetup};
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
@@ -81,12 +81,12 @@ impl Rig {
     }
 
     pub fn ready() -> Rig {
-        Rig::new().prepared(Brief::default())
+        Rig::new().prepared(WorkerSetup::default())
     }
 
-    pub fn prepared(mut self, brief: Brief) -> Rig {
+    pub fn prepared(mut self, worker_setup: WorkerSetup) -> Rig {
         self.boot();
-        assert_eq!(self.prepare(brief), Condition::Ready);
+        assert_eq!(self.prepare(worker_setup), Condition::Ready);
         self
     }
 
@@ -174,12 +174,12 @@ impl Rig {
         self.services().refusals.push(Refusal { operation, status, code, message });
     }
 
-    pub fn prepare(&mut self, mut brief: Brief) -> Condition {
-        brief.digest = format!("{:x}", fastrand::u64(..));
-        if brief.setup_timeout == Span::default() {
-            brief.setup_timeout = Span(MINUTE * 5);
+    pub fn prepare(&mut self, mut worker_setup: WorkerSetup) -> Condition {
+        worker_setup.digest = format!("{:x}", fastrand::u64(..));
+        if worker_setup.setup_timeout == Span::default() {
+            worker_setup.setup_timeout = Span(MINUTE * 5);
         }
-        self.with_host(|host| host.prepare(brief));
+        self.with_host(|host| host.prepare(worker_setup));
         wait_for("the brief", || Some(self.state().condition).filter(|condition| *condition != Condition::Preparing))
     }
 
@@ -191,9 +191,9 @@ impl Rig {
         )
     }
 
-    pub fn job(&self, task: Value) -> Job {
+    pub fn spec(&self, task: Value) -> AttemptSpec {
         self.jobs.set(self.jobs.get() + 1);
-        Job {
+        AttemptSpec {
             attempt: AttemptId(format!("a-{}", self.jobs.get())),
             trial: format!("t-{}", self.jobs.get()),
             number: 1,
@@ -207,13 +207,13 @@ impl Rig {
         }
     }
 
-    pub fn shell(&self, script: &str) -> Job {
-        self.job(json!({"command": ["sh", "-c", script, "sh"], "kill_grace": "1s"}))
+    pub fn shell(&self, script: &str) -> AttemptSpec {
+        self.spec(json!({"command": ["sh", "-c", script, "sh"], "kill_grace": "1s"}))
     }
 
-    pub fn start(&mut self, job: Job) -> AttemptId {
-        let attempt = job.attempt.clone();
-        self.with_host(|host| host.start(job));
+    pub fn start(&mut self, spec: AttemptSpec) -> AttemptId {
+        let attempt = spec.attempt.clone();
+        self.with_host(|host| host.start(spec));
         attempt
     }
 
@@ -235,8 +235,8 @@ impl Rig {
     }
 
     #[track_caller]
-    pub fn run(&mut self, job: Job) -> Ending {
-        let attempt = self.start(job);
+    pub fn run(&mut self, spec: AttemptSpec) -> Ending {
+        let attempt = self.start(spec);
         self.ending(&attempt)
     }
 
@@ -257,8 +257,8 @@ impl Rig {
 
     /// What a job that must succeed prints.
     #[track_caller]
-    pub fn printed(&mut self, job: Job) -> Vec<String> {
-        let attempt = self.start(job);
+    pub fn printed(&mut self, spec: AttemptSpec) -> Vec<String> {
+        let attempt = self.start(spec);
         assert_eq!(self.ending(&attempt), Ending::Exited(0), "{:?}", self.report(&attempt));
         self.log(&attempt)
     }

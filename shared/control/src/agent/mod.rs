@@ -5,14 +5,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use spillway_engine::duty::{Chore, Duty, running};
-pub use spillway_engine::duty::{Departure, HostState, Terms};
-use spillway_engine::json::Json;
-use spillway_engine::key::Key;
-use spillway_engine::mailbox::{AttemptId, Brief, Ending, Job, Orders, Status};
-use spillway_engine::record::Record;
+use spillway_engine::agent::{AgentAction, AgentState, running};
+pub use spillway_engine::agent::{AgentOptions, Departure, HostState};
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::time::{DAY, Time};
+use spillway_engine::model::mailbox::{AttemptId, AttemptSpec, Ending, Orders, Status, WorkerSetup};
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
 use spillway_engine::table::{Expected, Wake, Write};
-use spillway_engine::time::{DAY, Time};
 
 use crate::store::{Store, StoreError, read};
 
@@ -28,9 +28,9 @@ pub trait Host {
     fn state(&self) -> HostState;
 
     /// Called when nothing runs, but perhaps before the last brief is done. The host is `Preparing` meanwhile.
-    fn prepare(&mut self, brief: Brief);
+    fn prepare(&mut self, worker_setup: WorkerSetup);
 
-    fn start(&mut self, job: Job);
+    fn start(&mut self, spec: AttemptSpec);
 
     /// Ends every process of the attempt, then reports `ending`. Called over and over; the first cause stands, and so
     /// does the command's own if it had already ended.
@@ -53,7 +53,7 @@ pub enum Next {
 
 #[derive(Clone, Debug)]
 pub struct Agent {
-    duty: Duty,
+    state: AgentState,
     /// What the status item should be found as. `None` until it has been read.
     expected: Option<Expected>,
     /// Whether the status is known to have carried our session.
@@ -64,19 +64,25 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn new(terms: Terms) -> Agent {
-        Agent { duty: Duty::new(terms), expected: None, claimed: false, delivered: BTreeSet::new(), failed_steps: 0 }
+    pub fn new(options: AgentOptions) -> Agent {
+        Agent {
+            state: AgentState::new(options),
+            expected: None,
+            claimed: false,
+            delivered: BTreeSet::new(),
+            failed_steps: 0,
+        }
     }
 
     /// The next step stops the trials before it makes any call.
     pub fn leave(&mut self, departure: Departure) {
-        self.duty.leave(departure);
+        self.state.leave(departure);
     }
 
     /// `now` is a reading of a monotonic clock.
     pub async fn step(&mut self, store: &impl Store, host: &mut impl Host, now: Duration) -> Next {
         self.keep_time(host, now);
-        if self.duty.departure() != Some(&Departure::Displaced) {
+        if self.state.departure() != Some(&Departure::Displaced) {
             let obeyed = self.obey(store, host, now).await;
             let delivered = self.deliver_outputs(store, host).await;
             self.keep_time(host, now);
@@ -84,20 +90,20 @@ impl Agent {
             self.keep_time(host, now);
             self.note(obeyed.and(delivered).and(reported));
         }
-        match self.duty.exit(now) {
+        match self.state.exit(now) {
             Some(departure) => Next::Exit(departure),
             None if self.failed_steps > 1 => {
-                let terms = &self.duty.terms;
-                Next::After((terms.poll * self.failed_steps.min(MAX_BACKOFF)).min(terms.heartbeat))
+                let options = &self.state.options;
+                Next::After((options.poll * self.failed_steps.min(MAX_BACKOFF)).min(options.heartbeat))
             }
-            None => Next::After(self.duty.pause(now)),
+            None => Next::After(self.state.pause(now)),
         }
     }
 
     fn keep_time(&mut self, host: &mut impl Host, now: Duration) {
         let state = host.state();
-        self.duty.tick(&state, now);
-        if let Some(departure) = self.duty.departure() {
+        self.state.tick(&state, now);
+        if let Some(departure) = self.state.departure() {
             running(&state).for_each(|attempt| host.stop(attempt, departure.ending()));
         }
     }
@@ -119,32 +125,33 @@ impl Agent {
     }
 
     async fn obey(&mut self, store: &impl Store, host: &mut impl Host, now: Duration) -> Result<(), StoreError> {
-        let mailbox = self.duty.terms.mailbox.clone();
+        let mailbox = self.state.options.mailbox.clone();
         let orders = read::<Orders>(store, &Key::orders(&mailbox)).await?.unwrap_or_default().value;
-        for chore in self.duty.receive(orders, &host.state(), now) {
-            match chore {
-                Chore::Stop(attempt) => host.stop(&attempt, Ending::Stopped),
-                Chore::Forget(attempt) => {
+        for action in self.state.receive(orders, &host.state(), now) {
+            match action {
+                AgentAction::Stop(attempt) => host.stop(&attempt, Ending::Stopped),
+                AgentAction::Forget(attempt) => {
                     host.forget(&attempt);
                     self.delivered.remove(&attempt);
                 }
                 // A job or a brief that is not there has been withdrawn since the orders were read.
-                Chore::Start(attempt) => match read::<Job>(store, &Key::job(&mailbox, &attempt)).await {
+                AgentAction::Start(attempt) => match read::<AttemptSpec>(store, &Key::spec(&mailbox, &attempt)).await {
                     Ok(None) => {}
-                    Ok(Some(job)) => match self.duty.objection(&job.value, now) {
-                        Some(cause) => self.duty.hand_back(attempt, cause),
-                        None => host.start(job.value),
+                    Ok(Some(spec)) => match self.state.objection(&spec.value, now) {
+                        Some(cause) => self.state.hand_back(attempt, cause),
+                        None => host.start(spec.value),
                     },
                     Err(StoreError::Unreadable { cause, .. }) => {
-                        self.duty.hand_back(attempt, format!("the agent cannot read the job; upgrade it: {cause}"));
+                        self.state.hand_back(attempt, format!("the agent cannot read the job; upgrade it: {cause}"));
                     }
                     Err(error) => return Err(error),
                 },
-                Chore::Prepare(digest) => {
-                    let brief = read::<Brief>(store, &Key::brief(&mailbox)).await?;
-                    if let Some(brief) = brief.filter(|brief| brief.value.digest == digest) {
-                        self.duty.note_briefed(digest, now);
-                        host.prepare(brief.value);
+                AgentAction::Prepare(digest) => {
+                    let worker_setup = read::<WorkerSetup>(store, &Key::worker_setup(&mailbox)).await?;
+                    if let Some(worker_setup) = worker_setup.filter(|worker_setup| worker_setup.value.digest == digest)
+                    {
+                        self.state.note_set_up(digest, now);
+                        host.prepare(worker_setup.value);
                     }
                 }
             }
@@ -156,7 +163,7 @@ impl Agent {
         let state = host.state();
         for report in state.attempts {
             if report.has_output && !self.delivered.contains(&report.attempt) {
-                let key = Key::attempt_output(&self.duty.terms.mailbox, &report.attempt);
+                let key = Key::attempt_output(&self.state.options.mailbox, &report.attempt);
                 let output = host.output(&report.attempt).unwrap_or_default();
                 store.commit(&[Write::put(key, Record::Output(output)).expiring(state.clock + KEPT_FOR)]).await?;
                 self.delivered.insert(report.attempt);
@@ -173,7 +180,7 @@ impl Agent {
                 (report.ending, report.has_output) = (None, false);
             }
         }
-        let status = self.duty.status(state, now);
+        let status = self.state.status(state, now);
         match self.write_status(store, &status, expires, now).await {
             // Most often an earlier write that seemed to fail.
             Err(StoreError::Conflict) => self.write_status(store, &status, expires, now).await,
@@ -188,18 +195,18 @@ impl Agent {
         expires: Time,
         now: Duration,
     ) -> Result<(), StoreError> {
-        let key = Key::status(&self.duty.terms.mailbox);
+        let key = Key::status(&self.state.options.mailbox);
         if self.expected.is_none() {
             self.expected = self.find_status(store, &key).await?;
         }
-        let (Some(expected), Some(wake)) = (self.expected, self.duty.write_due(status, now)) else { return Ok(()) };
+        let (Some(expected), Some(wake)) = (self.expected, self.state.write_due(status, now)) else { return Ok(()) };
         let write = Write::put(key, Record::Status(status.clone())).expecting(expected).expiring(expires);
         let outcome = store.commit(&[if wake { write.waking(Wake::Scaler) } else { write }]).await;
         match outcome {
             Ok(()) => {
                 self.expected = Some(Expected::Version(expected.next_version()));
                 self.claimed = true;
-                self.duty.note_written(status.clone(), now);
+                self.state.note_written(status.clone(), now);
             }
             Err(StoreError::Conflict) => self.expected = None,
             Err(_) => {}
@@ -210,16 +217,16 @@ impl Agent {
     /// What the next write should expect, or `None` if the mailbox is now another agent's.
     async fn find_status(&mut self, store: &impl Store, key: &Key) -> Result<Option<Expected>, StoreError> {
         match read::<Status>(store, key).await {
-            Ok(Some(found)) if found.value.session == self.duty.terms.session => {
+            Ok(Some(found)) if found.value.session == self.state.options.session => {
                 self.claimed = true;
                 Ok(Some(Expected::Version(found.version)))
             }
             Ok(Some(_)) if self.claimed => {
-                self.duty.leave(Departure::Displaced);
+                self.state.leave(Departure::Displaced);
                 Ok(None)
             }
             Ok(found) => {
-                self.duty.owe_wake();
+                self.state.owe_wake();
                 Ok(Some(Expected::read(found.map(|found| found.version))))
             }
             Err(StoreError::Unreadable { .. }) => Ok(Some(Expected::Anything)),

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use futures::FutureExt;
+use spillway_engine::basics::time::{MINUTE, SECOND, Span};
 use spillway_engine::config::Pool;
-use spillway_engine::mailbox::{Alarm, AttemptReport, Condition, Order, Progress};
+use spillway_engine::model::mailbox::{AttemptReport, Condition, Order, Progress, WakeTimer};
 use spillway_engine::table::Item;
-use spillway_engine::time::{MINUTE, SECOND, Span};
 
 use super::*;
 use crate::memory::MemoryStore;
@@ -24,12 +24,12 @@ impl Host for Pretend {
     fn state(&self) -> HostState {
         self.state.clone()
     }
-    fn prepare(&mut self, brief: Brief) {
-        (self.state.brief, self.state.condition) = (Some(brief.digest), Condition::Ready);
+    fn prepare(&mut self, worker_setup: WorkerSetup) {
+        (self.state.worker_setup, self.state.condition) = (Some(worker_setup.digest), Condition::Ready);
     }
-    fn start(&mut self, job: Job) {
-        self.started.push(job.attempt.0.clone());
-        self.state.attempts.push(AttemptReport { attempt: job.attempt, ..AttemptReport::default() });
+    fn start(&mut self, spec: AttemptSpec) {
+        self.started.push(spec.attempt.0.clone());
+        self.state.attempts.push(AttemptReport { attempt: spec.attempt, ..AttemptReport::default() });
     }
     fn stop(&mut self, attempt: &AttemptId, ending: Ending) {
         self.stopping.entry(attempt.0.clone()).or_insert(ending);
@@ -93,19 +93,19 @@ struct World {
     exit: Option<Departure>,
 }
 
-fn terms() -> Terms {
-    Terms::new("rig", "s1", "gpu")
+fn options() -> AgentOptions {
+    AgentOptions::new("rig", "s1", "gpu")
 }
 
 impl World {
-    fn new(terms: Terms) -> World {
+    fn new(options: AgentOptions) -> World {
         let (host, store, orders) = Default::default();
-        World { agent: Agent::new(terms), host, store, orders, now: SECOND * 1000, exit: None }
+        World { agent: Agent::new(options), host, store, orders, now: SECOND * 1000, exit: None }
     }
 
-    fn admitted(terms: Terms) -> World {
-        let mut world = World::new(terms);
-        world.brief("b1");
+    fn admitted(options: AgentOptions) -> World {
+        let mut world = World::new(options);
+        world.worker_setup("b1");
         world.order(|orders| orders.session = Some("s1".into()));
         world.step();
         assert_eq!(world.status().condition, Condition::Ready);
@@ -122,19 +122,22 @@ impl World {
         self.put(Key::orders("rig"), Record::Orders(self.orders.clone()));
     }
 
-    fn brief(&mut self, digest: &str) {
-        self.put(Key::brief("rig"), Record::Brief(Brief { digest: digest.into(), ..Brief::default() }));
-        self.order(|orders| orders.brief = Some(digest.into()));
+    fn worker_setup(&mut self, digest: &str) {
+        self.put(
+            Key::worker_setup("rig"),
+            Record::WorkerSetup(WorkerSetup { digest: digest.into(), ..WorkerSetup::default() }),
+        );
+        self.order(|orders| orders.worker_setup = Some(digest.into()));
     }
 
     /// Its timeout is ten minutes.
     fn assign(&mut self, name: &str) {
-        let job = serde_json::json!({"attempt": name, "trial": name, "number": 1, "tenant": "t", "task_name": "t",
+        let spec = serde_json::json!({"attempt": name, "trial": name, "number": 1, "tenant": "t", "task_name": "t",
             "task": {"command": ["x"], "timeout": "10m", "kill_grace": "10s"}, "args": [], "input": null, "gpus": [],
-            "share": spillway_engine::needs::Resources::default()});
-        let job: Job = serde_json::from_str(&job.to_string()).unwrap();
-        self.put(Key::job("rig", &job.attempt), Record::Job(job.clone()));
-        self.order(|orders| orders.attempts.push(Order { attempt: job.attempt, stop: false }));
+            "share": spillway_engine::basics::needs::Resources::default()});
+        let spec: AttemptSpec = serde_json::from_str(&spec.to_string()).unwrap();
+        self.put(Key::spec("rig", &spec.attempt), Record::AttemptSpec(spec.clone()));
+        self.order(|orders| orders.attempts.push(Order { attempt: spec.attempt, stop: false }));
     }
 
     fn fault(&self, fault: Fault) {
@@ -180,14 +183,14 @@ impl World {
 
 #[test]
 fn a_joining_agent_knocks_less_and_less_often() {
-    let mut world = World::new(terms());
+    let mut world = World::new(options());
     assert_eq!(world.run(MINUTE * 4), [0, 1, 3, 7, 15, 31, 63, 123, 183]);
     assert!(world.status().joining);
 }
 
 #[test]
 fn an_idle_agent_beats_without_waking_anyone() {
-    let mut world = World::admitted(terms());
+    let mut world = World::admitted(options());
     let before = world.stored().version;
     assert_eq!(world.run(MINUTE + SECOND), [0; 0]);
     assert_eq!(world.stored().version, before + 4);
@@ -196,7 +199,7 @@ fn an_idle_agent_beats_without_waking_anyone() {
 
 #[test]
 fn an_attempt_runs_once_and_its_recorded_ending_wakes_nobody_again() {
-    let mut world = World::admitted(terms());
+    let mut world = World::admitted(options());
     world.assign("a");
     assert_eq!(world.run(SECOND * 5), [0; 0]);
     world.end(Ending::Exited(0));
@@ -208,7 +211,7 @@ fn an_attempt_runs_once_and_its_recorded_ending_wakes_nobody_again() {
 
 #[test]
 fn orders_for_another_session_start_nothing() {
-    let mut world = World::admitted(terms());
+    let mut world = World::admitted(options());
     world.order(|orders| orders.session = Some("s0".into()));
     world.assign("a");
     assert!(world.step());
@@ -217,7 +220,7 @@ fn orders_for_another_session_start_nothing() {
 
 #[test]
 fn an_ending_waits_for_its_output() {
-    let mut world = World::admitted(terms());
+    let mut world = World::admitted(options());
     world.assign("a");
     world.step();
     world.end(Ending::Exited(0)).has_output = true;
@@ -233,7 +236,7 @@ fn an_ending_waits_for_its_output() {
 #[test]
 fn an_outage_stops_nothing_and_the_wake_stays_owed() {
     for fault in [Fault::Down, Fault::AnswersLost] {
-        let mut world = World::admitted(terms());
+        let mut world = World::admitted(options());
         world.assign("a");
         world.step();
         world.fault(fault);
@@ -248,7 +251,7 @@ fn an_outage_stops_nothing_and_the_wake_stays_owed() {
 
 #[test]
 fn a_stop_that_comes_first_is_reported_without_a_start() {
-    let mut world = World::admitted(terms());
+    let mut world = World::admitted(options());
     world.assign("a");
     world.order(|orders| orders.attempts[0].stop = true);
     assert!(world.step());
@@ -257,7 +260,7 @@ fn a_stop_that_comes_first_is_reported_without_a_start() {
 
 #[test]
 fn an_attempt_that_is_no_longer_current_is_listed_until_its_processes_are_gone() {
-    let mut world = World::admitted(terms());
+    let mut world = World::admitted(options());
     world.assign("a");
     world.step();
     world.order(|orders| orders.attempts.clear());
@@ -270,25 +273,25 @@ fn an_attempt_that_is_no_longer_current_is_listed_until_its_processes_are_gone()
 
 #[test]
 fn a_new_session_lists_what_the_last_one_left_from_its_first_status() {
-    let mut world = World::admitted(terms());
+    let mut world = World::admitted(options());
     world.assign("a");
     world.step();
     world.end(Ending::Exited(0)).has_output = true;
-    world.agent = Agent::new(Terms::new("rig", "s2", "gpu"));
+    world.agent = Agent::new(AgentOptions::new("rig", "s2", "gpu"));
     assert!(world.step());
     assert_eq!((world.status().session, world.endings()), ("s2".into(), vec![Some(Ending::Exited(0))]));
 }
 
 #[test]
 fn a_deleted_status_is_written_again_with_a_wake() {
-    let mut world = World::admitted(terms());
+    let mut world = World::admitted(options());
     world.store.0.commit_now(&[Write::delete(Key::status("rig"))]).unwrap();
     assert_eq!((world.run(SECOND * 20).len(), world.status().session), (1, "s1".into()));
 }
 
 #[test]
 fn an_agent_whose_name_is_taken_ends_its_trials_and_writes_no_more() {
-    let mut world = World::admitted(terms());
+    let mut world = World::admitted(options());
     world.assign("a");
     world.put(Key::status("rig"), Record::Status(Status { session: "other".into(), ..Status::default() }));
     world.run(MINUTE);
@@ -300,7 +303,7 @@ fn an_agent_whose_name_is_taken_ends_its_trials_and_writes_no_more() {
 
 #[test]
 fn only_a_refusal_of_this_session_is_obeyed() {
-    let mut world = World::new(terms());
+    let mut world = World::new(options());
     world.order(|orders| (orders.session, orders.refusal) = (Some("s0".into()), Some("no such pool".into())));
     world.step();
     assert_eq!(world.exit, None);
@@ -311,26 +314,26 @@ fn only_a_refusal_of_this_session_is_obeyed() {
 
 #[test]
 fn a_new_brief_waits_for_the_running_trial() {
-    let mut world = World::admitted(terms());
+    let mut world = World::admitted(options());
     world.assign("a");
-    world.brief("b2");
+    world.worker_setup("b2");
     world.run(MINUTE);
-    assert_eq!(world.status().brief.unwrap(), "b1");
+    assert_eq!(world.status().worker_setup.unwrap(), "b1");
     world.end(Ending::Exited(0));
     world.step();
-    assert_eq!(world.status().brief.unwrap(), "b2");
+    assert_eq!(world.status().worker_setup.unwrap(), "b2");
 }
 
 #[test]
 fn an_alarm_rings_once_after_its_time() {
-    let mut world = World::admitted(terms());
-    world.order(|orders| orders.alarm = Some(Alarm { token: 7, after: Span(SECOND * 20) }));
-    assert_eq!((world.run(MINUTE), world.status().alarm), (vec![20], Some(7)));
+    let mut world = World::admitted(options());
+    world.order(|orders| orders.wake_timer = Some(WakeTimer { token: 7, after: Span(SECOND * 20) }));
+    assert_eq!((world.run(MINUTE), world.status().wake_timer), (vec![20], Some(7)));
 }
 
 #[test]
 fn progress_is_written_soon_but_wakes_nobody() {
-    let mut world = World::admitted(terms());
+    let mut world = World::admitted(options());
     world.assign("a");
     world.step();
     world.host.state.attempts[0].progress = Some(Progress { fraction: Some(0.5), message: None });
@@ -340,7 +343,7 @@ fn progress_is_written_soon_but_wakes_nobody() {
 
 #[test]
 fn an_unfit_worker_hands_a_job_back() {
-    let mut world = World::admitted(terms());
+    let mut world = World::admitted(options());
     world.host.state.condition = Condition::Unhealthy("disk".into());
     world.assign("a");
     world.step();
@@ -349,7 +352,7 @@ fn an_unfit_worker_hands_a_job_back() {
 
 #[test]
 fn a_time_limit_admits_only_what_can_finish_and_then_ends_the_agent() {
-    let mut world = World::admitted(Terms { time_limit: Some(MINUTE * 11), ..terms() });
+    let mut world = World::admitted(AgentOptions { time_limit: Some(MINUTE * 11), ..options() });
     world.assign("fits");
     world.run(MINUTE * 2);
     world.assign("late");
@@ -364,7 +367,7 @@ fn a_time_limit_admits_only_what_can_finish_and_then_ends_the_agent() {
 
 #[test]
 fn a_signalled_agent_hands_back_and_says_that_it_has_left() {
-    let mut world = World::admitted(terms());
+    let mut world = World::admitted(options());
     world.assign("a");
     world.step();
     world.agent.leave(Departure::Signalled);
@@ -378,7 +381,7 @@ fn a_signalled_agent_hands_back_and_says_that_it_has_left() {
 
 #[test]
 fn a_signalled_agent_leaves_even_during_an_outage() {
-    let mut world = World::admitted(terms());
+    let mut world = World::admitted(options());
     world.fault(Fault::Down);
     world.agent.leave(Departure::Signalled);
     world.run(SECOND * 30);
@@ -387,7 +390,7 @@ fn a_signalled_agent_leaves_even_during_an_outage() {
 
 #[test]
 fn exit_when_idle_counts_from_the_last_trial_and_ends_at_once_when_drained() {
-    let idle = Terms { exit_when_idle: Some(MINUTE), ..terms() };
+    let idle = AgentOptions { exit_when_idle: Some(MINUTE), ..options() };
     let mut world = World::admitted(idle.clone());
     world.assign("a");
     world.run(MINUTE * 5);
@@ -406,7 +409,7 @@ fn exit_when_idle_counts_from_the_last_trial_and_ends_at_once_when_drained() {
 
 #[test]
 fn the_wordiest_status_fits_an_item() {
-    let mut world = World::admitted(terms());
+    let mut world = World::admitted(options());
     let text = "\"\u{1}".repeat(5000);
     for slot in 0..Pool::MAX_SLOTS {
         world.assign(&format!("{slot:030}"));

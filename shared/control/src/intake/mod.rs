@@ -8,15 +8,15 @@ mod tests;
 use std::collections::BTreeMap;
 
 use futures::future::join_all;
-use spillway_engine::event::Event;
-use spillway_engine::key::Key;
+use spillway_engine::basics::time::Time;
 use spillway_engine::message::order::{Dater, Sent};
 use spillway_engine::message::{Expect, Message, Rejection, Submit, Target};
-use spillway_engine::state::PushedConfig;
+use spillway_engine::model::event::Event;
+use spillway_engine::model::state::PushedConfig;
+use spillway_engine::model::trial::Cancel;
+use spillway_engine::table::key::Key;
 use spillway_engine::table::{Item, Write};
-use spillway_engine::time::Time;
 use spillway_engine::transition;
-use spillway_engine::trial::Cancel;
 
 use crate::cancel::{cancel_batch, cancel_trial};
 use crate::cloud::Clock;
@@ -168,9 +168,11 @@ impl<S: Store, C: Clock> Intake<'_, S, C> {
     }
 
     async fn expect(&self, expect: &Expect, sent_at: Time) -> Result<Verdict, StoreError> {
-        let (trial, notice) = futures::try_join!(self.get(Key::trial(&expect.id)), self.get(Key::notice(&expect.id)))?;
-        let notice = notice.and_then(typed);
-        match transition::note_expected(expect, sent_at, trial.is_some(), notice.as_ref(), &self.pushed.config) {
+        let (trial, expected_trial) =
+            futures::try_join!(self.get(Key::trial(&expect.id)), self.get(Key::expected_trial(&expect.id)))?;
+        let expected_trial = expected_trial.and_then(typed);
+        match transition::note_expected(expect, sent_at, trial.is_some(), expected_trial.as_ref(), &self.pushed.config)
+        {
             Ok(writes) if writes.is_empty() => Ok(Ok(())),
             Ok(writes) => self.store.commit(&writes).await.map(Ok),
             Err(rejection) => Ok(Err(rejection)),
@@ -189,8 +191,8 @@ impl<S: Store, C: Clock> Intake<'_, S, C> {
         };
         tracing::info!(id, "cancelling");
         cancel_trial(self.store, self.clock, id, &cancel, retention).await?;
-        if self.get(Key::notice(id)).await?.is_some() {
-            self.store.commit(&[Write::delete(Key::notice(id))]).await?;
+        if self.get(Key::expected_trial(id)).await?.is_some() {
+            self.store.commit(&[Write::delete(Key::expected_trial(id))]).await?;
             crate::scaler::wake(self.store, self.clock.now()).await?;
         }
         Ok(())

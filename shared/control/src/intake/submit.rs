@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use futures::future::join_all;
-use spillway_engine::key::Key;
+use spillway_engine::basics::time::Time;
 use spillway_engine::message::{Rejection, Submit};
+use spillway_engine::model::trial::{Cancel, Trial};
+use spillway_engine::table::key::Key;
 use spillway_engine::table::{Versioned, Write};
-use spillway_engine::time::Time;
 use spillway_engine::transition;
-use spillway_engine::trial::{Cancel, Trial};
 
 use super::{Arrival, Intake, Lane, Verdict};
 use crate::cancel::cancel_trial;
@@ -75,10 +75,10 @@ impl<S: Store, C: Clock> Intake<'_, S, C> {
 
     /// No writes means a repeat.
     async fn admission(&self, submit: &Submit, date: Time) -> Result<Result<Vec<Write>, Rejection>, StoreError> {
-        let (stored, batch_cancel, notice, original) = futures::try_join!(
+        let (stored, batch_cancel, expected_trial, original) = futures::try_join!(
             self.get(Key::trial(&submit.id)),
             self.batch_cancel(submit),
-            self.get(Key::notice(&submit.id)),
+            self.get(Key::expected_trial(&submit.id)),
             self.original(submit),
         )?;
         // One that was cancelled ahead takes no place in a queue. It ends now, and its retention starts now.
@@ -87,7 +87,7 @@ impl<S: Store, C: Clock> Intake<'_, S, C> {
         let config = &self.pushed.config;
         Ok(transition::admit(submit, stored.as_ref(), batch_cancel.as_ref(), config, at).map(|mut writes| {
             if !writes.is_empty() {
-                writes.extend(notice.map(|notice| Write::delete(notice.key)));
+                writes.extend(expected_trial.map(|expected_trial| Write::delete(expected_trial.key)));
                 writes
                     .extend(original.into_iter().flat_map(|it| transition::link_retry(submit, it, config.retention.0)));
             }

@@ -2,11 +2,11 @@
 
 use futures::executor::block_on;
 use serde_json::{Value, json};
+use spillway_engine::basics::time::{DAY, HOUR, SECOND};
 use spillway_engine::config::Config;
-use spillway_engine::key;
-use spillway_engine::record::Record;
-use spillway_engine::time::{DAY, HOUR, SECOND};
-use spillway_engine::trial::Trial;
+use spillway_engine::model::trial::Trial;
+use spillway_engine::table::key;
+use spillway_engine::table::record::Record;
 
 use super::*;
 use crate::memory::MemoryStore;
@@ -87,7 +87,7 @@ impl World {
     }
 
     fn queue(&self) -> Vec<String> {
-        self.all::<spillway_engine::trial::Entry>("waiting#").into_iter().map(|entry| entry.id).collect()
+        self.all::<spillway_engine::model::trial::Entry>("waiting#").into_iter().map(|entry| entry.id).collect()
     }
 
     fn trial(&self, id: &str) -> Trial {

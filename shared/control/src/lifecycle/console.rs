@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use spillway_engine::snapshot::Snapshot;
-use spillway_engine::state::{Note, Trouble};
+use spillway_engine::basics::text::tail;
+use spillway_engine::basics::time::{HOUR, SECOND, Time};
+use spillway_engine::model::state::{LaunchBackoff, ProviderNews};
+use spillway_engine::model::worker::{Worker, WorkerState};
 use spillway_engine::table::Write;
-use spillway_engine::text::tail;
-use spillway_engine::time::{HOUR, SECOND, Time};
-use spillway_engine::worker::{Standing, Worker};
+use spillway_engine::table::snapshot::Snapshot;
 
 use crate::cloud::{CloudError, Machines};
 
@@ -26,8 +26,8 @@ const SHUTDOWN_LINES: usize = 5;
 const OTHER_LINES: usize = 15;
 
 /// The machine that the trouble is about, while its console is still lacking and still to be had.
-pub(super) fn wanted_by(trouble: &Trouble, now: Time) -> Option<&str> {
-    trouble.instance.as_deref().filter(|_| trouble.console.is_none() && now.since(trouble.at) < FORGOTTEN)
+pub(super) fn wanted_by(backoff: &LaunchBackoff, now: Time) -> Option<&str> {
+    backoff.instance.as_deref().filter(|_| backoff.console.is_none() && now.since(backoff.at) < FORGOTTEN)
 }
 
 /// One machine of each group that is about to be given up, and those that were given up before they could be read.
@@ -43,11 +43,15 @@ pub(super) async fn fetch_all(
             *first = worker;
         }
     }
-    let troubles = snapshot.group_states.values().filter_map(|stored| stored.value.trouble.as_ref());
-    let mut wanted: Vec<&str> = troubles.filter_map(|trouble| wanted_by(trouble, now)).collect();
+    let troubles = snapshot.group_states.values().filter_map(|stored| stored.value.backoff.as_ref());
+    let mut wanted: Vec<&str> = troubles.filter_map(|backoff| wanted_by(backoff, now)).collect();
     wanted.extend(overdue.values().map(|worker| worker.name.as_str()));
-    let is_noted =
-        |id: &str| snapshot.notes.values().any(|note| matches!(note, Note::Console { instance, .. } if instance == id));
+    let is_noted = |id: &str| {
+        snapshot
+            .provider_news
+            .values()
+            .any(|news_item| matches!(news_item, ProviderNews::Console { instance, .. } if instance == id))
+    };
     wanted.retain(|id| !is_noted(id));
     let mut writes = Vec::new();
     for instance in wanted {
@@ -57,7 +61,7 @@ pub(super) async fn fetch_all(
 }
 
 fn is_about_to_be_given_up(snapshot: &Snapshot, worker: &Worker, now: Time) -> bool {
-    let (Standing::Starting { since }, Some(pool)) = (&worker.standing, snapshot.config.pools.get(&worker.pool)) else {
+    let (WorkerState::Booting { since }, Some(pool)) = (&worker.state, snapshot.config.pools.get(&worker.pool)) else {
         return false;
     };
     let limit = pool.boot_timeout.0;
@@ -66,7 +70,7 @@ fn is_about_to_be_given_up(snapshot: &Snapshot, worker: &Worker, now: Time) -> b
 
 pub(super) async fn fetch(machines: &impl Machines, instance: &str) -> Result<Option<Write>, CloudError> {
     let tail = end_of_boot(&machines.console(instance).await?);
-    Ok((!tail.is_empty()).then(|| Note::Console { instance: instance.to_owned(), tail }.into_write()))
+    Ok((!tail.is_empty()).then(|| ProviderNews::Console { instance: instance.to_owned(), tail }.into_write()))
 }
 
 fn end_of_boot(console: &str) -> String {

@@ -8,14 +8,14 @@ mod tests;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use spillway_engine::group::{InstanceState, Launch, refusal};
-use spillway_engine::key::Key;
-use spillway_engine::record::Record;
-use spillway_engine::snapshot::Snapshot;
-use spillway_engine::state::{GroupState, MachineNews, Note, TypeFacts};
+use spillway_engine::basics::time::{MINUTE, Time};
+use spillway_engine::model::group::{InstanceState, Launch, refusal};
+use spillway_engine::model::state::{GroupState, MachineNews, ProviderNews, TypeFacts};
+use spillway_engine::model::worker::Worker;
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
+use spillway_engine::table::snapshot::Snapshot;
 use spillway_engine::table::{Wake, Write};
-use spillway_engine::time::{MINUTE, Time};
-use spillway_engine::worker::Worker;
 
 use crate::cloud::{Clock, CloudError, Machines};
 use crate::store::{Store, StoreError, read};
@@ -36,17 +36,19 @@ pub async fn hear(
     store: &impl Store,
     machines: &impl Machines,
     clock: &impl Clock,
-    mut note: Note,
+    mut news_item: ProviderNews,
 ) -> Result<(), LifecycleError> {
-    let ending = match &mut note {
-        Note::Launch { group, launch } => {
+    let ending = match &mut news_item {
+        ProviderNews::Launch { group, launch } => {
             name_default_key(store, machines, group, launch).await?;
             None
         }
-        Note::Machine { instance, news: MachineNews::Ending | MachineNews::Ended, .. } => Some(instance.clone()),
-        Note::Machine { .. } | Note::Console { .. } => None,
+        ProviderNews::Machine { instance, news: MachineNews::Ending | MachineNews::Ended, .. } => {
+            Some(instance.clone())
+        }
+        ProviderNews::Machine { .. } | ProviderNews::Console { .. } => None,
     };
-    match (record(store, note).await?, ending) {
+    match (record(store, news_item).await?, ending) {
         (true, Some(instance)) => catch_console(store, machines, &instance, clock.now()).await,
         _ => Ok(()),
     }
@@ -83,8 +85,8 @@ async fn catch_console(
     let worker = read::<Worker>(store, &Key::worker(instance)).await?;
     let never_ready = worker.as_ref().map(|stored| &stored.value).filter(|worker| worker.first_ready_at.is_none());
     let Some(group) = never_ready.and_then(Worker::group) else { return Ok(()) };
-    let trouble = read::<GroupState>(store, &Key::group(group)).await?.and_then(|stored| stored.value.trouble);
-    if trouble.is_some_and(|trouble| console::wanted_by(&trouble, now) == Some(instance))
+    let backoff = read::<GroupState>(store, &Key::group(group)).await?.and_then(|stored| stored.value.backoff);
+    if backoff.is_some_and(|backoff| console::wanted_by(&backoff, now) == Some(instance))
         && let Some(write) = console::fetch(machines, instance).await?
     {
         store.commit(&[write]).await?;
@@ -93,16 +95,16 @@ async fn catch_console(
 }
 
 /// False if the machine or group is not this deployment's. EC2's events come for every instance of the region.
-pub async fn record(store: &impl Store, note: Note) -> Result<bool, StoreError> {
-    let subject = match &note {
-        Note::Machine { instance, .. } | Note::Console { instance, .. } => Key::worker(instance),
-        Note::Launch { group, .. } => Key::group(group),
+pub async fn record(store: &impl Store, news_item: ProviderNews) -> Result<bool, StoreError> {
+    let subject = match &news_item {
+        ProviderNews::Machine { instance, .. } | ProviderNews::Console { instance, .. } => Key::worker(instance),
+        ProviderNews::Launch { group, .. } => Key::group(group),
     };
     if store.get(&subject).await?.is_none() {
         return Ok(false);
     }
-    tracing::info!(?note, "noted");
-    store.commit(&[note.into_write()]).await.map(|()| true)
+    tracing::info!(?news_item, "noted");
+    store.commit(&[news_item.into_write()]).await.map(|()| true)
 }
 
 /// One of its three jobs failing does not stop the others.
@@ -147,24 +149,24 @@ async fn check_states(
     snapshot: &Snapshot,
     clock: &impl Clock,
 ) -> Result<Vec<Write>, CloudError> {
-    let tracked = snapshot.all_workers().filter(|worker| worker.machine.is_some() && !worker.standing.is_gone());
+    let tracked = snapshot.all_workers().filter(|worker| worker.machine.is_some() && !worker.state.is_gone());
     let instances: Vec<String> = tracked.map(|worker| worker.name.clone()).collect();
     if instances.is_empty() {
         return Ok(Vec::new());
     }
     let described = machines.describe(&instances).await?;
-    let notes = described.into_iter().filter_map(|described| {
+    let provider_news = described.into_iter().filter_map(|described| {
         let worker = &snapshot.workers.get(&described.instance)?.value;
         let at = match described.state {
             MachineNews::Launched => described.launched_at.filter(|at| *at < worker.came_at && worker.meter.read_at.is_none())?,
             MachineNews::Ending if worker.machine.as_ref()?.state == InstanceState::Terminating => return None,
             _ => clock.now(),
         };
-        let is_noted = |note: &Note| {
-            matches!(note, Note::Machine { instance, news, .. } if *instance == worker.name && *news == described.state)
+        let is_noted = |news_item: &ProviderNews| {
+            matches!(news_item, ProviderNews::Machine { instance, news, .. } if *instance == worker.name && *news == described.state)
         };
-        let note = Note::Machine { instance: described.instance, news: described.state, at };
-        (!snapshot.notes.values().any(is_noted)).then(|| note.into_write())
+        let news_item = ProviderNews::Machine { instance: described.instance, news: described.state, at };
+        (!snapshot.provider_news.values().any(is_noted)).then(|| news_item.into_write())
     });
-    Ok(notes.collect())
+    Ok(provider_news.collect())
 }

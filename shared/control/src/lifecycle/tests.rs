@@ -1,12 +1,12 @@
 //! What `lifecycle` asks of EC2 about launches that gave no worker, and when.
 
 use futures::executor::block_on;
+use spillway_engine::basics::needs::Hardware;
+use spillway_engine::basics::time::SECOND;
 use spillway_engine::config::Config;
-use spillway_engine::group::wordings::UNUSABLE_KEY;
-use spillway_engine::needs::Hardware;
-use spillway_engine::state::Trouble;
-use spillway_engine::time::SECOND;
-use spillway_engine::worker::{Machine, Standing};
+use spillway_engine::model::group::wordings::UNUSABLE_KEY;
+use spillway_engine::model::state::LaunchBackoff;
+use spillway_engine::model::worker::{Machine, WorkerState};
 
 use super::*;
 use crate::cloud::Described;
@@ -44,15 +44,15 @@ impl Machines for At {
 }
 
 /// A group with two machines that have not reported.
-fn table(more_config: &str, trouble: Option<Trouble>) -> MemoryStore {
+fn table(more_config: &str, backoff: Option<LaunchBackoff>) -> MemoryStore {
     let store = MemoryStore::new();
     block_on(settings::push_config(&store, &Config::parse(&format!("{CONFIG}{more_config}")).unwrap(), LAUNCH))
         .unwrap();
-    let group = GroupState { name: "g".into(), pool: "gpu".into(), trouble, ..GroupState::default() };
+    let group = GroupState { name: "g".into(), pool: "gpu".into(), backoff, ..GroupState::default() };
     let workers = ["i-1", "i-2"].map(|id| {
         let machine = Some(Machine { group: "g".into(), ..Machine::default() });
-        let standing = Standing::Starting { since: LAUNCH };
-        let worker = Worker { name: id.into(), pool: "gpu".into(), machine, standing, ..Worker::default() };
+        let state = WorkerState::Booting { since: LAUNCH };
+        let worker = Worker { name: id.into(), pool: "gpu".into(), machine, state, ..Worker::default() };
         Write::put(Key::worker(id), Record::Worker(worker))
     });
     store.commit_now(&[Write::put(Key::group("g"), Record::Group(group))]).unwrap();
@@ -60,13 +60,13 @@ fn table(more_config: &str, trouble: Option<Trouble>) -> MemoryStore {
     store
 }
 
-fn notes(store: &MemoryStore) -> Vec<Note> {
-    block_on(load::state(store)).unwrap().unwrap().notes.into_values().collect()
+fn provider_news(store: &MemoryStore) -> Vec<ProviderNews> {
+    block_on(load::state(store)).unwrap().unwrap().provider_news.into_values().collect()
 }
 
 fn consoles(store: &MemoryStore) -> Vec<String> {
-    let tail = |note| if let Note::Console { tail, .. } = note { Some(tail) } else { None };
-    notes(store).into_iter().filter_map(tail).collect()
+    let tail = |news_item| if let ProviderNews::Console { tail, .. } = news_item { Some(tail) } else { None };
+    provider_news(store).into_iter().filter_map(tail).collect()
 }
 
 #[test]
@@ -81,11 +81,11 @@ fn one_console_is_read_once_shortly_before_the_machines_are_given_up() {
 
 #[test]
 fn a_console_that_is_still_lacking_is_read_as_soon_as_its_machine_begins_to_end() {
-    let store = table("", Some(Trouble { instance: Some("i-2".into()), at: LAUNCH, ..Trouble::default() }));
+    let store = table("", Some(LaunchBackoff { instance: Some("i-2".into()), at: LAUNCH, ..LaunchBackoff::default() }));
     let ec2 = At(LAUNCH + SECOND);
     for instance in ["i-1", "i-2", "i-anothers"] {
-        let note = Note::Machine { instance: instance.into(), news: MachineNews::Ending, at: ec2.0 };
-        block_on(hear(&store, &ec2, &ec2, note)).unwrap();
+        let news_item = ProviderNews::Machine { instance: instance.into(), news: MachineNews::Ending, at: ec2.0 };
+        block_on(hear(&store, &ec2, &ec2, news_item)).unwrap();
     }
     assert_eq!(consoles(&store), ["i-2 after 1s"]);
 }
@@ -97,8 +97,11 @@ fn a_launch_that_fails_on_a_key_names_the_default_one_unless_the_pool_has_its_ow
     {
         let store = table(more_config, None);
         let launch = Launch { activity: "a".into(), started_at: LAUNCH, instance: None, failure: Some(message.into()) };
-        block_on(hear(&store, &At(LAUNCH), &At(LAUNCH), Note::Launch { group: "g".into(), launch })).unwrap();
-        let [Note::Launch { launch: Launch { failure: Some(noted), .. }, .. }] = &notes(&store)[..] else { panic!() };
+        block_on(hear(&store, &At(LAUNCH), &At(LAUNCH), ProviderNews::Launch { group: "g".into(), launch })).unwrap();
+        let [ProviderNews::Launch { launch: Launch { failure: Some(noted), .. }, .. }] = &provider_news(&store)[..]
+        else {
+            panic!()
+        };
         assert!(noted.starts_with(message) && noted.contains("alias/of-the-account") == is_named, "{noted}");
     }
 }

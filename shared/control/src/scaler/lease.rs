@@ -3,11 +3,11 @@
 
 use std::time::Duration;
 
-use spillway_engine::key::Key;
-use spillway_engine::record::Record;
-use spillway_engine::state::Lease;
+use spillway_engine::basics::time::Time;
+use spillway_engine::model::state::Lease;
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
 use spillway_engine::table::{Expected, Versioned, Wake, Write};
-use spillway_engine::time::Time;
 
 use super::WIND_DOWN;
 use crate::cloud::Clock;

@@ -1,16 +1,16 @@
 //! One invocation of the scaler: take the lease, make passes until nobody has asked for another, let go.
 
+mod cancel_progress;
 mod lease;
 mod pass;
 mod suspects;
-mod sweep;
 
 use std::time::Duration;
 
-use spillway_engine::key::Key;
-use spillway_engine::record::Record;
+use spillway_engine::basics::time::Time;
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
 use spillway_engine::table::{Wake, Write};
-use spillway_engine::time::Time;
 
 use self::lease::Held;
 use crate::cloud::{Clock, Fleet};

@@ -3,17 +3,17 @@
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, stream};
+use spillway_engine::basics::time::Time;
 use spillway_engine::config::Config;
-use spillway_engine::group::GroupCall;
-use spillway_engine::key::Key;
+use spillway_engine::model::group::GroupCall;
 use spillway_engine::plan::{self, Change, Plan, Stale};
-use spillway_engine::record::Record;
-use spillway_engine::snapshot::{Groups, Snapshot};
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
+use spillway_engine::table::snapshot::{Groups, Snapshot};
 use spillway_engine::table::{Op, Write};
-use spillway_engine::time::Time;
 
+use super::cancel_progress;
 use super::suspects::decide_without_poison;
-use super::sweep;
 use crate::cloud::{Clock, Fleet};
 use crate::store::{Store, StoreError};
 use crate::{contain, load, side_by_side};
@@ -33,7 +33,7 @@ pub(super) async fn run(
 ) -> Result<bool, StoreError> {
     let Some(snapshot) = load::snapshot(store).await? else { return Ok(true) };
     let mut pass = Pass { store, fleet, clock, deadline, snapshot, failures: BTreeMap::new(), changes };
-    sweep::stop_running(store, clock, &mut pass.snapshot).await?;
+    cancel_progress::stop_running(store, clock, &mut pass.snapshot).await?;
     loop {
         let now = clock.now();
         if now >= deadline {
@@ -47,10 +47,10 @@ pub(super) async fn run(
             Plan::Rest { .. } => break,
         }
     }
-    if pass.snapshot.sweeps.is_empty() {
+    if pass.snapshot.cancels_in_progress.is_empty() {
         return Ok(true);
     }
-    *pass.changes += sweep::advance(store, clock, &pass.snapshot, deadline).await?;
+    *pass.changes += cancel_progress::advance(store, clock, &pass.snapshot, deadline).await?;
     Ok(false)
 }
 
@@ -148,7 +148,7 @@ impl<S: Store, F: Fleet, C: Clock> Pass<'_, S, F, C> {
             }
         };
         let (fleet, snapshot) = (self.fleet, &self.snapshot);
-        let with_launches = |mut group: spillway_engine::group::Group| async move {
+        let with_launches = |mut group: spillway_engine::model::group::Group| async move {
             if let Some(since) = plan::launches_wanted(snapshot, &group, now) {
                 match fleet.launches(&group.name, since).await {
                     Ok(launches) => group.launches = launches,

@@ -3,8 +3,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use spillway_engine::key::Key;
-use spillway_engine::snapshot::Snapshot;
+use spillway_engine::table::key::Key;
+use spillway_engine::table::snapshot::Snapshot;
 
 /// A panic that no such record explains goes on, and fails the function.
 pub(super) fn decide_without_poison<T>(snapshot: &mut Snapshot, decide: impl Fn(&Snapshot) -> T) -> T {
@@ -33,8 +33,8 @@ pub(super) fn decide_without_poison<T>(snapshot: &mut Snapshot, decide: impl Fn(
 fn suspects(snapshot: &Snapshot) -> Vec<Key> {
     let entries = snapshot.queues.values().flat_map(|queue| queue.entries.values()).map(|entry| entry.key());
     entries
-        .chain(snapshot.notices.keys().map(|id| Key::notice(id)))
-        .chain(snapshot.notes.keys().map(|name| Key::stored_note(name)))
+        .chain(snapshot.expected_trials.keys().map(|id| Key::expected_trial(id)))
+        .chain(snapshot.provider_news.keys().map(|name| Key::stored_provider_news(name)))
         .chain(snapshot.learnt.keys().map(|pool| Key::learnt(pool)))
         .chain(snapshot.types.keys().map(|name| Key::type_facts(name)))
         .chain(snapshot.statuses.keys().map(|mailbox| Key::status(mailbox)))
@@ -43,12 +43,12 @@ fn suspects(snapshot: &Snapshot) -> Vec<Key> {
 
 #[cfg(test)]
 mod tests {
+    use spillway_engine::basics::time::Time;
     use spillway_engine::config::Config;
-    use spillway_engine::record::Record;
-    use spillway_engine::state::PushedConfig;
+    use spillway_engine::model::state::PushedConfig;
+    use spillway_engine::model::trial::Trial;
     use spillway_engine::table::Write;
-    use spillway_engine::time::Time;
-    use spillway_engine::trial::Trial;
+    use spillway_engine::table::record::Record;
 
     use super::*;
 

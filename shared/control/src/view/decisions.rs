@@ -1,9 +1,9 @@
 //! Why machines came and went, the latest first.
 
 use serde::Serialize;
-use spillway_engine::key;
-use spillway_engine::state::Decision;
-use spillway_engine::time::Time;
+use spillway_engine::basics::time::Time;
+use spillway_engine::model::state::Decision;
+use spillway_engine::table::key;
 
 use super::{Listing, Stamp, ViewError, code_of, discreet, passes};
 use crate::store::{Query, Store};

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use spillway_engine::basics::time::{MINUTE, Time, show};
+use spillway_engine::model::trial::Entry;
+use spillway_engine::model::worker::{Tenancy, Worker, WorkerState};
 use spillway_engine::plan::Wait;
-use spillway_engine::snapshot::Snapshot;
-use spillway_engine::time::{MINUTE, Time, show};
-use spillway_engine::trial::Entry;
-use spillway_engine::worker::{Standing, Tenancy, Worker};
+use spillway_engine::table::snapshot::Snapshot;
 
 use super::Scene;
 
@@ -102,7 +102,7 @@ fn usable_workers<'a>(snapshot: &'a Snapshot, entry: &Entry) -> Vec<&'a Worker> 
         is_open && needs.unmet(&worker.hardware, worker.instance_type(), &worker.labels).is_none()
     };
     let working = || {
-        let is_working = |worker: &&Worker| matches!(worker.standing, Standing::Ready | Standing::Starting { .. });
+        let is_working = |worker: &&Worker| matches!(worker.state, WorkerState::Ready | WorkerState::Booting { .. });
         snapshot.all_workers().filter(is_working)
     };
     let fitting: Vec<&Worker> = working().filter(fits).collect();

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
-use spillway_engine::key::{self, Key};
-use spillway_engine::record::trial_list;
-use spillway_engine::text::quote;
-use spillway_engine::time::Time;
-use spillway_engine::trial::{Trial, TrialState};
+use spillway_engine::basics::text::quote;
+use spillway_engine::basics::time::Time;
+use spillway_engine::model::trial::{Trial, TrialState};
+use spillway_engine::table::key::{self, Key};
+use spillway_engine::table::record::trial_list;
 
 use super::trial::{find_retries, scene_for};
 use super::{Listing, TrialView, ViewError, passes};

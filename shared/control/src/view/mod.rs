@@ -18,10 +18,10 @@ mod usage;
 mod workers;
 
 use serde::{Serialize, Serializer};
-use spillway_engine::key::Key;
+use spillway_engine::basics::time::Time;
 use spillway_engine::plan::{Explanation, explain};
-use spillway_engine::snapshot::Snapshot;
-use spillway_engine::time::Time;
+use spillway_engine::table::key::Key;
+use spillway_engine::table::snapshot::Snapshot;
 
 pub use self::decisions::{DecisionFilter, DecisionView, decisions};
 pub use self::list::{TrialFilter, batch_ids, trials};

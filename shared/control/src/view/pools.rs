@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use spillway_engine::basics::needs::Labels;
+use spillway_engine::basics::time::Time;
+use spillway_engine::basics::units::Dollars;
 use spillway_engine::config::Pool;
-use spillway_engine::needs::Labels;
+use spillway_engine::model::state::{GroupState, PoolMode};
+use spillway_engine::model::worker::Worker;
 use spillway_engine::plan::Block;
-use spillway_engine::snapshot::Snapshot;
-use spillway_engine::state::{GroupState, PoolMode};
-use spillway_engine::time::Time;
-use spillway_engine::units::Dollars;
-use spillway_engine::worker::Worker;
+use spillway_engine::table::snapshot::Snapshot;
 
 use super::HardwareView;
 
@@ -55,7 +55,7 @@ pub struct MachineType {
 pub fn pools(snapshot: &Snapshot, now: Time) -> Vec<PoolView> {
     let mut pools: Vec<PoolView> =
         snapshot.config.pools_by_preference().map(|(name, pool)| PoolView::new(snapshot, name, pool, now)).collect();
-    for worker in snapshot.all_workers().filter(|worker| !worker.standing.is_gone()) {
+    for worker in snapshot.all_workers().filter(|worker| !worker.state.is_gone()) {
         if pools.iter().all(|pool| pool.name != worker.pool) {
             let settings = Pool { base: worker.machine.is_none(), ..Pool::default() };
             let reason =
@@ -116,8 +116,8 @@ fn obstacle(mode: PoolMode, pool: &Pool, group: Option<&GroupState>) -> Option<(
         (PoolMode::Draining, _) => Some(("draining", Block::Draining)),
         (_, None) => (!pool.base).then_some(("not_deployed", Block::NoGroup)),
         (_, Some(group)) if group.launch_suspended => Some(("paused", Block::LaunchSuspended)),
-        (_, Some(group)) => group.trouble.as_ref().map(|trouble| {
-            (if trouble.pauses() { "paused" } else { "backing_off" }, Block::Trouble(Box::new(trouble.clone())))
+        (_, Some(group)) => group.backoff.as_ref().map(|backoff| {
+            (if backoff.pauses() { "paused" } else { "backing_off" }, Block::LaunchBackoff(Box::new(backoff.clone())))
         }),
     }
 }

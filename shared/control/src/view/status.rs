@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use serde::Serialize;
-use spillway_engine::key::{self, Key};
-use spillway_engine::needs::Needs;
-use spillway_engine::snapshot::Snapshot;
-use spillway_engine::text::quote;
-use spillway_engine::time::{MINUTE, Time, show};
-use spillway_engine::trial::Entry;
-use spillway_engine::units::Dollars;
+use spillway_engine::basics::needs::Needs;
+use spillway_engine::basics::text::quote;
+use spillway_engine::basics::time::{MINUTE, Time, show};
+use spillway_engine::basics::units::Dollars;
+use spillway_engine::model::trial::Entry;
+use spillway_engine::table::key::{self, Key};
+use spillway_engine::table::snapshot::Snapshot;
 
 use super::pools::count_by_state;
 use super::workers::is_visible;
@@ -96,22 +96,24 @@ pub async fn status(
     let queues: Vec<QueueView> = tallies.into_iter().map(queue).collect();
 
     let pools = pools(snapshot, now);
-    let workers = || snapshot.all_workers().filter(|worker| !worker.standing.is_gone() && is_visible(worker, tenant));
+    let workers = || snapshot.all_workers().filter(|worker| !worker.state.is_gone() && is_visible(worker, tenant));
     let running = workers().flat_map(|worker| &worker.attempts).filter(|held| passes(tenant, &held.tenant));
-    let notices = snapshot.notices.values().map(|stored| &stored.value);
+    let expected_trials = snapshot.expected_trials.values().map(|stored| &stored.value);
     Ok(Status {
         deployment: snapshot.config.name.clone(),
         at: Stamp(now),
         waiting: queues.iter().map(|queue| queue.waiting).sum(),
         waiting_is_lower_bound: queues.iter().any(|queue| queue.waiting_is_lower_bound),
         running: running.count() as u32,
-        expected: notices.filter(|notice| notice.expires > now && passes(tenant, &notice.tenant)).count() as u32,
+        expected: expected_trials
+            .filter(|expected_trial| expected_trial.expires > now && passes(tenant, &expected_trial.tenant))
+            .count() as u32,
         oldest_wait_seconds: queues.first().map_or(0.0, |queue| queue.oldest_wait_seconds),
         workers: count_by_state(workers()),
         desired_capacity: pools.iter().filter_map(|pool| pool.desired_capacity).sum(),
         cost_per_hour: workers().filter(|worker| worker.machine.is_some()).map(|w| w.meter.price_per_hour).sum(),
         observe_only: snapshot.config.observe_only,
-        scaler_seen_at: Some(Stamp(snapshot.watch.at)).filter(|at| at.0 > Time::default()),
+        scaler_seen_at: Some(Stamp(snapshot.heartbeats.at)).filter(|at| at.0 > Time::default()),
         held_tasks: snapshot.holds_on_tasks().map(|(task, _)| task.to_owned()).collect(),
         warnings: warnings(snapshot, &pools, tenant, now),
         pools,
@@ -152,7 +154,7 @@ async fn tally(store: &impl Store, shard: u32, tenant: Option<&str>, up_to: u32)
 
 fn warnings(snapshot: &Snapshot, pools: &[PoolView], tenant: Option<&str>, now: Time) -> Vec<String> {
     let mut warnings = Vec::new();
-    let silence = now.since(snapshot.watch.at.max(snapshot.config_pushed_at));
+    let silence = now.since(snapshot.heartbeats.at.max(snapshot.config_pushed_at));
     if silence >= SCALER_OVERDUE {
         warnings.push(format!("the scaler has not run for {}; run `spillway doctor`", show(silence)));
     }

@@ -1,13 +1,13 @@
 //! All that is known of one trial.
 
 use serde::Serialize;
-use spillway_engine::json::Json;
-use spillway_engine::key::Key;
-use spillway_engine::mailbox::AttemptId;
-use spillway_engine::needs::Needs;
-use spillway_engine::record::{Record, trial_list};
-use spillway_engine::time::Time;
-use spillway_engine::trial::{Attempt, Cancel, Entry, Payload, Trial, TrialState};
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::needs::Needs;
+use spillway_engine::basics::time::Time;
+use spillway_engine::model::mailbox::AttemptId;
+use spillway_engine::model::trial::{Attempt, Cancel, Entry, Payload, Trial, TrialState};
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::{Record, trial_list};
 
 use super::estimate::estimate;
 use super::trial::{find_retries, scene_for};

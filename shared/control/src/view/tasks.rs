@@ -1,7 +1,7 @@
 //! The tasks, each with whether its trials may start.
 
 use serde::Serialize;
-use spillway_engine::snapshot::Snapshot;
+use spillway_engine::table::snapshot::Snapshot;
 
 use super::Stamp;
 

@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
+use spillway_engine::basics::time::Time;
+use spillway_engine::basics::units::Dollars;
 use spillway_engine::config::{BudgetAction, Tenant, TenantSettings};
-use spillway_engine::snapshot::Snapshot;
-use spillway_engine::time::Time;
-use spillway_engine::units::Dollars;
+use spillway_engine::table::snapshot::Snapshot;
 
 use super::workers::owner;
 
@@ -31,7 +31,7 @@ pub fn tenants(snapshot: &Snapshot, tenant: Option<&str>, now: Time) -> Vec<Tena
     let spending = snapshot.spending(now);
     let mut running: BTreeMap<&str, u32> = BTreeMap::new();
     let mut machines: BTreeMap<&str, u32> = BTreeMap::new();
-    for worker in snapshot.all_workers().filter(|worker| !worker.standing.is_gone()) {
+    for worker in snapshot.all_workers().filter(|worker| !worker.state.is_gone()) {
         let users = worker.attempts.iter().map(|held| held.tenant.as_str());
         users.clone().for_each(|name| *running.entry(name).or_default() += 1);
         if worker.machine.is_some() {

@@ -2,17 +2,17 @@
 
 use futures::executor::block_on;
 use serde_json::{Value, json};
+use spillway_engine::basics::time::{DAY, HOUR, MINUTE, SECOND, Span};
+use spillway_engine::basics::units::Dollars;
 use spillway_engine::config::Config;
-use spillway_engine::ledger::{Meter, Usage};
 use spillway_engine::message::Message;
-use spillway_engine::record::Record;
-use spillway_engine::state::{Action, Decision, GroupState};
+use spillway_engine::model::ledger::{Meter, Usage};
+use spillway_engine::model::state::{Action, Decision, GroupState};
+use spillway_engine::model::trial::{Cancel, Code, Outcome, Trial, TrialState};
+use spillway_engine::model::worker::{Held, Machine, Tenancy, Worker, WorkerState};
 use spillway_engine::table::Write;
-use spillway_engine::time::{DAY, HOUR, MINUTE, SECOND, Span};
+use spillway_engine::table::record::Record;
 use spillway_engine::transition;
-use spillway_engine::trial::{Cancel, Code, Outcome, Trial, TrialState};
-use spillway_engine::units::Dollars;
-use spillway_engine::worker::{Held, Machine, Standing, Tenancy, Worker};
 
 use super::*;
 use crate::memory::MemoryStore;
@@ -72,7 +72,7 @@ impl World {
             name: name.into(),
             pool: "gpu".into(),
             machine: Some(Machine { group: "g".into(), instance_type: "g5.2xlarge".into(), ..Machine::default() }),
-            standing: Standing::Ready,
+            state: WorkerState::Ready,
             slots: 1,
             came_at: NOW - HOUR,
             first_ready_at: Some(NOW - HOUR),

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
-use spillway_engine::json::Json;
-use spillway_engine::key::Key;
-use spillway_engine::mailbox::{AttemptId, Progress};
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::time::Time;
+use spillway_engine::basics::units::Dollars;
 use spillway_engine::message::retry;
+use spillway_engine::model::mailbox::{AttemptId, Progress};
+use spillway_engine::model::trial::{Attempt, Cancel, Trial, TrialState};
 use spillway_engine::plan::Wait;
-use spillway_engine::record::Record;
-use spillway_engine::snapshot::Snapshot;
-use spillway_engine::time::Time;
-use spillway_engine::trial::{Attempt, Cancel, Trial, TrialState};
-use spillway_engine::units::Dollars;
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
+use spillway_engine::table::snapshot::Snapshot;
 
 use super::{Scene, Stamp, ViewError, code_of};
 use crate::store::{Store, StoreError};

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
 use serde::Serialize;
-use spillway_engine::key;
-use spillway_engine::ledger::Usage;
-use spillway_engine::text::quote;
-use spillway_engine::time::{DAY, Time};
-use spillway_engine::units::Dollars;
+use spillway_engine::basics::text::quote;
+use spillway_engine::basics::time::{DAY, Time};
+use spillway_engine::basics::units::Dollars;
+use spillway_engine::model::ledger::Usage;
+use spillway_engine::table::key;
 
 use super::{ViewError, passes};
 use crate::load;

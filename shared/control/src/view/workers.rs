@@ -1,12 +1,12 @@
 //! The workers, each with where it came from and what it runs.
 
 use serde::Serialize;
-use spillway_engine::mailbox::Progress;
-use spillway_engine::needs::{Card, Hardware, Labels};
-use spillway_engine::snapshot::Snapshot;
-use spillway_engine::time::Time;
-use spillway_engine::units::{Dollars, Size};
-use spillway_engine::worker::{Held, Standing, Tenancy, Worker};
+use spillway_engine::basics::needs::{Card, Hardware, Labels};
+use spillway_engine::basics::time::Time;
+use spillway_engine::basics::units::{Dollars, Size};
+use spillway_engine::model::mailbox::Progress;
+use spillway_engine::model::worker::{Held, Tenancy, Worker, WorkerState};
+use spillway_engine::table::snapshot::Snapshot;
 
 use super::trial::progress;
 use super::{Stamp, discreet, passes};
@@ -87,12 +87,12 @@ pub(super) fn owner(worker: &Worker) -> Option<&str> {
 impl WorkerView {
     fn new(snapshot: &Snapshot, worker: &Worker, tenant: Option<&str>, now: Time) -> WorkerView {
         let (machine, status) = (worker.machine.as_ref(), snapshot.status(worker));
-        let reason = match &worker.standing {
-            Standing::Starting { .. } if status.is_none() => Some("its agent has not reported yet"),
-            Standing::Starting { .. } => Some("it is being set up"),
-            Standing::Silent => Some("its agent has missed heartbeats"),
-            Standing::Inherited => Some("it was in the group before the adoption, and has no agent that reports"),
-            standing => standing.reason(),
+        let reason = match &worker.state {
+            WorkerState::Booting { .. } if status.is_none() => Some("its agent has not reported yet"),
+            WorkerState::Booting { .. } => Some("it is being set up"),
+            WorkerState::Silent => Some("its agent has missed heartbeats"),
+            WorkerState::Inherited => Some("it was in the group before the adoption, and has no agent that reports"),
+            state => state.reason(),
         };
         let running = |held: &Held| RunningTrial {
             id: held.trial.clone(),

@@ -4,8 +4,8 @@ use serde::de::{self, Deserialize, Visitor};
 
 use super::read::Place;
 use super::{Pool, Settings, Task, TenantSettings};
-use crate::needs::Needs;
-use crate::text::{closest, quote};
+use crate::basics::needs::Needs;
+use crate::basics::text::{closest, quote};
 
 pub(super) fn on_syntax(source: &str, error: &toml::de::Error) -> String {
     let at = source.floor_char_boundary(error.span().map_or(0, |span| span.start));

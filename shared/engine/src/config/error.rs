@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 
-use crate::text::clip;
+use crate::basics::text::clip;
 
 const MAX_SHOWN: usize = 20;
 const MAX_EXCERPT_CHARS: usize = 120;

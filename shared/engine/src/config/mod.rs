@@ -7,6 +7,7 @@ mod pool;
 mod read;
 pub mod review;
 mod schedule;
+pub mod selftest;
 mod task;
 mod tenant;
 #[cfg(test)]
@@ -26,11 +27,10 @@ use self::read::{Outline, read};
 pub use self::schedule::ScheduledMinimum;
 pub use self::task::Task;
 pub use self::tenant::{BudgetAction, Tenant, TenantSettings};
-use crate::mailbox::{Brief, JobTask};
-use crate::release::Features;
-use crate::selftest;
-use crate::text::digest;
-use crate::time::{DAY, MINUTE, Span};
+use crate::basics::text::digest;
+use crate::basics::time::{DAY, MINUTE, Span};
+use crate::model::mailbox::{AttemptTask, WorkerSetup};
+use crate::model::release::Features;
 
 /// The file is stored as one JSON string, in an item of 400 KB.
 const MAX_STORED_BYTES: usize = 384 * 1024;
@@ -93,7 +93,7 @@ struct Checked {
     settings: Settings,
     source: String,
     preference: Vec<String>,
-    briefs: BTreeMap<String, Brief>,
+    worker_setups: BTreeMap<String, WorkerSetup>,
     /// By task: the digest of what its jobs run, and what they ask of an agent.
     jobs: BTreeMap<String, (String, Features)>,
     revision: String,
@@ -131,14 +131,23 @@ impl Config {
             let pool = &settings.pools[name];
             (!pool.base, pool.highest_price().map_or(u64::MAX, |price| price.micros))
         });
-        let briefs = settings.pools.iter().map(|(name, pool)| (name.clone(), Brief::new(pool, &settings))).collect();
-        let job = |task: &Task| {
-            let job = JobTask { timeout: Span::default(), kill_grace: Span::default(), ..task.into() };
-            (digest(serde_json::to_vec(&job).unwrap_or_default()), job.features())
+        let worker_setups =
+            settings.pools.iter().map(|(name, pool)| (name.clone(), WorkerSetup::new(pool, &settings))).collect();
+        let spec = |task: &Task| {
+            let spec = AttemptTask { timeout: Span::default(), kill_grace: Span::default(), ..task.into() };
+            (digest(serde_json::to_vec(&spec).unwrap_or_default()), spec.features())
         };
-        let jobs = settings.tasks.iter().map(|(name, task)| (name.clone(), job(task))).collect();
+        let jobs = settings.tasks.iter().map(|(name, task)| (name.clone(), spec(task))).collect();
         let (revision, selftest) = (revision_of(source), selftest::task());
-        Config(Arc::new(Checked { settings, source: source.to_owned(), preference, briefs, jobs, revision, selftest }))
+        Config(Arc::new(Checked {
+            settings,
+            source: source.to_owned(),
+            preference,
+            worker_setups,
+            jobs,
+            revision,
+            selftest,
+        }))
     }
 
     /// For asking "what if" in a replay. The change is not checked and is not in `source`, so it must not be stored.
@@ -179,8 +188,8 @@ impl Config {
         self.0.preference.iter().map(|name| (name.as_str(), &self.pools[name]))
     }
 
-    pub fn brief(&self, pool: &str) -> Option<&Brief> {
-        self.0.briefs.get(pool)
+    pub fn worker_setup(&self, pool: &str) -> Option<&WorkerSetup> {
+        self.0.worker_setups.get(pool)
     }
 
     /// A tenant's limits: what `spillway tenant set` stored, else its table in the file, else the defaults.

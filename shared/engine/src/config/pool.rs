@@ -6,9 +6,9 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::ScheduledMinimum;
-use crate::needs::Labels;
-use crate::time::{HOUR, MINUTE, Span, Time};
-use crate::units::{Dollars, Size};
+use crate::basics::needs::Labels;
+use crate::basics::time::{HOUR, MINUTE, Span, Time};
+use crate::basics::units::{Dollars, Size};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -7,11 +7,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Config, Pool, Task};
-use crate::needs::Unmet;
-use crate::snapshot::Snapshot;
-use crate::state::TypeFacts;
-use crate::text::quote;
-use crate::time::{HOUR, MINUTE, Time};
+use crate::basics::needs::Unmet;
+use crate::basics::text::quote;
+use crate::basics::time::{HOUR, MINUTE, Time};
+use crate::model::state::TypeFacts;
+use crate::table::snapshot::Snapshot;
 
 const LONG_IDLE: Duration = HOUR.saturating_mul(12);
 const SHORT_BOOT: Duration = MINUTE.saturating_mul(2);
@@ -201,8 +201,8 @@ fn of_pool(config: &Config, pool: &Pool, types: &BTreeMap<String, TypeFacts>) ->
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::needs::Hardware;
-    use crate::state::{GroupState, PushedConfig};
+    use crate::basics::needs::Hardware;
+    use crate::model::state::{GroupState, PushedConfig};
     use crate::table::Versioned;
 
     const TASK: &str = "name = \"lab\"\n[tasks.pose]\ncommand = [\"run\"]\n";

@@ -4,8 +4,8 @@ use jiff::civil;
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
-use crate::text::quote;
-use crate::time::Time;
+use crate::basics::text::quote;
+use crate::basics::time::Time;
 
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const MINUTES_IN_DAY: u32 = 24 * 60;

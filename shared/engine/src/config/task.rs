@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::needs::Needs;
-use crate::time::{DAY, SECOND, Span};
+use crate::basics::needs::Needs;
+use crate::basics::time::{DAY, SECOND, Span};
 
 const MAX_DOUBLINGS: u32 = 6;
 

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::units::Dollars;
+use crate::basics::units::Dollars;
 
 /// One layer of a tenant's settings. What it leaves out comes from the layer below.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

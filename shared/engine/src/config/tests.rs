@@ -1,7 +1,7 @@
 //! Configs as people write them, and the mistakes that they make.
 
 use super::*;
-use crate::units::Size;
+use crate::basics::units::Size;
 
 const TASK: &str = "name = 'lab'\n[tasks.pose]\ncommand = ['python', 'run.py']\n";
 const POOL: &str = "name = 'lab'\n[pools.gpu]\ninstance_types = ['g5.xlarge']\nmax_workers = 5\n";

@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::lenient::is_command_line;
 use super::read::Outline;
 use super::{MetricName, Pool, Price, Settings, Task, TenantSettings};
+use crate::basics::text::{closest, quote};
+use crate::basics::time::{DAY, HOUR, SECOND, Span, show};
 use crate::message::{MAX_LABELS, MAX_NAME_BYTES, check_image, check_labels};
-use crate::text::{closest, quote};
-use crate::time::{DAY, HOUR, SECOND, Span, show};
 
 /// Three heartbeats.
 const MIN_WORKER_GRACE: Duration = SECOND.saturating_mul(45);

@@ -2,7 +2,7 @@
 
 use serde::{Deserializer, de};
 
-use crate::text::digest;
+use crate::basics::text::digest;
 
 /// A JSON number as `digits` times ten to the `exponent`, with no zero at either end of the digits.
 pub(super) struct Number {

@@ -5,7 +5,7 @@ use serde_json::value::RawValue;
 use super::Rejection;
 use super::RejectionCode::{InvalidJson, MissingField};
 use super::fields::{Object, describe};
-use crate::text::{clip, quote};
+use crate::basics::text::{clip, quote};
 
 const MAX_ENVELOPES: usize = 8;
 

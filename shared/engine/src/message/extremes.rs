@@ -5,12 +5,12 @@ use fastrand::Rng;
 use serde_json::json;
 
 use super::Message;
+use crate::basics::time::{Span, Time, parse_duration, show};
+use crate::basics::units::Size;
 use crate::config::Config;
-use crate::record::Record;
 use crate::table::Op;
-use crate::time::{Span, Time, parse_duration, show};
+use crate::table::record::Record;
 use crate::transition::{admit, note_expected};
-use crate::units::Size;
 
 const NUMBERS: &str = "0 1 -1 7 0.5 0.000000001 1e-400 1e400 -0.0 999999999 1000000000 2147483648 4294967295 4294967296
     9223372036854775807 9223372036854775808 18446744073709551614 18446744073709551615 18446744073709551616 584542046090
@@ -115,7 +115,7 @@ fn a_config_is_refused_or_can_be_stored() {
     let tables = [
         ("", keys_of::<Settings>()),
         ("tasks.t.", keys_of::<Task>()),
-        ("tasks.t.needs.", keys_of::<crate::needs::Needs>()),
+        ("tasks.t.needs.", keys_of::<crate::basics::needs::Needs>()),
         ("pools.gpu.", keys_of::<Pool>()),
         ("pools.gpu.schedule.", keys_of::<crate::config::ScheduledMinimum>()),
         ("tenants.a.", keys_of::<TenantSettings>()),

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use super::RejectionCode::{InvalidField, MissingField, TooLarge, UnknownField};
 use super::canonical::Number;
 use super::{MAX_ID_BYTES, Rejection};
-use crate::text::{clip, closest, quote};
+use crate::basics::text::{clip, closest, quote};
 
 /// The members in their order, repeats included, with their values still as text.
 pub(super) struct Object<'a> {

@@ -16,9 +16,9 @@ use serde::{Deserialize, Serialize};
 
 pub use self::parse::{check_image, check_labels};
 pub use self::write::escape_for_sqs;
-use crate::json::Json;
-use crate::needs::Needs;
-use crate::time::{DAY, Span};
+use crate::basics::json::Json;
+use crate::basics::needs::Needs;
+use crate::basics::time::{DAY, Span};
 
 /// SQS's own limit.
 pub const MAX_BODY_BYTES: usize = 1024 * 1024;
@@ -125,7 +125,7 @@ impl Message {
 impl Rejection {
     /// For a message that made the code panic. Delivering it again would only do the same.
     pub fn internal(cause: &str, refers_to: Option<&str>) -> Rejection {
-        let cause = crate::text::clip(cause, MAX_REASON_BYTES);
+        let cause = crate::basics::text::clip(cause, MAX_REASON_BYTES);
         let reason = format!("a bug in Spillway stopped it from handling this message; please report it: {cause}");
         Rejection { code: RejectionCode::InternalError, reason, refers_to: refers_to.map(str::to_owned) }
     }

@@ -7,8 +7,8 @@
 use std::time::Duration;
 
 use super::Submit;
-use crate::state::PushedConfig;
-use crate::time::{SECOND, Time};
+use crate::basics::time::{SECOND, Time};
+use crate::model::state::PushedConfig;
 
 /// The message attribute with the claim, in milliseconds since the Unix epoch. An earlier release ignores it, whereas
 /// it would reject a field.
@@ -68,8 +68,8 @@ fn follows_by_id(submit: &Submit, last: &Submit) -> bool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::basics::time::{DAY, HOUR, MINUTE};
     use crate::config::Config;
-    use crate::time::{DAY, HOUR, MINUTE};
 
     const NOW: Time = Time(1_800_000_000_000);
 

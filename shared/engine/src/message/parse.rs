@@ -7,12 +7,12 @@ use super::{
     MAX_LABEL_BYTES, MAX_LABELS, MAX_NAME_BYTES, MAX_NOTICE, MAX_REASON_BYTES, Message, Rejection, Submit, Target,
     envelope,
 };
-use crate::json::Json;
-use crate::names::DEFAULT_TENANT;
-use crate::needs::{Labels, Needs};
-use crate::text::{clip, closest, quote};
-use crate::time::{Span, parse_duration};
-use crate::units::{Cpus, Size};
+use crate::basics::json::Json;
+use crate::basics::names::DEFAULT_TENANT;
+use crate::basics::needs::{Labels, Needs};
+use crate::basics::text::{clip, closest, quote};
+use crate::basics::time::{Span, parse_duration};
+use crate::basics::units::{Cpus, Size};
 
 const SUBMIT: &[&str] =
     &["action", "id", "task", "input", "args", "tenant", "priority", "batch", "needs", "image", "timeout", "retry_of"];

@@ -4,8 +4,8 @@
 //! recorded, which did not tell the original.
 
 use super::MAX_ID_BYTES;
-use crate::text::clip;
-use crate::trial::Trial;
+use crate::basics::text::clip;
+use crate::model::trial::Trial;
 
 const MARK: &str = "-retry-";
 

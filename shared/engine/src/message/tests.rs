@@ -109,8 +109,8 @@ fn any_change_of_content_changes_the_digest() {
 #[test]
 fn deep_nesting_does_not_overflow_the_stack() {
     let deep = format!("{}{}", "[".repeat(MAX_INPUT_BYTES / 2), "]".repeat(MAX_INPUT_BYTES / 2));
-    let record = crate::record::Record::Output(submit(&with(&format!(r#""input":{deep}"#))).input);
-    assert_eq!(crate::record::Record::decode(&record.encode()).unwrap(), record);
+    let record = crate::table::record::Record::Output(submit(&with(&format!(r#""input":{deep}"#))).input);
+    assert_eq!(crate::table::record::Record::decode(&record.encode()).unwrap(), record);
     assert_eq!(Message::parse(&with(&format!(r#""needs":{{"cpus":{deep}}}"#))).unwrap_err().code, InvalidField);
     assert_eq!(Message::parse(&"[".repeat(MAX_BODY_BYTES)).unwrap_err().code, InvalidJson);
 }

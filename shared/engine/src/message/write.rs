@@ -5,10 +5,10 @@ use std::fmt::Write;
 use serde::Serialize;
 
 use super::{Message, Rejection, Submit, Target, canonical};
-use crate::json::Json;
-use crate::names::DEFAULT_TENANT;
-use crate::needs::Needs;
-use crate::time::Span;
+use crate::basics::json::Json;
+use crate::basics::names::DEFAULT_TENANT;
+use crate::basics::needs::Needs;
+use crate::basics::time::Span;
 
 #[derive(Default, Serialize)]
 struct Wire<'a> {

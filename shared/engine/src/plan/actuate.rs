@@ -5,12 +5,12 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::capacity;
-use crate::group::{Group, GroupCall, Instance, InstanceState};
-use crate::key::Key;
-use crate::snapshot::Snapshot;
-use crate::state::GroupState;
-use crate::time::{MINUTE, Time};
-use crate::worker::Standing;
+use crate::basics::time::{MINUTE, Time};
+use crate::model::group::{Group, GroupCall, Instance, InstanceState};
+use crate::model::state::GroupState;
+use crate::model::worker::WorkerState;
+use crate::table::key::Key;
+use crate::table::snapshot::Snapshot;
 
 /// How long a fenced machine is left for the group to end.
 pub(super) const LINGER: Duration = MINUTE.saturating_mul(2);
@@ -31,11 +31,11 @@ pub(super) fn calls(snapshot: &Snapshot, now: Time) -> BTreeMap<String, Vec<Grou
 /// The order matters. Protection is repaired before the capacity falls, so the group can take no busy machine. The
 /// capacity falls before a machine is ended by id, so the group does not replace it.
 fn calls_for(snapshot: &Snapshot, group: &Group, state: &GroupState, at_cap: bool, now: Time) -> Vec<GroupCall> {
-    let standing = |instance: &Instance| snapshot.workers.get(&instance.id).map(|stored| &stored.value.standing);
+    let state_of = |instance: &Instance| snapshot.workers.get(&instance.id).map(|stored| &stored.value.state);
     let present = || snapshot.touched_instances(group).filter(|instance| instance.state != InstanceState::Terminating);
-    let kept = present().filter(|instance| standing(instance).is_none_or(Standing::is_live));
-    let fenced = present().filter_map(|instance| match standing(instance) {
-        Some(Standing::Fenced(parting)) => Some((instance, parting.at)),
+    let kept = present().filter(|instance| state_of(instance).is_none_or(WorkerState::is_live));
+    let fenced = present().filter_map(|instance| match state_of(instance) {
+        Some(WorkerState::Leaving(parting)) => Some((instance, parting.at)),
         _ => None,
     });
     let fenced: Vec<(&Instance, Time)> = fenced.collect();
@@ -53,7 +53,7 @@ fn calls_for(snapshot: &Snapshot, group: &Group, state: &GroupState, at_cap: boo
     // The group ends a fenced machine only if it is over its capacity, in its own time, and may pick a pending one.
     let kept_in = |state| {
         let is_kept =
-            |instance: &&Instance| instance.state == state && standing(instance).is_none_or(Standing::is_live);
+            |instance: &&Instance| instance.state == state && state_of(instance).is_none_or(WorkerState::is_live);
         group.instances.iter().filter(is_kept).count() as u32
     };
     let cannot_wait = !fenced.is_empty()

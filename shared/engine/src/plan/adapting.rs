@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::allocate::{Allocation, Lot, PoolSupply};
+use super::place::{Allocation, DemandSet, PoolSupply};
 use super::sizing::{Sizing, why_add};
-use crate::adaptive::{self, Learnt, Load, MINIMUM_BILLED, RECHECK};
-use crate::time::{DAY, Time, show};
-use crate::worker::Worker;
+use crate::basics::time::{DAY, Time, show};
+use crate::model::adaptive::{self, Learnt, Load, MINIMUM_BILLED, RECHECK};
+use crate::model::worker::Worker;
 
 /// A forecast can be wrong in ways that it never notices. So a trial gets its machine, whatever the forecast, once it
 /// has waited this many times as long as the policy would ever mean it to.
@@ -62,7 +62,7 @@ pub(super) fn size<'a>(allocation: &Allocation<'a>, pool: &PoolSupply<'a>, now: 
 }
 
 /// How many machines the lot should have that run nothing: idle, booting or new.
-fn wanted(learnt: &Learnt, lot: &Lot, on_request: u32, wait_cost: f64, now: Time) -> u32 {
+fn wanted(learnt: &Learnt, lot: &DemandSet, on_request: u32, wait_cost: f64, now: Time) -> u32 {
     let with_a_place = lot.claimed + lot.called_for;
     if with_a_place == 0 && !lot.gets_arrivals {
         return 0;

@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Change, Step};
+use crate::basics::time::{DAY, HOUR, MINUTE, Time};
+use crate::basics::units::Dollars;
 use crate::config::BudgetAction;
-use crate::event::Event;
-use crate::key::Key;
-use crate::ledger::{Account, Usage};
-use crate::record::Record;
-use crate::snapshot::Snapshot;
+use crate::model::event::Event;
+use crate::model::ledger::{Account, Usage};
+use crate::model::worker::{Tenancy, Worker};
+use crate::table::key::Key;
+use crate::table::record::Record;
+use crate::table::snapshot::Snapshot;
 use crate::table::{Expected, Write};
-use crate::time::{DAY, HOUR, MINUTE, Time};
 use crate::transition::put_worker;
-use crate::units::Dollars;
-use crate::worker::{Tenancy, Worker};
 
 /// Budgets and `spillway usage` read the meters too, so this bounds only how many writes billing costs.
 const BILL_EVERY: Duration = MINUTE.saturating_mul(5);
@@ -82,7 +82,7 @@ fn awaits_owner(worker: &Worker, now: Time) -> bool {
 
 fn is_due(worker: &Worker, now: Time) -> bool {
     let meter = &worker.meter;
-    if worker.standing.is_gone() {
+    if worker.state.is_gone() {
         return !meter.unbilled.is_empty();
     }
     if !meter.unbilled.is_empty() {

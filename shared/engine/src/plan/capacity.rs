@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use super::allocate::Allocation;
 use super::change::Edit;
-use super::{Change, groups, sizing, standing};
-use crate::snapshot::Snapshot;
-use crate::state::{Action, Decision, GroupState};
-use crate::time::Time;
-use crate::worker::{Standing, Worker};
+use super::place::Allocation;
+use super::{Change, groups, sizing, worker_state};
+use crate::basics::time::Time;
+use crate::model::state::{Action, Decision, GroupState};
+use crate::model::worker::{Worker, WorkerState};
+use crate::table::snapshot::Snapshot;
 
 #[derive(Default)]
 pub(super) struct Capacity<'a> {
@@ -35,10 +35,10 @@ fn count_machines(snapshot: &Snapshot) -> BTreeMap<&str, Count> {
     for worker in snapshot.in_play() {
         let Some(group) = worker.group() else { continue };
         let count = counts.entry(group).or_default();
-        count.live += u32::from(worker.standing.is_live());
+        count.live += u32::from(worker.state.is_live());
         count.taking_room += u32::from(groups::takes_room(worker));
         let is_unlisted = worker.machine.as_ref().is_some_and(|machine| machine.unlisted_since.is_some());
-        count.unlisted += u32::from(is_unlisted && worker.standing.is_live());
+        count.unlisted += u32::from(is_unlisted && worker.state.is_live());
     }
     for occupied in snapshot.occupied() {
         let count = counts.entry(&occupied.group).or_default();
@@ -113,9 +113,9 @@ fn retirements<'a>(snapshot: &'a Snapshot, counts: &BTreeMap<&str, Count>, now: 
     let mut above_minimum: BTreeMap<&str, u32> = BTreeMap::new();
     let retire = |worker: &'a Worker| {
         let group = worker.group().filter(|_| worker.attempts.is_empty())?;
-        let reason = match &worker.standing {
-            Standing::Retiring { reason } => reason.clone(),
-            Standing::Silent
+        let reason = match &worker.state {
+            WorkerState::Draining { reason } => reason.clone(),
+            WorkerState::Silent
                 if now.since(worker.idle_since) >= snapshot.config.pools.get(&worker.pool)?.idle_time() =>
             {
                 "it was idle, and its agent has fallen silent".to_owned()
@@ -123,7 +123,7 @@ fn retirements<'a>(snapshot: &'a Snapshot, counts: &BTreeMap<&str, Count>, now: 
             _ => return None,
         };
         // A group replaces what goes below its own minimum, so emptying it further would only start new machines.
-        if standing::closure(worker, snapshot, now).is_some() {
+        if worker_state::closure(worker, snapshot, now).is_some() {
             let min = snapshot.group_states.get(group).map_or(0, |stored| stored.value.min);
             let left = above_minimum.entry(group).or_insert_with(|| counts[group].live.saturating_sub(min));
             *left = left.checked_sub(1)?;
@@ -156,13 +156,13 @@ fn retarget(
         let left = snapshot
             .in_play()
             .filter(|worker| worker.group() == Some(&state.name))
-            .filter_map(|worker| worker.standing.parting());
+            .filter_map(|worker| worker.state.parting());
         let reason = match (
             left.filter(|parting| parting.at > before.lowered_at).max_by_key(|parting| parting.at),
-            &state.trouble,
+            &state.backoff,
         ) {
             (Some(parting), _) => format!("a machine left: {}", parting.reason),
-            (None, Some(trouble)) => format!("a request failed: {}", trouble.cause),
+            (None, Some(backoff)) => format!("a request failed: {}", backoff.cause),
             (None, None) => "machines that were requested are no longer needed".to_owned(),
         };
         (Action::ScaleIn, reason)

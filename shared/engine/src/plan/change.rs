@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use crate::basics::time::{MINUTE, Span, Time};
 use crate::config::Config;
-use crate::key::Key;
-use crate::ledger::Usage;
-use crate::mailbox::{AttemptReport, Ending};
-use crate::record::Record;
-use crate::state::{Action, Decision};
+use crate::model::ledger::Usage;
+use crate::model::mailbox::{AttemptReport, Ending};
+use crate::model::state::{Action, Decision};
+use crate::model::trial::{Cancel, Entry, Outcome};
+use crate::model::worker::{BootFailure, Ended, Parting, Worker, WorkerState};
+use crate::table::key::Key;
+use crate::table::record::Record;
 use crate::table::{Expected, Item, Versioned, Write};
-use crate::time::{MINUTE, Span, Time};
 use crate::transition::{self, Settlement, Start};
-use crate::trial::{Cancel, Entry, Outcome};
-use crate::worker::{Dud, Ended, Parting, Standing, Worker};
 
 /// Eight inputs of the largest size fit one transaction's 4 MB.
 pub(super) const MAX_STEPS: usize = 8;
@@ -163,21 +163,21 @@ impl<'a> Edit<'a> {
     }
 
     /// The one way to a machine's end. It refuses a worker that holds an attempt, and cannot be undone.
-    pub fn fence(&mut self, reason: String, dud: Option<Dud>) {
-        if self.worker.attempts.is_empty() && self.worker.standing.is_live() {
+    pub fn fence(&mut self, reason: String, boot_failure: Option<BootFailure>) {
+        if self.worker.attempts.is_empty() && self.worker.state.is_live() {
             self.decide(Action::Release, &reason);
-            self.worker.standing = Standing::Fenced(Parting { at: self.now, reason, dud });
-            self.worker.alarm = None;
+            self.worker.state = WorkerState::Leaving(Parting { at: self.now, reason, boot_failure });
+            self.worker.wake_timer = None;
         }
     }
 
     /// The worker is no more, and costs no more. A fenced one keeps the reason that it was fenced for.
-    pub fn bury(&mut self, reason: String, dud: Option<Dud>) {
+    pub fn bury(&mut self, reason: String, boot_failure: Option<BootFailure>) {
         self.decide(Action::Leave, &reason);
         self.worker.read_meter(self.metered_until);
-        let parting = self.worker.standing.parting().cloned().unwrap_or(Parting { at: self.now, reason, dud });
-        self.worker.standing = Standing::Gone(Parting { at: self.now, ..parting });
-        self.worker.alarm = None;
+        let parting = self.worker.state.parting().cloned().unwrap_or(Parting { at: self.now, reason, boot_failure });
+        self.worker.state = WorkerState::Gone(Parting { at: self.now, ..parting });
+        self.worker.wake_timer = None;
     }
 
     pub fn decide(&mut self, action: Action, reason: &str) {

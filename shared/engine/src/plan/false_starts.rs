@@ -5,16 +5,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::Change;
-use super::allocate::fits_a_cloud_pool;
-use crate::hold::{Hold, Starts, TaskState};
-use crate::key::Key;
-use crate::mailbox::{AttemptReport, Ending};
-use crate::record::Record;
-use crate::snapshot::Snapshot;
+use super::place::fits_a_cloud_pool;
+use crate::basics::text::{clip, tail};
+use crate::basics::time::{MINUTE, SECOND, Time};
+use crate::model::hold::{Hold, Starts, TaskState};
+use crate::model::mailbox::{AttemptReport, Ending};
+use crate::model::worker::{Held, TrackRecord, Worker, WorkerState};
+use crate::table::key::Key;
+use crate::table::record::Record;
+use crate::table::snapshot::Snapshot;
 use crate::table::{Expected, Write};
-use crate::text::{clip, tail};
-use crate::time::{MINUTE, SECOND, Time};
-use crate::worker::{Held, Standing, TrackRecord, Worker};
 
 /// Different trials in a row.
 const TRIALS_TO_HOLD: usize = 5;
@@ -136,7 +136,7 @@ impl<'a> Failing<'a> {
             |worker: &Worker| task.needs.unmet(&worker.hardware, worker.instance_type(), &worker.labels).is_none();
         let proven = snapshot.task_states.get(self.task).and_then(|stored| stored.value.proven.as_deref());
         let machines = self.workers.iter().filter(|(worker, _)| worker.machine.is_some()).count();
-        self.others().any(|worker| worker.standing == Standing::Ready && fits(worker))
+        self.others().any(|worker| worker.state == WorkerState::Ready && fits(worker))
             || machines <= usize::from(proven == config.definition(self.task))
                 && fits_a_cloud_pool(snapshot, &task.needs)
     }

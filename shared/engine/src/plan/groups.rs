@@ -2,19 +2,19 @@
 
 use std::time::Duration;
 
-use super::allocate::Allocation;
 use super::capacity::Capacity;
-use super::{Change, launches, standing};
-use crate::group::{Group, InstanceState};
-use crate::key::Key;
-use crate::names;
-use crate::record::Record;
-use crate::release::Features;
-use crate::snapshot::{Groups, Snapshot};
-use crate::state::{GroupState, Note};
+use super::place::Allocation;
+use super::{Change, launches, worker_state};
+use crate::basics::names;
+use crate::basics::time::{MINUTE, SECOND, Span, Time};
+use crate::model::group::{Group, InstanceState};
+use crate::model::release::Features;
+use crate::model::state::{GroupState, ProviderNews};
+use crate::model::worker::{Worker, WorkerState};
+use crate::table::key::Key;
+use crate::table::record::Record;
+use crate::table::snapshot::{Groups, Snapshot};
 use crate::table::{Expected, Versioned, Write};
-use crate::time::{MINUTE, SECOND, Span, Time};
-use crate::worker::{Standing, Worker};
 
 /// A little under the schedule's minute, so that every scheduled pass looks.
 const ROUTINE: Duration = SECOND.saturating_mul(50);
@@ -34,8 +34,8 @@ pub(super) fn put(before: &Versioned<GroupState>, after: GroupState) -> Option<C
 /// From when to read a group's scaling activities, if they could tell anything.
 pub fn launches_wanted(snapshot: &Snapshot, group: &Group, now: Time) -> Option<Time> {
     let has_newcomer = group.instances.iter().any(|instance| !snapshot.workers.contains_key(&instance.id));
-    let trouble = snapshot.group_states.get(&group.name).and_then(|stored| stored.value.trouble.as_ref());
-    let awaits_cause = trouble.is_some_and(|it| it.unexplained_end().is_some() && now.since(it.at) < LAUNCH_HISTORY);
+    let backoff = snapshot.group_states.get(&group.name).and_then(|stored| stored.value.backoff.as_ref());
+    let awaits_cause = backoff.is_some_and(|it| it.unexplained_end().is_some() && now.since(it.at) < LAUNCH_HISTORY);
     (group.desired > group.size() || has_newcomer || awaits_cause).then(|| now - LAUNCH_HISTORY)
 }
 
@@ -65,7 +65,7 @@ pub(super) fn observe(snapshot: &Snapshot, now: Time) -> Vec<Change> {
         if group.is_none() && snapshot.groups.read().is_some() {
             let since = *state.missing_since.get_or_insert(now);
             // Its requests count until then, so the time in which nobody looked does not.
-            if workers.is_empty() && now.since(since.max(snapshot.watch.excused_at)) >= FORGET_MISSING {
+            if workers.is_empty() && now.since(since.max(snapshot.heartbeats.excused_at)) >= FORGET_MISSING {
                 return Some(Change::of(Write::delete(Key::group(name)).expecting(Expected::Version(before.version))));
             }
         }
@@ -97,7 +97,7 @@ fn copy_settings(state: &mut GroupState, group: &Group, snapshot: &Snapshot) {
 
 /// Machines that take up room: all that AWS is not yet ending, fenced or not.
 pub(super) fn takes_room(worker: &Worker) -> bool {
-    !worker.standing.is_gone() && worker.machine.as_ref().is_some_and(|m| m.state != InstanceState::Terminating)
+    !worker.state.is_gone() && worker.machine.as_ref().is_some_and(|m| m.state != InstanceState::Terminating)
 }
 
 /// A request stops counting once AWS shows it withdrawn and, if it was never filled, no launch can be under way.
@@ -133,7 +133,7 @@ fn learn_agent(state: &mut GroupState, workers: &[&Worker], snapshot: &Snapshot)
     let since = snapshot.config_pushed_at.max(resumed_at);
     state.older_agent.take_if(|(_, at)| *at <= since);
     let current = workers.iter().filter(|worker| {
-        worker.came_at > since && worker.standing.is_live() && worker.machine.as_ref().is_some_and(|m| !m.outdated)
+        worker.came_at > since && worker.state.is_live() && worker.machine.as_ref().is_some_and(|m| !m.outdated)
     });
     let reported = current.filter_map(|worker| Some((worker.came_at, snapshot.status(worker)?.supported())));
     if let Some((came_at, supported)) = reported.max_by_key(|(came_at, _)| *came_at) {
@@ -144,12 +144,12 @@ fn learn_agent(state: &mut GroupState, workers: &[&Worker], snapshot: &Snapshot)
 
 /// A machine whose agent is ready gets work only after a look shows it in service and protected.
 pub(super) fn awaits_admission(snapshot: &Snapshot, worker: &Worker) -> bool {
-    let is_starting = worker.machine.is_some() && matches!(worker.standing, Standing::Starting { .. });
-    is_starting && snapshot.status(worker).is_some_and(|status| standing::agent_is_ready(worker, status))
+    let is_booting = worker.machine.is_some() && matches!(worker.state, WorkerState::Booting { .. });
+    is_booting && snapshot.status(worker).is_some_and(|status| worker_state::agent_is_ready(worker, status))
 }
 
 fn is_under_way(snapshot: &Snapshot) -> bool {
-    let lingers = |worker: &Worker| matches!(worker.standing, Standing::Fenced(_)) && takes_room(worker);
+    let lingers = |worker: &Worker| matches!(worker.state, WorkerState::Leaving(_)) && takes_room(worker);
     snapshot.all_workers().any(|worker| lingers(worker) || awaits_admission(snapshot, worker))
 }
 
@@ -160,10 +160,10 @@ pub(super) fn next_look(snapshot: &Snapshot, allocation: &Allocation, capacity: 
     let urgent = !capacity.fences.is_empty()
         || !capacity.targets.is_empty()
         || snapshot.statuses.keys().any(is_stranger)
-        || snapshot.notes.values().any(|note| matches!(note, Note::Launch { .. }))
+        || snapshot.provider_news.values().any(|news_item| matches!(news_item, ProviderNews::Launch { .. }))
         || snapshot.all_workers().any(|worker| awaits_admission(snapshot, worker))
-        || snapshot.config_pushed_at > snapshot.watch.groups_read_at;
-    let looked_at = snapshot.watch.groups_read_at;
+        || snapshot.config_pushed_at > snapshot.heartbeats.groups_read_at;
+    let looked_at = snapshot.heartbeats.groups_read_at;
     match () {
         () if urgent => Time::default(),
         () if is_under_way(snapshot) || !capacity.held_back.is_empty() || allocation.lacks_group() => looked_at + SOON,

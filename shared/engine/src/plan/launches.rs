@@ -2,13 +2,13 @@
 
 use std::time::Duration;
 
-use crate::group::refusal::{self, Verdict};
-use crate::group::{Group, Launch};
-use crate::snapshot::Snapshot;
-use crate::state::{Action, Decision, GroupState, Note, PoolMode, Trouble};
-use crate::text::clip;
-use crate::time::{MINUTE, SECOND, Time, show};
-use crate::worker::{Dud, Standing, Worker};
+use crate::basics::text::clip;
+use crate::basics::time::{MINUTE, SECOND, Time, show};
+use crate::model::group::refusal::{self, Verdict};
+use crate::model::group::{Group, Launch};
+use crate::model::state::{Action, Decision, GroupState, LaunchBackoff, PoolMode, ProviderNews};
+use crate::model::worker::{BootFailure, Worker, WorkerState};
+use crate::table::snapshot::Snapshot;
 
 const FIRST_BACK_OFF: Duration = SECOND.saturating_mul(30);
 const LONGEST_BACK_OFF: Duration = MINUTE.saturating_mul(15);
@@ -58,7 +58,7 @@ pub(super) fn judge(
         state.owed_since = owed.then(|| state.owed_since.unwrap_or(now).max(last_delivery));
     }
     let (action, reason) = if let Some(reason) = recovery(state, snapshot, group, workers, now) {
-        state.trouble = None;
+        state.backoff = None;
         state.judged_until = state.judged_until.min(now);
         (Action::Resume, reason.to_owned())
     } else if let Some(failure) = new_failure(state, snapshot, group, workers, now) {
@@ -78,19 +78,19 @@ fn recovery(
     workers: &[&Worker],
     now: Time,
 ) -> Option<&'static str> {
-    let trouble = state.trouble.as_ref()?;
+    let backoff = state.backoff.as_ref()?;
     let switch = snapshot.pool_switches.get(&state.pool);
-    let live = workers.iter().filter(|worker| worker.standing.is_live()).count() as u32;
-    let trying = state.target > live || probes(trouble, workers.iter().copied()) > 0;
-    if workers.iter().any(|worker| worker.came_at > trouble.at && worker.first_ready_at.is_some()) {
+    let live = workers.iter().filter(|worker| worker.state.is_live()).count() as u32;
+    let trying = state.target > live || probes(backoff, workers.iter().copied()) > 0;
+    if workers.iter().any(|worker| worker.came_at > backoff.at && worker.first_ready_at.is_some()) {
         Some("a launch gave a worker again")
-    } else if switch.is_some_and(|switch| switch.mode == PoolMode::Running && switch.at > trouble.at) {
+    } else if switch.is_some_and(|switch| switch.mode == PoolMode::Running && switch.at > backoff.at) {
         Some("it was resumed by hand")
-    } else if snapshot.config_pushed_at > trouble.at {
+    } else if snapshot.config_pushed_at > backoff.at {
         Some("the config changed")
     } else if group.is_some_and(|group| group.template != state.template) {
         Some("the launch template changed")
-    } else if !trying && trouble.next_try().is_some_and(|at| now.since(at) >= LAPSE) {
+    } else if !trying && backoff.next_try().is_some_and(|at| now.since(at) >= LAPSE) {
         Some("nothing has failed for a while")
     } else {
         None
@@ -98,9 +98,9 @@ fn recovery(
 }
 
 /// Machines that were started since the last failure and may yet come good.
-pub(super) fn probes<'a>(trouble: &Trouble, workers: impl Iterator<Item = &'a Worker>) -> u32 {
+pub(super) fn probes<'a>(backoff: &LaunchBackoff, workers: impl Iterator<Item = &'a Worker>) -> u32 {
     let is_probe =
-        |worker: &&Worker| matches!(worker.standing, Standing::Starting { .. }) && worker.came_at > trouble.at;
+        |worker: &&Worker| matches!(worker.state, WorkerState::Booting { .. }) && worker.came_at > backoff.at;
     workers.filter(is_probe).count() as u32
 }
 
@@ -113,12 +113,13 @@ fn new_failure(
 ) -> Option<Failure> {
     // A launch that a clock ahead of ours has dated after `now` waits, or it would count again and again.
     let unjudged = |began: Time| (state.judged_until..=now).contains(&began);
-    let dud = |worker: &&Worker| {
-        let parting = worker.standing.parting().filter(|_| unjudged(worker.came_at))?;
-        let dud =
-            parting.dud.filter(|dud| *dud != Dud::EndedEarly || parting.at.since(state.lowered_at) > SCALING_IN)?;
+    let boot_failure = |worker: &&Worker| {
+        let parting = worker.state.parting().filter(|_| unjudged(worker.came_at))?;
+        let boot_failure = parting.boot_failure.filter(|boot_failure| {
+            *boot_failure != BootFailure::EndedEarly || parting.at.since(state.lowered_at) > SCALING_IN
+        })?;
         let mut cause = format!("machine {} never became a worker: {}", worker.name, parting.reason);
-        if dud == Dud::EndedEarly {
+        if boot_failure == BootFailure::EndedEarly {
             if let Some(failure) = reported_failure(state, snapshot, group, &worker.name) {
                 return Some(failure);
             }
@@ -128,8 +129,8 @@ fn new_failure(
                 cause = format!("{cause}. It ended at once, as one does that cannot decrypt its disk. {advice}");
             }
         }
-        let unexplained = (dud != Dud::Unfit).then(|| worker.name.clone());
-        Some(Failure { cause, lasting: dud != Dud::EndedEarly, unexplained })
+        let unexplained = (boot_failure != BootFailure::Unfit).then(|| worker.name.clone());
+        Some(Failure { cause, lasting: boot_failure != BootFailure::EndedEarly, unexplained })
     };
     let no_zone_gave_one = |failed_at: Time| {
         let owed_since = state.owed_since.filter(|since| group.is_some() && since.since(failed_at) <= OTHER_ZONES);
@@ -150,7 +151,7 @@ fn new_failure(
     };
     let has_console =
         |failure: &Failure| failure.unexplained.as_ref().is_some_and(|id| console(snapshot, id).is_some());
-    (workers.iter().filter_map(dud).min_by_key(|failure| !has_console(failure)))
+    (workers.iter().filter_map(boot_failure).min_by_key(|failure| !has_console(failure)))
         .or_else(|| launches(state, snapshot, group).find_map(refused))
         .or_else(stalled)
 }
@@ -161,8 +162,8 @@ fn launches<'a>(
     snapshot: &'a Snapshot,
     group: Option<&'a Group>,
 ) -> impl Iterator<Item = &'a Launch> {
-    let noted = snapshot.notes.values().filter_map(|note| match note {
-        Note::Launch { group, launch } if *group == state.name => Some(launch),
+    let noted = snapshot.provider_news.values().filter_map(|news_item| match news_item {
+        ProviderNews::Launch { group, launch } if *group == state.name => Some(launch),
         _ => None,
     });
     noted.chain(group.into_iter().flat_map(|group| &group.launches))
@@ -181,17 +182,17 @@ fn reported_failure(state: &GroupState, snapshot: &Snapshot, group: Option<&Grou
 
 /// EC2 tells of a machine's end well before Auto Scaling gives the cause.
 fn explain_early_end(state: &mut GroupState, snapshot: &Snapshot, group: Option<&Group>) -> Option<(Action, String)> {
-    let failure = reported_failure(state, snapshot, group, state.trouble.as_ref()?.unexplained_end()?)?;
-    let trouble = state.trouble.as_mut()?;
-    trouble.cause = clip(&failure.cause, MAX_CAUSE_BYTES).to_owned();
-    (trouble.lasting, trouble.instance) = (failure.lasting, None);
-    Some((trouble.action(), trouble.sentence(&state.pool)))
+    let failure = reported_failure(state, snapshot, group, state.backoff.as_ref()?.unexplained_end()?)?;
+    let backoff = state.backoff.as_mut()?;
+    backoff.cause = clip(&failure.cause, MAX_CAUSE_BYTES).to_owned();
+    (backoff.lasting, backoff.instance) = (failure.lasting, None);
+    Some((backoff.action(), backoff.sentence(&state.pool)))
 }
 
 fn back_off(state: &mut GroupState, failure: Failure, now: Time) -> (Action, String) {
-    let failures = state.trouble.as_ref().map_or(0, |trouble| trouble.failures) + 1;
+    let failures = state.backoff.as_ref().map_or(0, |backoff| backoff.failures) + 1;
     let pause = FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(failures - 1)).min(LONGEST_BACK_OFF);
-    let trouble = Trouble {
+    let backoff = LaunchBackoff {
         failures,
         cause: clip(&failure.cause, MAX_CAUSE_BYTES).to_owned(),
         lasting: failure.lasting,
@@ -201,29 +202,29 @@ fn back_off(state: &mut GroupState, failure: Failure, now: Time) -> (Action, Str
         console: None,
     };
     // Whatever fails before the next try belongs to this one.
-    state.judged_until = trouble.retry_at;
-    let decision = (trouble.action(), trouble.sentence(&state.pool));
-    state.trouble = Some(trouble);
+    state.judged_until = backoff.retry_at;
+    let decision = (backoff.action(), backoff.sentence(&state.pool));
+    state.backoff = Some(backoff);
     decision
 }
 
 fn console<'a>(snapshot: &'a Snapshot, id: &str) -> Option<&'a String> {
-    snapshot.notes.values().find_map(|note| match note {
-        Note::Console { instance, tail } if instance == id => Some(tail),
+    snapshot.provider_news.values().find_map(|news_item| match news_item {
+        ProviderNews::Console { instance, tail } if instance == id => Some(tail),
         _ => None,
     })
 }
 
 fn keep_console(state: &mut GroupState, snapshot: &Snapshot, now: Time) -> Option<Decision> {
-    let trouble = state.trouble.as_mut().filter(|trouble| trouble.console.is_none())?;
-    let tail = console(snapshot, trouble.instance.as_ref()?)?;
-    trouble.console = Some(tail.clone());
+    let backoff = state.backoff.as_mut().filter(|backoff| backoff.console.is_none())?;
+    let tail = console(snapshot, backoff.instance.as_ref()?)?;
+    backoff.console = Some(tail.clone());
     let reason = format!("it never became a worker, and its console ended with:\n{tail}");
-    let (pool, worker) = (state.pool.clone(), trouble.instance.clone());
+    let (pool, worker) = (state.pool.clone(), backoff.instance.clone());
     Some(Decision { at: now, pool, action: Action::BackOff, worker, desired: None, reason })
 }
 
-impl Trouble {
+impl LaunchBackoff {
     /// The machine, if it ended before it became a worker and AWS has not said why.
     pub(super) fn unexplained_end(&self) -> Option<&str> {
         self.instance.as_deref().filter(|_| !self.lasting)
@@ -234,7 +235,7 @@ impl Trouble {
     }
 
     pub fn sentence(&self, pool: &str) -> String {
-        let Trouble { failures, cause, .. } = self;
+        let LaunchBackoff { failures, cause, .. } = self;
         let next = match self.next_try() {
             Some(at) => format!("one machine is tried from {at}"),
             None => format!("mend that, then run `spillway pool resume {pool}`"),

@@ -2,13 +2,13 @@
 //! that dies loses at most a few observations, and none counts twice.
 
 use super::Change;
-use super::allocate::{Allocation, PoolSupply};
-use crate::adaptive::{Learnt, News, Running};
-use crate::key::Key;
-use crate::record::Record;
-use crate::snapshot::Snapshot;
+use super::place::{Allocation, PoolSupply};
+use crate::basics::time::Time;
+use crate::model::adaptive::{Learnt, News, Running};
 use crate::table::Write;
-use crate::time::Time;
+use crate::table::key::Key;
+use crate::table::record::Record;
+use crate::table::snapshot::Snapshot;
 
 /// To be committed beside the allocation's own changes, after which the trials that it assigns are in no queue.
 pub(super) fn learn(snapshot: &Snapshot, allocation: &Allocation, now: Time) -> Vec<Change> {
@@ -32,9 +32,12 @@ fn learn_in(pool: &PoolSupply, snapshot: &Snapshot, allocation: &Allocation, now
     let arrived =
         first_tries.filter(|entry| is_news(entry.submitted_at, before.seen.submits, &mut seen.submits)).count();
     // A submit deletes its notice, so as many arrivals were announced as notices have gone.
-    let sent = pool.notices.iter().filter(|notice| is_news(notice.sent_at, before.seen.notices, &mut seen.notices));
-    let announced = (before.seen.live_notices + sent.count()).saturating_sub(pool.notices.len());
-    seen.live_notices = pool.notices.len();
+    let sent = pool
+        .expected_trials
+        .iter()
+        .filter(|expected_trial| is_news(expected_trial.sent_at, before.seen.notices, &mut seen.notices));
+    let announced = (before.seen.live_notices + sent.count()).saturating_sub(pool.expected_trials.len());
+    seen.live_notices = pool.expected_trials.len();
     let mut news = News { arrived: arrived.saturating_sub(announced) as u32, ..News::default() };
 
     let mut is_busy = !pool.occupied.is_empty();

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::change::Edit;
-use crate::group::InstanceState;
-use crate::snapshot::{ABSENCE, Snapshot};
-use crate::state::{MachineNews, Note};
-use crate::time::{MINUTE, Time};
-use crate::worker::Machine;
+use crate::basics::time::{MINUTE, Time};
+use crate::model::group::InstanceState;
+use crate::model::state::{MachineNews, ProviderNews};
+use crate::model::worker::Machine;
+use crate::table::snapshot::{ABSENCE, Snapshot};
 
 /// An unlisted machine stays tracked and charged until EC2 confirms its end or, failing that, for this long.
 const PRESUMED_ENDED: Duration = MINUTE.saturating_mul(20);
@@ -22,15 +22,15 @@ pub(super) enum Presence {
 }
 
 /// The instance that a note is about, if any.
-pub(super) fn subject(note: &Note) -> Option<&str> {
-    match note {
-        Note::Machine { instance, .. } => Some(instance),
-        Note::Launch { launch, .. } => launch.instance.as_deref().filter(|_| launch.failure.is_none()),
-        Note::Console { .. } => None,
+pub(super) fn subject(news_item: &ProviderNews) -> Option<&str> {
+    match news_item {
+        ProviderNews::Machine { instance, .. } => Some(instance),
+        ProviderNews::Launch { launch, .. } => launch.instance.as_deref().filter(|_| launch.failure.is_none()),
+        ProviderNews::Console { .. } => None,
     }
 }
 
-pub(super) fn observe(edit: &mut Edit, snapshot: &Snapshot, notes: &[&Note]) -> Presence {
+pub(super) fn observe(edit: &mut Edit, snapshot: &Snapshot, provider_news: &[&ProviderNews]) -> Presence {
     let (worker, now) = (&mut edit.worker, edit.now);
     let Some(machine) = &mut worker.machine else { return Presence::There };
     let group = snapshot.groups.read().and_then(|groups| groups.get(&machine.group));
@@ -48,16 +48,17 @@ pub(super) fn observe(edit: &mut Edit, snapshot: &Snapshot, notes: &[&Note]) -> 
     }
 
     let (mut launched_at, mut ended) = (worker.came_at, false);
-    let noted =
-        notes.iter().filter_map(|note| if let Note::Launch { launch, .. } = note { Some(launch) } else { None });
+    let noted = provider_news
+        .iter()
+        .filter_map(|news_item| if let ProviderNews::Launch { launch, .. } = news_item { Some(launch) } else { None });
     for launch in group.into_iter().flat_map(|group| &group.launches).chain(noted) {
         if launch.instance.as_ref() == Some(&worker.name) {
             machine.launch.get_or_insert_with(|| launch.activity.clone());
             launched_at = launched_at.min(launch.started_at);
         }
     }
-    for note in notes {
-        let Note::Machine { news, at, .. } = note else { continue };
+    for news_item in provider_news {
+        let ProviderNews::Machine { news, at, .. } = news_item else { continue };
         match news {
             MachineNews::Launched => launched_at = launched_at.min(*at),
             MachineNews::SpotWarning => machine.spot_warning = true,

@@ -6,33 +6,33 @@
 
 mod actuate;
 mod adapting;
-mod alarm;
-mod allocate;
 mod billing;
 mod capacity;
 mod change;
 mod false_starts;
 mod groups;
+mod heartbeats;
 mod launches;
 mod learning;
 mod machine;
 mod newcomers;
+mod place;
 mod reports;
 mod sizing;
-mod standing;
 mod tidy;
 mod wait;
+mod wake_timer;
 mod warming;
-mod watch;
+mod worker_state;
 
 use std::collections::BTreeMap;
 
 pub use self::change::{Change, Stale, Step};
 pub use self::groups::launches_wanted;
 pub use self::wait::{Block, Explanation, Misfit, Wait};
-use crate::group::GroupCall;
-use crate::snapshot::{Groups, Snapshot};
-use crate::time::Time;
+use crate::basics::time::Time;
+use crate::model::group::GroupCall;
+use crate::table::snapshot::{Groups, Snapshot};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Plan {
@@ -54,7 +54,7 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
         changes.retain(|change| !snapshot.set_aside.contains(&change.subject));
         (!changes.is_empty()).then_some(Plan::Commit(changes))
     };
-    let observed = commit(watch::update(snapshot, now))
+    let observed = commit(heartbeats::update(snapshot, now))
         .or_else(|| commit(groups::discover(snapshot, now)))
         .or_else(|| commit(newcomers::enrol(snapshot, now)))
         .or_else(|| commit(reports::observe(snapshot, now)))
@@ -65,7 +65,7 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
     }
 
     let spending = billing::spending_under_budgets(snapshot, now);
-    let allocation = allocate::allocate(snapshot, &spending, now);
+    let allocation = place::place(snapshot, &spending, now);
     if !allocation.hungry.is_empty() {
         return Plan::ReadQueues(allocation.hungry);
     }
@@ -79,7 +79,7 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
     if matches!(snapshot.groups, Groups::Unread) && groups::next_look(snapshot, &allocation, &capacity) <= now {
         return Plan::ReadGroups;
     }
-    let wake_at = [allocation.wake_at, capacity.wake_at, alarm::next_deadline(snapshot, now)];
+    let wake_at = [allocation.wake_at, capacity.wake_at, wake_timer::next_deadline(snapshot, now)];
     let wake_at = wake_at.into_iter().flatten().filter(|at| *at > now).min();
     // Without a look at the groups, no machine is fenced: it could not be ended, and may yet be of use.
     let resize = snapshot.groups.read().and_then(|_| commit(capacity.fences).or_else(|| commit(capacity.targets)));
@@ -88,13 +88,13 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
         .or_else(|| commit(billing::announce(snapshot, &spending, now)))
         .or_else(|| commit(billing::bill(snapshot, now)))
         .or_else(|| commit(tidy::tidy(snapshot, now)))
-        .or_else(|| commit(alarm::set(snapshot, wake_at, now)))
+        .or_else(|| commit(wake_timer::set(snapshot, wake_at, now)))
         .unwrap_or(Plan::Rest { wake_at })
 }
 
 /// Why each waiting trial waits, by the same allocation that the plan acts on.
 pub fn explain(snapshot: &Snapshot, now: Time) -> Explanation {
-    let allocation = allocate::allocate(snapshot, &billing::spending_under_budgets(snapshot, now), now);
+    let allocation = place::place(snapshot, &billing::spending_under_budgets(snapshot, now), now);
     let capacity = capacity::decide(snapshot, &allocation, now);
     allocation.explain(&capacity)
 }

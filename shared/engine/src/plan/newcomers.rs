@@ -2,18 +2,18 @@
 
 use super::Change;
 use super::change::Edit;
-use crate::group::{Group, Instance, InstanceState};
-use crate::key::Key;
-use crate::ledger::Meter;
-use crate::mailbox::{Condition, Orders, Status};
-use crate::names;
-use crate::record::Record;
-use crate::snapshot::Snapshot;
-use crate::state::Action;
+use crate::basics::names;
+use crate::basics::text::{closest, quote};
+use crate::basics::time::{DAY, Time};
+use crate::model::group::{Group, Instance, InstanceState};
+use crate::model::ledger::Meter;
+use crate::model::mailbox::{Condition, Orders, Status};
+use crate::model::state::Action;
+use crate::model::worker::{Machine, Worker, WorkerState};
+use crate::table::key::Key;
+use crate::table::record::Record;
+use crate::table::snapshot::Snapshot;
 use crate::table::{Expected, Versioned, Write};
-use crate::text::{closest, quote};
-use crate::time::{DAY, Time};
-use crate::worker::{Machine, Standing, Worker};
 
 pub(super) fn enrol(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let groups = snapshot.groups.read().into_iter().flat_map(|groups| groups.values());
@@ -48,7 +48,7 @@ fn machine(snapshot: &Snapshot, group: &Group, instance: &Instance, now: Time) -
         mailbox: names::instance_arn(&group.arn, &instance.id)?,
         pool: group.pool.clone(),
         machine: Some(machine),
-        standing: if inherited { Standing::Inherited } else { Standing::Starting { since: now } },
+        state: if inherited { WorkerState::Inherited } else { WorkerState::Booting { since: now } },
         came_at: now,
         idle_since: now,
         ..Worker::default()
@@ -66,7 +66,7 @@ fn machine(snapshot: &Snapshot, group: &Group, instance: &Instance, now: Time) -
 /// A base worker's name is its mailbox, which IAM vouches for. Nothing in the status can make it another's.
 fn base_worker(snapshot: &Snapshot, name: &str, stored: &Versioned<Status>, now: Time) -> Option<Change> {
     let before = snapshot.workers.get(name);
-    if before.is_some_and(|before| !before.value.standing.is_gone()) {
+    if before.is_some_and(|before| !before.value.state.is_gone()) {
         return None;
     }
     let status = &stored.value;
@@ -84,7 +84,7 @@ fn base_worker(snapshot: &Snapshot, name: &str, stored: &Versioned<Status>, now:
         name: name.to_owned(),
         mailbox: name.to_owned(),
         pool: status.pool.clone(),
-        standing: Standing::Starting { since: now },
+        state: WorkerState::Booting { since: now },
         came_at: now,
         idle_since: now,
         meter: Meter { read_at: None, ..earlier.meter },

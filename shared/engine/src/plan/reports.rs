@@ -4,17 +4,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::change::Edit;
+use super::heartbeats::{self, Silence};
 use super::machine::{self, Presence};
-use super::watch::{self, Silence};
-use super::{Change, false_starts, standing, warming};
-use crate::group::InstanceState;
-use crate::key::Key;
-use crate::mailbox::{AttemptReport, Condition, Ending, Status};
-use crate::snapshot::{ABSENCE, Snapshot};
-use crate::state::Note;
+use super::{Change, false_starts, warming, worker_state};
+use crate::basics::time::{MINUTE, SECOND, Time, show};
+use crate::model::group::InstanceState;
+use crate::model::mailbox::{AttemptReport, Condition, Ending, Status};
+use crate::model::state::ProviderNews;
+use crate::model::worker::{BootFailure, Held, Parting, WorkerState};
+use crate::table::key::Key;
+use crate::table::snapshot::{ABSENCE, Snapshot};
 use crate::table::{Expected, Write};
-use crate::time::{MINUTE, SECOND, Time, show};
-use crate::worker::{Dud, Held, Parting, Standing};
 
 /// How long an agent that is otherwise heard may leave an order unanswered.
 const PATIENCE: Duration = MINUTE.saturating_mul(10);
@@ -22,28 +22,30 @@ const PATIENCE: Duration = MINUTE.saturating_mul(10);
 const OVERRUN: Duration = MINUTE.saturating_mul(60);
 
 pub(super) fn observe(snapshot: &Snapshot, now: Time) -> Vec<Change> {
-    let mut notes: BTreeMap<&str, Vec<&Note>> = BTreeMap::new();
-    for note in snapshot.notes.values() {
-        machine::subject(note).into_iter().for_each(|instance| notes.entry(instance).or_default().push(note));
+    let mut provider_news: BTreeMap<&str, Vec<&ProviderNews>> = BTreeMap::new();
+    for news_item in snapshot.provider_news.values() {
+        machine::subject(news_item)
+            .into_iter()
+            .for_each(|instance| provider_news.entry(instance).or_default().push(news_item));
     }
     let changes = snapshot.touched_workers().filter_map(|(name, before)| {
         let mut edit = Edit::of(before, now);
-        let mut notes = notes.remove(name.as_str()).unwrap_or_default();
-        notes.retain(|note| !warming::is_of_earlier_life(snapshot, &before.value, note));
-        update(&mut edit, snapshot, &notes);
+        let mut provider_news = provider_news.remove(name.as_str()).unwrap_or_default();
+        provider_news.retain(|news_item| !warming::is_of_earlier_life(snapshot, &before.value, news_item));
+        update(&mut edit, snapshot, &provider_news);
         edit.finish()
     });
     changes.collect()
 }
 
-pub(super) fn update(edit: &mut Edit, snapshot: &Snapshot, notes: &[&Note]) {
-    if edit.worker.standing.is_gone() {
-        return exhume(edit, snapshot, notes);
+pub(super) fn update(edit: &mut Edit, snapshot: &Snapshot, provider_news: &[&ProviderNews]) {
+    if edit.worker.state.is_gone() {
+        return exhume(edit, snapshot, provider_news);
     }
-    let presence = machine::observe(edit, snapshot, notes);
+    let presence = machine::observe(edit, snapshot, provider_news);
     let status = snapshot.status(&edit.worker);
-    standing::refresh_facts(edit, snapshot, status);
-    if !edit.worker.standing.is_live() {
+    worker_state::refresh_facts(edit, snapshot, status);
+    if !edit.worker.state.is_live() {
         // Even a fenced worker's agent is answered, or it would go on asking to join.
         edit.worker.session = status.map(|status| status.session.clone()).or(edit.worker.session.take());
         if presence == Presence::Ended {
@@ -54,7 +56,7 @@ pub(super) fn update(edit: &mut Edit, snapshot: &Snapshot, notes: &[&Note]) {
     if status.is_some_and(|status| !take_results(edit, snapshot, status)) {
         return;
     }
-    let silence = watch::silence(snapshot, &edit.worker);
+    let silence = heartbeats::silence(snapshot, &edit.worker);
     if let Some((reason, ending)) = doom(edit, status, presence, silence) {
         return part(edit, snapshot, presence, reason, &ending);
     }
@@ -62,11 +64,11 @@ pub(super) fn update(edit: &mut Edit, snapshot: &Snapshot, notes: &[&Note]) {
         if !follow_session(edit, status) || !give_up_on_restarts(edit) {
             return;
         }
-        if silence == Silence::Heard && watch::is_calm(snapshot) {
+        if silence == Silence::Heard && heartbeats::is_calm(snapshot) {
             enforce_orders(edit, status);
         }
     }
-    standing::judge(edit, snapshot, status, silence, presence);
+    worker_state::judge(edit, snapshot, status, silence, presence);
 }
 
 fn report_of<'a>(status: &'a Status, held: &Held) -> Option<&'a AttemptReport> {
@@ -86,7 +88,7 @@ fn take_results(edit: &mut Edit, snapshot: &Snapshot, status: &Status) -> bool {
         if !edit.settle(index, ending.clone(), Some(report)) {
             return false;
         }
-        standing::track(&mut edit.worker.record, &held, ending, edit.now);
+        worker_state::track(&mut edit.worker.record, &held, ending, edit.now);
         false_starts::track(&mut edit.worker.record, snapshot, &held, report, edit.now);
         if false_starts::is_spared(snapshot, &held, report) {
             edit.spare();
@@ -136,11 +138,11 @@ fn part(edit: &mut Edit, snapshot: &Snapshot, presence: Presence, reason: String
         worker.session = None;
         return edit.bury(reason, None);
     }
-    let never_ready = worker.first_ready_at.is_none() && worker.standing != Standing::Inherited;
-    let dud = never_ready.then_some(Dud::EndedEarly);
+    let never_ready = worker.first_ready_at.is_none() && worker.state != WorkerState::Inherited;
+    let boot_failure = never_ready.then_some(BootFailure::EndedEarly);
     match presence {
-        Presence::Ended => edit.bury(reason, dud),
-        Presence::There | Presence::Unlisted | Presence::Ending => edit.fence(reason, dud),
+        Presence::Ended => edit.bury(reason, boot_failure),
+        Presence::There | Presence::Unlisted | Presence::Ending => edit.fence(reason, boot_failure),
     }
 }
 
@@ -156,7 +158,7 @@ fn follow_session(edit: &mut Edit, status: &Status) -> bool {
         }
     }
     if edit.worker.session.replace(status.session.clone()).is_some() {
-        standing::note_restart(&mut edit.worker.record, edit.now);
+        worker_state::note_restart(&mut edit.worker.record, edit.now);
     }
     edit.worker.leaves_at = status.time_left.map(|left| edit.now + left.0);
     true
@@ -165,7 +167,7 @@ fn follow_session(edit: &mut Edit, status: &Status) -> bool {
 /// Each start looks like a heartbeat, yet such an agent obeys neither a cancel nor a timeout. False until it holds
 /// nothing.
 fn give_up_on_restarts(edit: &mut Edit) -> bool {
-    while !edit.worker.attempts.is_empty() && standing::keeps_restarting(&edit.worker.record, edit.now) {
+    while !edit.worker.attempts.is_empty() && worker_state::keeps_restarting(&edit.worker.record, edit.now) {
         if !edit.settle(0, Ending::Lost("its agent keeps restarting".into()), None) {
             return false;
         }
@@ -194,13 +196,13 @@ fn enforce_orders(edit: &mut Edit, status: &Status) {
 }
 
 /// A machine that was taken for gone and is listed after all must still be ended.
-fn exhume(edit: &mut Edit, snapshot: &Snapshot, notes: &[&Note]) {
+fn exhume(edit: &mut Edit, snapshot: &Snapshot, provider_news: &[&ProviderNews]) {
     let worker = &mut edit.worker;
-    let (Standing::Gone(parting), Some(machine)) = (&worker.standing, &mut worker.machine) else { return };
+    let (WorkerState::Gone(parting), Some(machine)) = (&worker.state, &mut worker.machine) else { return };
     let listed = snapshot.groups.read().and_then(|groups| groups.get(&machine.group)?.instance(&worker.name));
     let Some(instance) = listed.filter(|instance| instance.state != InstanceState::Terminating) else { return };
-    if notes.is_empty() && edit.now.since(parting.at) >= ABSENCE {
+    if provider_news.is_empty() && edit.now.since(parting.at) >= ABSENCE {
         (machine.state, machine.protected, machine.unlisted_since) = (instance.state, instance.protected, None);
-        worker.standing = Standing::Fenced(Parting { at: edit.now, ..parting.clone() });
+        worker.state = WorkerState::Leaving(Parting { at: edit.now, ..parting.clone() });
     }
 }

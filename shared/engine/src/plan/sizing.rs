@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::adapting;
-use super::allocate::{Allocation, PoolSupply};
-use crate::text::count;
-use crate::time::{HOUR, Time, show};
-use crate::worker::{Standing, Worker};
+use super::place::{Allocation, PoolSupply};
+use crate::basics::text::count;
+use crate::basics::time::{HOUR, Time, show};
+use crate::model::worker::{Worker, WorkerState};
 
 /// However many notices come, they hold an idle machine no longer than this past its idle timeout.
 const LONGEST_HOLD: Duration = HOUR;
@@ -39,7 +39,7 @@ fn fixed_rule<'a>(allocation: &Allocation<'a>, pool: &PoolSupply<'a>, now: Time)
     if pool.new > 0 {
         sizing.why_add = why_add(allocation, pool);
     }
-    for worker in allocation.spare(pool).filter(|worker| worker.standing == Standing::Ready) {
+    for worker in allocation.spare(pool).filter(|worker| worker.state == WorkerState::Ready) {
         let timed_out_at = worker.idle_since + timeout;
         let held_until = held.get(worker.name.as_str()).copied().unwrap_or_default();
         let release_at = held_until.clamp(timed_out_at, timed_out_at + LONGEST_HOLD);

@@ -3,24 +3,24 @@
 use std::time::Duration;
 
 use super::{Change, machine, warming};
-use crate::key::Key;
-use crate::names;
-use crate::snapshot::Snapshot;
-use crate::state::Note;
+use crate::basics::names;
+use crate::basics::time::{MINUTE, Time};
+use crate::model::state::ProviderNews;
+use crate::model::worker::{Worker, WorkerState};
+use crate::table::key::Key;
+use crate::table::snapshot::Snapshot;
 use crate::table::{Expected, Versioned, Write};
-use crate::time::{MINUTE, Time};
-use crate::worker::{Standing, Worker};
 
 /// Long enough that no stale listing can make a new worker of a machine that is gone.
 const TOMBSTONE: Duration = MINUTE.saturating_mul(5);
 
 pub(super) fn tidy(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let workers = snapshot.touched_workers().filter_map(|(_, stored)| forget(snapshot, stored, now));
-    let notes = snapshot.notes.iter().filter(|(_, note)| is_absorbed(snapshot, note, now));
-    let notes = notes.map(|(name, _)| Write::delete(Key::stored_note(name)));
-    let notices = snapshot.notices.iter().filter(|(_, stored)| stored.value.expires <= now);
-    let notices =
-        notices.map(|(id, stored)| Write::delete(Key::notice(id)).expecting(Expected::Version(stored.version)));
+    let provider_news = snapshot.provider_news.iter().filter(|(_, news_item)| is_absorbed(snapshot, news_item, now));
+    let provider_news = provider_news.map(|(name, _)| Write::delete(Key::stored_provider_news(name)));
+    let expected_trials = snapshot.expected_trials.iter().filter(|(_, stored)| stored.value.expires <= now);
+    let expected_trials = expected_trials
+        .map(|(id, stored)| Write::delete(Key::expected_trial(id)).expecting(Expected::Version(stored.version)));
     // A machine that no group lists writes its status again if it is alive. A dead one must not keep the scaler looking.
     let strangers = snapshot.touched_statuses().filter(|(mailbox, _)| {
         snapshot.groups.read().is_some()
@@ -28,36 +28,36 @@ pub(super) fn tidy(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     });
     let strangers = strangers.map(|(mailbox, stored)| {
         let mut change = Change::of(Write::delete(Key::status(mailbox)).expecting(Expected::Version(stored.version)));
-        change.writes.extend(warming::brief_ahead(snapshot, mailbox, &stored.value, now));
+        change.writes.extend(warming::setup_ahead(snapshot, mailbox, &stored.value, now));
         change
     });
     let learnt = snapshot.learnt.keys().filter(|pool| !snapshot.config.pools.contains_key(*pool));
     let learnt = learnt.map(|pool| Write::delete(Key::learnt(pool)));
-    workers.chain(strangers).chain(notes.chain(notices).chain(learnt).map(Change::of)).collect()
+    workers.chain(strangers).chain(provider_news.chain(expected_trials).chain(learnt).map(Change::of)).collect()
 }
 
 /// The earlier stages had nothing left to take from the note, unless their record could not be written.
-fn is_absorbed(snapshot: &Snapshot, note: &Note, now: Time) -> bool {
-    let early = match note {
-        Note::Launch { launch, .. } => launch.started_at > now,
+fn is_absorbed(snapshot: &Snapshot, news_item: &ProviderNews, now: Time) -> bool {
+    let early = match news_item {
+        ProviderNews::Launch { launch, .. } => launch.started_at > now,
         // It was read ahead, for when the machine is given up.
-        Note::Console { instance, .. } => {
-            snapshot.workers.get(instance).is_some_and(|it| matches!(it.value.standing, Standing::Starting { .. }))
+        ProviderNews::Console { instance, .. } => {
+            snapshot.workers.get(instance).is_some_and(|it| matches!(it.value.state, WorkerState::Booting { .. }))
         }
-        Note::Machine { .. } => false,
+        ProviderNews::Machine { .. } => false,
     };
-    let unlisted_yet = matches!(note, Note::Launch { launch, .. } if now.since(launch.started_at) < TOMBSTONE)
-        && machine::subject(note).is_some_and(|instance| !snapshot.workers.contains_key(instance));
+    let unlisted_yet = matches!(news_item, ProviderNews::Launch { launch, .. } if now.since(launch.started_at) < TOMBSTONE)
+        && machine::subject(news_item).is_some_and(|instance| !snapshot.workers.contains_key(instance));
     snapshot.set_aside.is_empty() && !early && !unlisted_yet
 }
 
 fn forget(snapshot: &Snapshot, stored: &Versioned<Worker>, now: Time) -> Option<Change> {
     let worker = &stored.value;
-    let Standing::Gone(parting) = &worker.standing else { return None };
+    let WorkerState::Gone(parting) = &worker.state else { return None };
     if now.since(parting.at) < TOMBSTONE || !worker.meter.unbilled.is_empty() {
         return None;
     }
-    let mut keys = vec![Key::orders(&worker.mailbox), Key::brief(&worker.mailbox)];
+    let mut keys = vec![Key::orders(&worker.mailbox), Key::worker_setup(&worker.mailbox)];
     if let Some(group) = worker.group() {
         if snapshot.groups.read()?.get(group).is_some_and(|group| group.instance(&worker.name).is_some()) {
             return None;

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::release::Features;
-use crate::state::Trouble;
-use crate::time::{Span, Time};
-use crate::trial::Entry;
-use crate::units::Dollars;
+use crate::basics::time::{Span, Time};
+use crate::basics::units::Dollars;
+use crate::model::release::Features;
+use crate::model::state::LaunchBackoff;
+use crate::model::trial::Entry;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
@@ -94,7 +94,7 @@ pub enum Block {
     TenantFull(u32),
     PausedByHand,
     Draining,
-    Trouble(Box<Trouble>),
+    LaunchBackoff(Box<LaunchBackoff>),
     LaunchSuspended,
     NoGroup,
     FactsPending(String),
@@ -193,8 +193,8 @@ impl Block {
         match self {
             Block::PoolFull(_) | Block::GroupFull(_) | Block::FleetFull(_) | Block::TenantFull(_) => "max_workers",
             Block::PausedByHand | Block::Draining | Block::LaunchSuspended => "pool_paused",
-            Block::Trouble(trouble) if trouble.pauses() => "pool_paused",
-            Block::Trouble(_) => "launch_failed",
+            Block::LaunchBackoff(backoff) if backoff.pauses() => "pool_paused",
+            Block::LaunchBackoff(_) => "launch_failed",
             Block::NoGroup | Block::UnlistedType(_) | Block::NotOffered(_) => "not_deployed",
             Block::FactsPending(_) => "queued",
             Block::OlderAgent(_) => "needs_upgrade",
@@ -209,7 +209,7 @@ impl Block {
             Block::TenantFull(limit) => format!("its tenant is at max_workers = {limit}"),
             Block::PausedByHand => format!("pool {pool} is paused; run `spillway pool resume {pool}`"),
             Block::Draining => format!("pool {pool} is being drained; run `spillway pool resume {pool}`"),
-            Block::Trouble(trouble) => trouble.sentence(pool),
+            Block::LaunchBackoff(backoff) => backoff.sentence(pool),
             Block::LaunchSuspended => format!("somebody suspended the Launch process of pool {pool}'s group"),
             Block::NoGroup => format!("pool {pool} has no Auto Scaling group; run `spillway deploy`"),
             Block::FactsPending(name) => format!("EC2 has not yet said what a {name} of pool {pool} has"),

@@ -1,14 +1,14 @@
 //! Machines of a warm pool. Each boots once, is stopped, and may join its group days later under the same id.
 //! Until then no listing shows it, so it is no worker, and what is heard of it must not be held against it afterwards.
 
-use crate::key::Key;
-use crate::mailbox::{Orders, Status};
-use crate::record::Record;
-use crate::snapshot::Snapshot;
-use crate::state::Note;
+use crate::basics::time::{DAY, Time};
+use crate::model::mailbox::{Orders, Status};
+use crate::model::state::ProviderNews;
+use crate::model::worker::Worker;
 use crate::table::Write;
-use crate::time::{DAY, Time};
-use crate::worker::Worker;
+use crate::table::key::Key;
+use crate::table::record::Record;
+use crate::table::snapshot::Snapshot;
 
 fn is_warm(snapshot: &Snapshot, pool: &str) -> bool {
     snapshot.config.pools.get(pool).is_some_and(|pool| pool.warm_workers > 0)
@@ -16,13 +16,16 @@ fn is_warm(snapshot: &Snapshot, pool: &str) -> bool {
 
 /// An agent that no group lists gets its pool's brief and no trial. So it runs the set-up and pulls the images before
 /// its machine is stopped, which is most of what a warm pool saves.
-pub(super) fn brief_ahead(snapshot: &Snapshot, mailbox: &str, status: &Status, now: Time) -> Vec<Write> {
+pub(super) fn setup_ahead(snapshot: &Snapshot, mailbox: &str, status: &Status, now: Time) -> Vec<Write> {
     let wanted = status.joining && is_warm(snapshot, &status.pool) && !snapshot.config.observe_only;
-    let Some(brief) = snapshot.config.brief(&status.pool).filter(|_| wanted) else { return Vec::new() };
-    let orders =
-        Orders { session: Some(status.session.clone()), brief: Some(brief.digest.clone()), ..Orders::default() };
+    let Some(worker_setup) = snapshot.config.worker_setup(&status.pool).filter(|_| wanted) else { return Vec::new() };
+    let orders = Orders {
+        session: Some(status.session.clone()),
+        worker_setup: Some(worker_setup.digest.clone()),
+        ..Orders::default()
+    };
     vec![
-        Write::put(Key::brief(mailbox), Record::Brief(brief.clone())).expiring(now + DAY),
+        Write::put(Key::worker_setup(mailbox), Record::WorkerSetup(worker_setup.clone())).expiring(now + DAY),
         Write::put(Key::orders(mailbox), Record::Orders(orders)).expiring(now + DAY),
     ]
 }
@@ -36,8 +39,8 @@ pub(super) fn forget_old_status(snapshot: &Snapshot, newcomer: &Worker) -> Optio
 }
 
 /// Whether EC2's event may be a late one, of the first boot or of the stop after it.
-pub(super) fn is_of_earlier_life(snapshot: &Snapshot, worker: &Worker, note: &Note) -> bool {
+pub(super) fn is_of_earlier_life(snapshot: &Snapshot, worker: &Worker, news_item: &ProviderNews) -> bool {
     // A pool that has left the config may have been warm.
     let may_be_warm = snapshot.config.pools.get(&worker.pool).is_none_or(|pool| pool.warm_workers > 0);
-    matches!(note, Note::Machine { at, .. } if *at < worker.came_at) && may_be_warm
+    matches!(news_item, ProviderNews::Machine { at, .. } if *at < worker.came_at) && may_be_warm
 }

@@ -3,16 +3,16 @@
 use std::time::Duration;
 
 use super::{end, put_entry, put_member, put_trial};
+use crate::basics::text::{closest, quote};
+use crate::basics::time::{MINUTE, Time};
+use crate::config::selftest;
 use crate::config::{Config, Task};
-use crate::key::Key;
 use crate::message::{Expect, Rejection, RejectionCode, Submit};
-use crate::record::Record;
-use crate::selftest;
-use crate::state::Notice;
+use crate::model::state::ExpectedTrial;
+use crate::model::trial::{Cancel, Payload, Trial};
+use crate::table::key::Key;
+use crate::table::record::Record;
 use crate::table::{Expected, Item, Versioned, Wake, Write};
-use crate::text::{closest, quote};
-use crate::time::{MINUTE, Time};
-use crate::trial::{Cancel, Payload, Trial};
 
 /// How long past its time a notice still holds machines.
 const NOTICE_PATIENCE: Duration = MINUTE.saturating_mul(15);
@@ -88,7 +88,7 @@ pub fn note_expected(
     expect: &Expect,
     sent_at: Time,
     trial_is_known: bool,
-    stored: Option<&Versioned<Notice>>,
+    stored: Option<&Versioned<ExpectedTrial>>,
     config: &Config,
 ) -> Result<Vec<Write>, Rejection> {
     task_of(&expect.id, &expect.task, config)?;
@@ -96,7 +96,7 @@ pub fn note_expected(
         return Ok(Vec::new());
     }
     let due = sent_at + expect.due_in.unwrap_or_default().0;
-    let notice = Notice {
+    let expected_trial = ExpectedTrial {
         id: expect.id.clone(),
         task: expect.task.clone(),
         tenant: expect.tenant.clone(),
@@ -108,7 +108,9 @@ pub fn note_expected(
     let as_read = Expected::read(stored.map(|stored| stored.version));
     Ok(vec![
         Write::check(Key::trial(&expect.id), Expected::Absent),
-        Write::put(Key::notice(&expect.id), Record::Notice(notice)).expecting(as_read).waking(Wake::Scaler),
+        Write::put(Key::expected_trial(&expect.id), Record::ExpectedTrial(expected_trial))
+            .expecting(as_read)
+            .waking(Wake::Scaler),
     ])
 }
 

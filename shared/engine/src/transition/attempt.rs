@@ -3,18 +3,18 @@
 use std::time::Duration;
 
 use super::{end, next_event, put_entry, put_trial};
+use crate::basics::json::Json;
+use crate::basics::text::{clip, count, tail};
+use crate::basics::time::{Span, Time};
 use crate::config::Config;
-use crate::event::Event;
-use crate::json::Json;
-use crate::key::Key;
-use crate::mailbox::{Ending, Job, JobTask};
 use crate::message::MAX_OUTPUT_BYTES;
-use crate::record::Record;
+use crate::model::event::Event;
+use crate::model::mailbox::{AttemptSpec, AttemptTask, Ending};
+use crate::model::trial::{Attempt, Cancel, Code, Entry, Outcome, Payload, Setback, Trial, TrialState};
+use crate::model::worker::Held;
+use crate::table::key::Key;
+use crate::table::record::Record;
 use crate::table::{Expected, Versioned, Write};
-use crate::text::{clip, count, tail};
-use crate::time::{Span, Time};
-use crate::trial::{Attempt, Cancel, Code, Entry, Outcome, Payload, Setback, Trial, TrialState};
-use crate::worker::Held;
 
 /// Interruptions cost a trial no retry, but a trial that outlasts every spot machine must end some time.
 const MAX_INTERRUPTIONS: u32 = 25;
@@ -52,10 +52,10 @@ fn waits_at(trial: &Trial, entry: &Entry) -> bool {
 pub fn start(step: &Start, stored: Versioned<Trial>, payload: Payload, config: &Config) -> Option<Vec<Write>> {
     let mut trial = Some(stored.value).filter(|trial| waits_at(trial, &step.entry))?;
     let Attempt { number, worker, started_at, .. } = &step.attempt;
-    let mut task = JobTask::from(config.task(&trial.task)?);
+    let mut task = AttemptTask::from(config.task(&trial.task)?);
     task.timeout = step.held.timeout;
     task.image = trial.image.clone().or(task.image);
-    let job = Job {
+    let spec = AttemptSpec {
         attempt: step.held.attempt.clone(),
         trial: trial.id.clone(),
         number: *number,
@@ -74,7 +74,7 @@ pub fn start(step: &Start, stored: Versioned<Trial>, payload: Payload, config: &
     let event = Event { reason, code: "started".into(), ..next_event(&mut trial, *started_at) };
     Some(vec![
         Write::delete(step.entry.key()),
-        Write::put(Key::job(&step.mailbox, &job.attempt), Record::Job(job)),
+        Write::put(Key::spec(&step.mailbox, &spec.attempt), Record::AttemptSpec(spec)),
         event.into_write(*started_at),
         put_trial(trial, Expected::Version(stored.version)),
     ])
@@ -98,7 +98,7 @@ pub fn settle(
     now: Time,
 ) -> Vec<Write> {
     let attempt = &step.held.attempt;
-    let mut writes = vec![Write::delete(Key::job(&step.mailbox, attempt))];
+    let mut writes = vec![Write::delete(Key::spec(&step.mailbox, attempt))];
     writes.extend(step.has_output.then(|| Write::delete(Key::attempt_output(&step.mailbox, attempt))));
     let is_current = |trial: &Trial| trial.current_attempt().is_some_and(|current| current.id == *attempt);
     let Some(Versioned { version, value: mut trial }) = stored.filter(|stored| is_current(&stored.value)) else {

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use super::{end, put_trial, put_worker};
-use crate::key::Key;
-use crate::record::Record;
-use crate::state::Sweep;
+use crate::basics::time::Time;
+use crate::model::state::CancelProgress;
+use crate::model::trial::{Cancel, Code, Outcome, Trial, TrialState};
+use crate::model::worker::Worker;
+use crate::table::key::Key;
+use crate::table::record::Record;
 use crate::table::{Expected, Item, Versioned, Wake, Write};
-use crate::time::Time;
-use crate::trial::{Cancel, Code, Outcome, Trial, TrialState};
-use crate::worker::Worker;
 
 impl Cancel {
     pub(super) fn outcome(&self, now: Time) -> Outcome {
@@ -63,9 +63,9 @@ pub fn cancel_trial(
 /// Later submits see the tombstone, and the scaler sweeps up the members that are there already.
 pub fn cancel_batch(batch: &str, cancel: &Cancel, retention: Duration) -> Vec<Write> {
     let tombstone = Write::put(Key::batch_cancel(batch), Record::Cancel(cancel.clone()));
-    let sweep = Sweep { batch: batch.to_owned(), cancel: cancel.clone(), after: None };
+    let cancel_progress = CancelProgress { batch: batch.to_owned(), cancel: cancel.clone(), after: None };
     vec![
         tombstone.expecting(Expected::Absent).expiring(cancel.at + retention),
-        Write::put(Key::sweep(batch), Record::Sweep(sweep)).waking(Wake::Scaler),
+        Write::put(Key::cancel_progress(batch), Record::CancelProgress(cancel_progress)).waking(Wake::Scaler),
     ]
 }

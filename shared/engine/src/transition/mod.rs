@@ -10,13 +10,13 @@ use std::time::Duration;
 pub use self::admit::{admit, link_retry, note_expected};
 pub use self::attempt::{Settlement, Start, refuse, settle, start};
 pub use self::cancel::{cancel_batch, cancel_trial};
-use crate::event::{Event, code_of};
-use crate::json::Json;
-use crate::key::Key;
-use crate::record::Record;
+use crate::basics::json::Json;
+use crate::model::event::{Event, code_of};
+use crate::model::trial::{Code, Outcome, Trial, TrialState};
+use crate::model::worker::Worker;
+use crate::table::key::Key;
+use crate::table::record::Record;
 use crate::table::{Expected, Versioned, Write};
-use crate::trial::{Code, Outcome, Trial, TrialState};
-use crate::worker::Worker;
 
 fn put_trial(trial: Trial, expect: Expected) -> Write {
     Write::put(Key::trial(&trial.id), Record::Trial(trial)).expecting(expect)
@@ -32,7 +32,7 @@ fn put_entry(trial: &Trial) -> Write {
 }
 
 /// The trial's next event, less its reason.
-fn next_event(trial: &mut Trial, at: crate::time::Time) -> Event {
+fn next_event(trial: &mut Trial, at: crate::basics::time::Time) -> Event {
     trial.seq += 1;
     let attempt = trial.attempts.last();
     Event {

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use spillway_engine::key::STATE;
-use spillway_engine::ledger::Usage;
-use spillway_engine::record::Record;
-use spillway_engine::time::{DAY, MINUTE, SECOND, Time};
-use spillway_engine::worker::Tenancy;
+use spillway_engine::basics::time::{DAY, MINUTE, SECOND, Time};
+use spillway_engine::model::ledger::Usage;
+use spillway_engine::model::worker::Tenancy;
+use spillway_engine::table::key::STATE;
+use spillway_engine::table::record::Record;
 
 use super::{Invariant, trials, workers};
 use crate::coverage::Fault;
@@ -88,14 +88,14 @@ pub fn unfinished(world: &World) -> Option<(Invariant, String)> {
     }
     let mut leftover = None;
     let mut look = |item: &spillway_engine::table::Item| match &item.record {
-        Record::Worker(worker) if worker.standing.is_live() && !world.computers[&worker.name].is_off => {}
-        Record::Worker(worker) if worker.standing.is_gone() && worker.meter.unbilled.is_empty() => {}
-        Record::Group(group) if group.trouble.as_ref().is_none_or(|trouble| trouble.next_try().is_some()) => {}
+        Record::Worker(worker) if worker.state.is_live() && !world.computers[&worker.name].is_off => {}
+        Record::Worker(worker) if worker.state.is_gone() && worker.meter.unbilled.is_empty() => {}
+        Record::Group(group) if group.backoff.as_ref().is_none_or(|backoff| backoff.next_try().is_some()) => {}
         Record::Worker(_)
         | Record::Group(_)
-        | Record::Note(_)
-        | Record::Notice(_)
-        | Record::Sweep(_)
+        | Record::ProviderNews(_)
+        | Record::ExpectedTrial(_)
+        | Record::CancelProgress(_)
         | Record::Event(_)
         | Record::Entry(_) => {
             leftover = Some(item.key.clone());
@@ -150,7 +150,7 @@ pub fn check_books(world: &mut World) {
         let Some(instance) = &world.computers[&worker.name].instance else { continue };
         let until = worker.meter.read_at.unwrap_or(now) + SECOND * 5;
 
-        let stopped_early = worker.standing.is_gone() && instance.ending_at.is_none_or(|at| until < at);
+        let stopped_early = worker.state.is_gone() && instance.ending_at.is_none_or(|at| until < at);
         wrong.extend(stopped_early.then(|| format!("the meter of {} stopped before the machine did", worker.name)));
     }
     for (tenant, owed) in by_tenant {

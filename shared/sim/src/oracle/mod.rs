@@ -9,14 +9,14 @@ mod workers;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use spillway_engine::group::GroupCall;
-use spillway_engine::key::Key;
-use spillway_engine::mailbox::AttemptId;
-use spillway_engine::record::Record;
+use spillway_engine::basics::time::{MINUTE, Time};
+use spillway_engine::model::group::GroupCall;
+use spillway_engine::model::mailbox::AttemptId;
+use spillway_engine::model::trial::Trial;
+use spillway_engine::model::worker::Worker;
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
 use spillway_engine::table::{Op, Write};
-use spillway_engine::time::{MINUTE, Time};
-use spillway_engine::trial::Trial;
-use spillway_engine::worker::Worker;
 
 pub use self::audit::{audit, check_books, check_expiry, check_quiet, unfinished};
 pub use self::trials::{consumed, starts};
@@ -147,7 +147,7 @@ pub fn committed(world: &mut World, caller: &Caller, writes: &[Write]) {
     };
     // Workers come last, so that they are held against the trials as this transaction leaves them.
     for record in puts() {
-        reached::note(world, caller, record);
+        reached::news_item(world, caller, record);
         starts::written(world, record);
         match record {
             Record::Trial(trial) => trials::written(world, trial, writes),

@@ -1,16 +1,16 @@
 //! Reads from what the real code writes which of its recoveries it went through, and tells the history.
 
-use spillway_engine::mailbox::Status;
-use spillway_engine::record::Record;
-use spillway_engine::state::{Action, Decision, MachineNews, Note};
-use spillway_engine::trial::{Code, Trial, TrialState};
-use spillway_engine::worker::Worker;
+use spillway_engine::model::mailbox::Status;
+use spillway_engine::model::state::{Action, Decision, MachineNews, ProviderNews};
+use spillway_engine::model::trial::{Code, Trial, TrialState};
+use spillway_engine::model::worker::Worker;
+use spillway_engine::table::record::Record;
 
 use crate::coverage::Recovery;
 use crate::world::World;
 use crate::world::calls::Caller;
 
-pub(super) fn note(world: &mut World, caller: &Caller, record: &Record) {
+pub(super) fn news_item(world: &mut World, caller: &Caller, record: &Record) {
     let recovery = match record {
         Record::Trial(trial) => {
             let last = trial.state.outcome().or(trial.attempts.last().and_then(|attempt| attempt.outcome.as_ref()));
@@ -34,8 +34,8 @@ pub(super) fn note(world: &mut World, caller: &Caller, record: &Record) {
             let before = world.oracle.workers.get(&worker.name);
             let quarantined =
                 worker.record.quarantined_until > before.and_then(|before| before.record.quarantined_until);
-            if before.is_none_or(|before| before.standing != worker.standing) {
-                world.log(|| format!("{} stands {:?}", worker.name, worker.standing));
+            if before.is_none_or(|before| before.state != worker.state) {
+                world.log(|| format!("{} stands {:?}", worker.name, worker.state));
             }
             let restarts = |worker: &Worker| worker.sickness().is_some_and(|cause| cause.contains("restarting"));
             let sickened = restarts(worker) && !world.oracle.workers.get(&worker.name).is_some_and(restarts);
@@ -48,13 +48,13 @@ pub(super) fn note(world: &mut World, caller: &Caller, record: &Record) {
             Recovery::TaskHeld
         }),
         Record::Group(group) => group.older_agent.map(|_| Recovery::AwaitedUpgrade),
-        Record::Watch(watch) => {
-            (watch.excused_at == watch.at && watch.heard.values().any(|h| h.1 > 0)).then_some(Recovery::Excused)
+        Record::Heartbeats(heartbeats) => (heartbeats.excused_at == heartbeats.at
+            && heartbeats.heard.values().any(|h| h.1 > 0))
+        .then_some(Recovery::Excused),
+        Record::Status(Status { wake_timer: Some(token), .. }) => {
+            world.oracle.rung.insert(*token).then_some(Recovery::WakeTimerRang)
         }
-        Record::Status(Status { alarm: Some(token), .. }) => {
-            world.oracle.rung.insert(*token).then_some(Recovery::AlarmRang)
-        }
-        Record::Note(Note::Machine { news: MachineNews::Ended, instance, .. }) => {
+        Record::ProviderNews(ProviderNews::Machine { news: MachineNews::Ended, instance, .. }) => {
             world.log(|| format!("{caller:?} notes the end of {instance}"));
             None
         }

@@ -1,9 +1,9 @@
 //! The promises about attempts that fail: they do not burn the backlog, and a retry waits.
 
-use spillway_engine::hold::TaskState;
-use spillway_engine::record::Record;
-use spillway_engine::time::SECOND;
-use spillway_engine::trial::{Code, Trial, TrialState};
+use spillway_engine::basics::time::SECOND;
+use spillway_engine::model::hold::TaskState;
+use spillway_engine::model::trial::{Code, Trial, TrialState};
+use spillway_engine::table::record::Record;
 
 use super::Invariant;
 use crate::world::World;

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use spillway_control::intake::Delivery;
-use spillway_engine::mailbox::Job;
+use spillway_engine::basics::needs::Card;
+use spillway_engine::basics::time::{SECOND, Time};
 use spillway_engine::message::{Message, Target};
-use spillway_engine::needs::Card;
-use spillway_engine::record::Record;
-use spillway_engine::release::Features;
+use spillway_engine::model::mailbox::AttemptSpec;
+use spillway_engine::model::release::Features;
+use spillway_engine::model::trial::{Code, Trial, TrialState};
+use spillway_engine::table::record::Record;
 use spillway_engine::table::{Op, Write};
-use spillway_engine::time::{SECOND, Time};
-use spillway_engine::trial::{Code, Trial, TrialState};
 
 use super::Invariant;
 use crate::coverage::{Fault, Recovery};
@@ -102,33 +102,33 @@ pub(super) fn agrees_with_its_worker(world: &mut World, trial: &Trial) {
 }
 
 /// A process is about to start.
-pub fn starts(world: &mut World, worker: &str, job: &Job) {
-    world.log(|| format!("{worker}: starts attempt {} of {}", job.number, job.trial));
-    let first_time = world.oracle.started.insert(job.attempt.clone());
+pub fn starts(world: &mut World, worker: &str, spec: &AttemptSpec) {
+    world.log(|| format!("{worker}: starts attempt {} of {}", spec.number, spec.trial));
+    let first_time = world.oracle.started.insert(spec.attempt.clone());
     world.require(first_time, Invariant::CurrentAttempt, || {
-        format!("attempt {} of {} starts twice", job.number, job.trial)
+        format!("attempt {} of {} starts twice", spec.number, spec.trial)
     });
 
     let computer = &world.computers[worker];
-    let of_task = world.config.task(&job.task_name).map(|task| task.needs.clone()).unwrap_or_default();
-    let needs = world.oracle.trials.get(&job.trial).map(|trial| trial.needs.over(&of_task)).unwrap_or_default();
+    let of_task = world.config.task(&spec.task_name).map(|task| task.needs.clone()).unwrap_or_default();
+    let needs = world.oracle.trials.get(&spec.trial).map(|trial| trial.needs.over(&of_task)).unwrap_or_default();
     let labels = world.oracle.workers.get(worker).map(|worker| worker.labels.clone()).unwrap_or_default();
     let instance_type = computer.instance.as_ref().map(|instance| instance.instance_type.as_str());
     let unmet = needs.unmet(&computer.hardware, instance_type, &labels).map(|unmet| unmet.to_string());
     // The models of the simulator's cards are single words, and their memory is within a tenth of what is sold.
-    let mut cards = job.gpus.iter().filter_map(|position| computer.hardware.cards.get(*position as usize));
+    let mut cards = spec.gpus.iter().filter_map(|position| computer.hardware.cards.get(*position as usize));
     let falls_short = |card: &&Card| {
         needs.gpu.is_some() && needs.gpu != card.model
             || needs.vram.is_some_and(|vram| vram.mib * 9 / 10 > card.vram_mib)
     };
     let wrong_card = cards.find(falls_short).cloned();
-    let is_supported = computer.features != Some(Features::default()) || job.task.env.is_empty();
-    world.require(unmet.is_none(), Invariant::Fit, || format!("{} needs {unmet:?} on {worker}", job.trial));
-    world.require(wrong_card.is_none(), Invariant::Fit, || format!("{} gets {wrong_card:?} on {worker}", job.trial));
-    world.require(is_supported, Invariant::Upgrade, || format!("the agent of {worker} is too old for {}", job.trial));
+    let is_supported = computer.features != Some(Features::default()) || spec.task.env.is_empty();
+    world.require(unmet.is_none(), Invariant::Fit, || format!("{} needs {unmet:?} on {worker}", spec.trial));
+    world.require(wrong_card.is_none(), Invariant::Fit, || format!("{} gets {wrong_card:?} on {worker}", spec.trial));
+    world.require(is_supported, Invariant::Upgrade, || format!("the agent of {worker} is too old for {}", spec.trial));
 
     let guests = world.oracle.guests.entry(worker.to_owned()).or_default();
-    guests.insert(job.tenant.clone());
+    guests.insert(spec.tenant.clone());
     let alone = guests.len() == 1 || guests.iter().all(|tenant| !world.config.tenant(tenant, None).dedicated);
     world.require(alone, Invariant::Isolation, || format!("{worker} runs a dedicated tenant's trials and another's"));
 }

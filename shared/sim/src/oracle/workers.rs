@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use spillway_engine::basics::time::SECOND;
 use spillway_engine::config::{BudgetAction, Tenant};
-use spillway_engine::group::InstanceState;
-use spillway_engine::key::Key;
-use spillway_engine::ledger::cost_between;
-use spillway_engine::record::Record;
-use spillway_engine::time::SECOND;
-use spillway_engine::worker::{Held, Standing, Tenancy, Worker};
+use spillway_engine::model::group::InstanceState;
+use spillway_engine::model::ledger::cost_between;
+use spillway_engine::model::worker::{Held, Tenancy, Worker, WorkerState};
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
 
 use super::Invariant;
 use crate::coverage::Recovery;
@@ -17,15 +17,14 @@ use crate::world::World;
 pub(super) fn written(world: &mut World, worker: &Worker) {
     let name = &worker.name;
     let before = world.oracle.workers.insert(name.clone(), worker.clone());
-    let is_new_record =
-        before.as_ref().is_none_or(|before| before.standing.is_gone() && before.came_at != worker.came_at);
+    let is_new_record = before.as_ref().is_none_or(|before| before.state.is_gone() && before.came_at != worker.came_at);
     let before = before.unwrap_or_default();
-    match (&before.standing, &worker.standing) {
-        (Standing::Gone(_), _) if is_new_record && worker.machine.is_some() => {
+    match (&before.state, &worker.state) {
+        (WorkerState::Gone(_), _) if is_new_record && worker.machine.is_some() => {
             world.oracle.closed_meters += metered(&before)
         }
-        (Standing::Gone(_), _) if is_new_record => world.coverage.count(Recovery::Rejoined),
-        (Standing::Gone(_), Standing::Fenced(_)) => world.coverage.count(Recovery::Exhumed),
+        (WorkerState::Gone(_), _) if is_new_record => world.coverage.count(Recovery::Rejoined),
+        (WorkerState::Gone(_), WorkerState::Leaving(_)) => world.coverage.count(Recovery::Exhumed),
         (was, is) => {
             world.require(was.is_live() || !is.is_live(), Invariant::BusyStays, || {
                 format!("the fence of {name} was undone")
@@ -37,7 +36,7 @@ pub(super) fn written(world: &mut World, worker: &Worker) {
             cost_between(before.meter.price_per_hour, worker.came_at, worker.meter.read_at.unwrap_or_default());
         world.oracle.repriced += metered(worker).cast_signed() - at_old_price.micros.cast_signed();
     }
-    let fenced_busy = !worker.standing.is_live() && !worker.attempts.is_empty();
+    let fenced_busy = !worker.state.is_live() && !worker.attempts.is_empty();
     world.require(!fenced_busy, Invariant::BusyStays, || format!("{name} is fenced and holds a trial"));
     for held in &worker.attempts {
         let trial = world.oracle.trials.get(&held.trial);
@@ -94,7 +93,7 @@ fn check_tenant(world: &mut World, worker: &Worker, held: &Held, before: &Worker
         return;
     }
     world.require(!limits.suspended, Invariant::Limits, || format!("suspended tenant {tenant} starts a trial"));
-    let live = || world.oracle.workers.values().filter(|worker| worker.standing.is_live());
+    let live = || world.oracle.workers.values().filter(|worker| worker.state.is_live());
     let running = live().flat_map(|worker| &worker.attempts).filter(|other| other.tenant == *tenant).count();
     let occupies = |worker: &Worker| {
         let owns = worker.tenancy == Tenancy::Dedicated(tenant.clone());
@@ -134,7 +133,7 @@ pub fn scaled_in(world: &mut World, group: &str, id: &str) {
 
 /// The scaler unprotects or terminates this machine.
 pub(super) fn gives_up(world: &mut World, id: &str) {
-    let is_fenced = world.oracle.workers.get(id).is_some_and(|worker| !worker.standing.is_live());
+    let is_fenced = world.oracle.workers.get(id).is_some_and(|worker| !worker.state.is_live());
     world.require(is_fenced, Invariant::BusyStays, || format!("{id} is given up while it can still get a trial"));
 }
 

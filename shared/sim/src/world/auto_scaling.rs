@@ -3,14 +3,14 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
-use spillway_engine::group::refusal::Verdict;
-use spillway_engine::group::wordings::WORDINGS;
-pub use spillway_engine::group::wordings::{
+use spillway_engine::basics::time::{SECOND, Time};
+use spillway_engine::model::group::refusal::Verdict;
+use spillway_engine::model::group::wordings::WORDINGS;
+pub use spillway_engine::model::group::wordings::{
     NO_SPOT_CAPACITY as NO_CAPACITY, NO_SUCH_IMAGE as NO_IMAGE, TYPE_NOT_IN_ZONE as NOT_IN_ZONE,
 };
-use spillway_engine::group::{Group, GroupCall, InstanceState, Launch, Suspension};
-use spillway_engine::state::Note;
-use spillway_engine::time::{SECOND, Time};
+use spillway_engine::model::group::{Group, GroupCall, InstanceState, Launch, Suspension};
+use spillway_engine::model::state::ProviderNews;
 
 use super::World;
 use super::instances::End;
@@ -234,7 +234,7 @@ impl World {
             let (group, launch) = (name.to_owned(), Launch { failure: Some(message.to_owned()), ..launch });
             self.after(life + lag, move |world| {
                 world.groups.entry(group.clone()).and_modify(|group| group.launches[place] = launch.clone());
-                world.emit(Note::Launch { group, launch });
+                world.emit(ProviderNews::Launch { group, launch });
             });
         }
     }
@@ -265,7 +265,7 @@ impl World {
                 false => world.change_group(&group, |_| ()),
             });
             if self.quirks.reports_failures {
-                self.emit(Note::Launch { group: name.to_owned(), launch: launch.clone() });
+                self.emit(ProviderNews::Launch { group: name.to_owned(), launch: launch.clone() });
             }
         }
         if gives_up && self.groups[name].shown.suspension("Launch").is_none() {

@@ -5,12 +5,12 @@ use std::time::Duration;
 
 use spillway_control::cloud::{Clock, CloudError, Described, Events, Fleet, Machines};
 use spillway_control::store::{Page, Query, Store, StoreError};
-use spillway_engine::event::Event;
-use spillway_engine::group::{Group, GroupCall, Launch};
-use spillway_engine::key::Key;
-use spillway_engine::needs::Hardware;
+use spillway_engine::basics::needs::Hardware;
+use spillway_engine::basics::time::Time;
+use spillway_engine::model::event::Event;
+use spillway_engine::model::group::{Group, GroupCall, Launch};
+use spillway_engine::table::key::Key;
 use spillway_engine::table::{Expected, Item, Write};
-use spillway_engine::time::Time;
 
 use super::executor::TaskId;
 use super::{Sim, World};

@@ -5,12 +5,12 @@ use std::ops::Range;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use spillway_control::agent::{Agent, Departure, Host, HostState, Next, Terms};
-use spillway_engine::json::Json;
-use spillway_engine::mailbox::{AttemptId, AttemptReport, Brief, Condition, Ending, Job};
-use spillway_engine::needs::{Hardware, Labels};
-use spillway_engine::release::Features;
-use spillway_engine::time::{MINUTE, SECOND, Span, Time};
+use spillway_control::agent::{Agent, AgentOptions, Departure, Host, HostState, Next};
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::needs::{Hardware, Labels};
+use spillway_engine::basics::time::{MINUTE, SECOND, Span, Time};
+use spillway_engine::model::mailbox::{AttemptId, AttemptReport, AttemptSpec, Condition, Ending, WorkerSetup};
+use spillway_engine::model::release::Features;
 
 use super::World;
 use super::calls::{Caller, Process};
@@ -62,7 +62,7 @@ pub struct Computer {
     agent: Option<TaskId>,
     sessions: u32,
     /// The digest of the last brief, and when it is done.
-    brief: Option<(String, Time)>,
+    worker_setup: Option<(String, Time)>,
 }
 
 pub struct Run {
@@ -103,7 +103,7 @@ impl Computer {
             is_off: false,
             agent: None,
             sessions: 0,
-            brief: None,
+            worker_setup: None,
         }
     }
 
@@ -119,7 +119,7 @@ impl Computer {
         self.runs
             .values()
             .map(|run| run.ends_at)
-            .chain(self.brief.as_ref().map(|brief| brief.1))
+            .chain(self.worker_setup.as_ref().map(|worker_setup| worker_setup.1))
             .filter(|at| *at > now)
             .min()
     }
@@ -142,16 +142,16 @@ impl World {
             return;
         }
         computer.sessions += 1;
-        (computer.brief, computer.signal) = (None, None);
-        let terms = Terms {
+        (computer.worker_setup, computer.signal) = (None, None);
+        let options = AgentOptions {
             poll,
             labels: computer.labels.clone(),
             time_limit: computer.time_limit,
             features: computer.features,
-            ..Terms::new(&computer.mailbox, &format!("session-{}", computer.sessions), &computer.pool)
+            ..AgentOptions::new(&computer.mailbox, &format!("session-{}", computer.sessions), &computer.pool)
         };
         let caller = Caller::Agent(name.to_owned());
-        let task = self.spawn(|sim, task| run_agent(Process { sim, task, caller, skew_ms }, name.to_owned(), terms));
+        let task = self.spawn(|sim, task| run_agent(Process { sim, task, caller, skew_ms }, name.to_owned(), options));
         self.computer(name).agent = Some(task);
         self.platform.agent_changes += 1;
         self.log(|| format!("{name}: its agent starts"));
@@ -209,8 +209,8 @@ impl World {
     }
 }
 
-async fn run_agent(process: Process, name: String, terms: Terms) {
-    let (sim, mut agent) = (process.sim.clone(), Agent::new(terms));
+async fn run_agent(process: Process, name: String, options: AgentOptions) {
+    let (sim, mut agent) = (process.sim.clone(), Agent::new(options));
     let (born, mut host) = (sim.runtime.now(), PretendHost { process: process.clone(), name: name.clone() });
     loop {
         let signal = sim.world().computer(&name).signal.take();
@@ -241,10 +241,11 @@ impl Host for PretendHost {
     fn state(&self) -> HostState {
         let world = self.process.sim.world();
         let (now, computer) = (world.now(), &world.computers[&self.name]);
-        let brief = computer.brief.as_ref().filter(|(_, done_at)| now >= *done_at).map(|(digest, _)| digest.clone());
+        let worker_setup =
+            computer.worker_setup.as_ref().filter(|(_, done_at)| now >= *done_at).map(|(digest, _)| digest.clone());
         let condition = match () {
             () if now < computer.sick_until => Condition::Unhealthy("a GPU has fallen off the bus".into()),
-            () if brief.is_none() => Condition::Preparing,
+            () if worker_setup.is_none() => Condition::Preparing,
             () if computer.setup_fails => Condition::Unhealthy("the set-up failed".into()),
             () => Condition::Ready,
         };
@@ -258,38 +259,38 @@ impl Host for PretendHost {
         HostState {
             hardware: computer.hardware.clone(),
             condition,
-            brief,
+            worker_setup,
             attempts: computer.runs.iter().map(report).collect(),
             clock: spillway_control::cloud::Clock::now(&self.process),
             clock_skew_secs: None,
         }
     }
 
-    fn prepare(&mut self, brief: Brief) {
+    fn prepare(&mut self, worker_setup: WorkerSetup) {
         let mut world = self.process.sim.world();
-        let done_at = world.now() + if brief.setup.is_some() { world.seconds(1..=30) } else { Duration::ZERO };
-        world.computer(&self.name).brief = Some((brief.digest, done_at));
+        let done_at = world.now() + if worker_setup.setup.is_some() { world.seconds(1..=30) } else { Duration::ZERO };
+        world.computer(&self.name).worker_setup = Some((worker_setup.digest, done_at));
     }
 
-    fn start(&mut self, job: Job) {
+    fn start(&mut self, spec: AttemptSpec) {
         let world = &mut *self.process.sim.world();
-        oracle::starts(world, &self.name, &job);
-        let script: Script = serde_json::from_str(job.input.text()).unwrap_or_default();
+        oracle::starts(world, &self.name, &spec);
+        let script: Script = serde_json::from_str(spec.input.text()).unwrap_or_default();
         let (now, computer) = (world.now(), world.computer(&self.name));
         let length = Duration::from_secs(script.secs);
         let (length, ending) = match () {
             () if now < computer.hands_back_until => (SECOND, Ending::HandedBack("the registry is down".into())),
-            () if now < computer.lacks_programs_until || job.task.command[0] == TYPO => {
-                (SECOND / 10, Ending::NotStarted(format!("there is no program {}", job.task.command[0])))
+            () if now < computer.lacks_programs_until || spec.task.command[0] == TYPO => {
+                (SECOND / 10, Ending::NotStarted(format!("there is no program {}", spec.task.command[0])))
             }
             () if now < computer.fails_all_until => (SECOND, Ending::Exited(2)),
-            () if length > job.task.timeout.0 => (job.task.timeout.0, Ending::TimedOut),
-            () => (length, Ending::Exited((job.number <= script.fails).into())),
+            () if length > spec.task.timeout.0 => (spec.task.timeout.0, Ending::TimedOut),
+            () => (length, Ending::Exited((spec.number <= script.fails).into())),
         };
-        let time_to_die = if script.stubborn { job.task.kill_grace.0 } else { SECOND / 10 };
+        let time_to_die = if script.stubborn { spec.task.kill_grace.0 } else { SECOND / 10 };
         let run =
-            Run { trial: job.trial, started_at: now, ends_at: now + length, ending, stopping: false, time_to_die };
-        computer.runs.insert(job.attempt, run);
+            Run { trial: spec.trial, started_at: now, ends_at: now + length, ending, stopping: false, time_to_die };
+        computer.runs.insert(spec.attempt, run);
         if script.deadly {
             let name = self.name.clone();
             world.after(length / 2, move |world| world.crash_computer(&name, MINUTE));

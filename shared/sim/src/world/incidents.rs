@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use spillway_control::agent::Departure;
+use spillway_engine::basics::time::{HOUR, MINUTE, Time};
 use spillway_engine::config::{BudgetAction, Config, TenantSettings};
-use spillway_engine::group::GroupCall;
-use spillway_engine::hold::TaskState;
-use spillway_engine::key::Key;
-use spillway_engine::record::Record;
-use spillway_engine::release::Features;
-use spillway_engine::state::{Drain, MachineNews, PoolMode, PoolSwitch, PushedConfig, TenantOverride};
+use spillway_engine::model::group::GroupCall;
+use spillway_engine::model::hold::TaskState;
+use spillway_engine::model::release::Features;
+use spillway_engine::model::state::{Drain, MachineNews, PoolMode, PoolSwitch, PushedConfig, TenantOverride};
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
 use spillway_engine::table::{Wake, Write};
-use spillway_engine::time::{HOUR, MINUTE, Time};
 
 use super::World;
 use super::calls::Caller;
@@ -229,9 +229,9 @@ impl World {
     /// A held task, and a pool that paused for a lasting cause or brings an older agent, wait for a person, by design.
     pub fn resume_what_waits(&mut self) {
         let (mut paused, mut held) = (Vec::new(), Vec::new());
-        self.table.visit(spillway_engine::key::STATE, |item| match &item.record {
+        self.table.visit(spillway_engine::table::key::STATE, |item| match &item.record {
             Record::Group(group) => {
-                let is_paused = group.trouble.as_ref().is_some_and(|trouble| trouble.next_try().is_none());
+                let is_paused = group.backoff.as_ref().is_some_and(|trouble| trouble.next_try().is_none());
                 paused.extend((is_paused || group.older_agent.is_some()).then(|| group.pool.clone()));
             }
             Record::Task(state) if state.hold.as_ref().is_some_and(|hold| hold.pushed_at == self.config_pushed_at) => {

@@ -2,11 +2,11 @@
 
 use spillway_control::agent::Departure;
 use spillway_control::cloud::Described;
-use spillway_engine::group::{Instance, InstanceState};
-use spillway_engine::names;
-use spillway_engine::needs::Hardware;
-use spillway_engine::state::{MachineNews, Note};
-use spillway_engine::time::{HOUR, Time};
+use spillway_engine::basics::names;
+use spillway_engine::basics::needs::Hardware;
+use spillway_engine::basics::time::{HOUR, Time};
+use spillway_engine::model::group::{Instance, InstanceState};
+use spillway_engine::model::state::{MachineNews, ProviderNews};
 
 use super::World;
 use super::hosts::Computer;
@@ -100,7 +100,7 @@ impl World {
             }
         });
         let launch = self.groups[name].launches.iter().rfind(|launch| launch.instance.as_deref() == Some(id)).cloned();
-        launch.into_iter().for_each(|launch| self.emit(Note::Launch { group: name.to_owned(), launch }));
+        launch.into_iter().for_each(|launch| self.emit(ProviderNews::Launch { group: name.to_owned(), launch }));
     }
 
     pub fn end_instance(&mut self, id: &str, end: End) {
@@ -127,7 +127,9 @@ impl World {
         let (shutdown, listed) = (self.seconds(2..=30), self.seconds(1..=60));
         let (name, instance) = (group.clone(), id.to_owned());
         let notice = move |world: &mut World| {
-            world.change_group(&name, |group| group.apply(&spillway_engine::group::GroupCall::Terminate(instance)));
+            world.change_group(&name, |group| {
+                group.apply(&spillway_engine::model::group::GroupCall::Terminate(instance))
+            });
         };
         if end == End::Forced {
             self.after(noticed_in, notice)
@@ -154,7 +156,7 @@ impl World {
     }
 
     pub fn tell(&mut self, id: &str, news: MachineNews) {
-        self.emit(Note::Machine { instance: id.to_owned(), news, at: self.now() });
+        self.emit(ProviderNews::Machine { instance: id.to_owned(), news, at: self.now() });
     }
 
     pub(super) fn describe_instance(&mut self, id: &str) -> Option<Described> {

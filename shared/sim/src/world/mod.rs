@@ -15,10 +15,10 @@ use std::sync::{Arc, Mutex, MutexGuard, TryLockError, Weak};
 use std::time::Duration;
 
 use spillway_control::memory::MemoryStore;
+use spillway_engine::basics::time::Time;
 use spillway_engine::config::Config;
-use spillway_engine::event::Event;
+use spillway_engine::model::event::Event;
 use spillway_engine::table::Write;
-use spillway_engine::time::Time;
 
 use self::auto_scaling::{AutoScalingGroup, Quirks};
 use self::executor::{Runtime, TaskId};

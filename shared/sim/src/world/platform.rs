@@ -6,9 +6,9 @@ use std::time::Duration;
 use spillway_control::cloud::Clock;
 use spillway_control::intake::{self, Delivery};
 use spillway_control::{lifecycle, notifier, scaler};
-use spillway_engine::state::Note;
+use spillway_engine::basics::time::{MINUTE, SECOND, Time};
+use spillway_engine::model::state::ProviderNews;
 use spillway_engine::table::Wake;
-use spillway_engine::time::{MINUTE, SECOND, Time};
 
 use super::World;
 use super::calls::{Caller, Process};
@@ -161,14 +161,15 @@ impl World {
         });
     }
 
-    pub(super) fn emit(&mut self, note: Note) {
+    pub(super) fn emit(&mut self, news_item: ProviderNews) {
         if self.is_down(Fault::Ec2Outage) {
             return;
         }
         for delay in self.delays() {
-            let note = note.clone();
-            let record =
-                |process: Process, _| async move { drop(lifecycle::hear(&process, &process, &process, note).await) };
+            let news_item = news_item.clone();
+            let record = |process: Process, _| async move {
+                drop(lifecycle::hear(&process, &process, &process, news_item).await)
+            };
             self.after(delay, |world| world.invoke(Caller::Function("lifecycle"), record));
         }
     }

@@ -4,8 +4,8 @@
 use std::time::Duration;
 
 use spillway_control::agent::Departure;
-use spillway_engine::state::MachineNews;
-use spillway_engine::time::{MINUTE, SECOND};
+use spillway_engine::basics::time::{MINUTE, SECOND};
+use spillway_engine::model::state::MachineNews;
 
 use super::World;
 

@@ -1,9 +1,9 @@
 //! Base workers first, and the cloud for what they do not absorb.
 
 use serde_json::json;
-use spillway_engine::needs::Labels;
-use spillway_engine::time::{MINUTE, SECOND};
-use spillway_engine::trial::Code;
+use spillway_engine::basics::needs::Labels;
+use spillway_engine::basics::time::{MINUTE, SECOND};
+use spillway_engine::model::trial::Code;
 use spillway_sim::coverage::Fault;
 
 use crate::deployment::{Deployment, assert_says, gpu};

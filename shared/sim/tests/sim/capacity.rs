@@ -1,10 +1,10 @@
 //! Scaling in safely, whatever people and other software do to the group.
 
 use serde_json::json;
-use spillway_engine::group::GroupCall;
-use spillway_engine::state::{Action, PoolMode};
-use spillway_engine::time::{HOUR, MINUTE, SECOND};
-use spillway_engine::trial::Code;
+use spillway_engine::basics::time::{HOUR, MINUTE, SECOND};
+use spillway_engine::model::group::GroupCall;
+use spillway_engine::model::state::{Action, PoolMode};
+use spillway_engine::model::trial::Code;
 use spillway_sim::coverage::Fault;
 use spillway_sim::world::auto_scaling::Quirks;
 

@@ -1,8 +1,8 @@
 //! A task, or a worker, that cannot start trials.
 
 use serde_json::json;
-use spillway_engine::time::{HOUR, MINUTE, SECOND};
-use spillway_engine::trial::Code;
+use spillway_engine::basics::time::{HOUR, MINUTE, SECOND};
+use spillway_engine::model::trial::Code;
 use spillway_sim::coverage::Fault;
 use spillway_sim::world::hosts::TYPO;
 

@@ -1,7 +1,7 @@
 //! Sharing one machine: which card a trial gets, and who may pass a large trial.
 
 use serde_json::json;
-use spillway_engine::time::{MINUTE, SECOND};
+use spillway_engine::basics::time::{MINUTE, SECOND};
 
 use crate::deployment::{Deployment, assert_says, own_machines};
 

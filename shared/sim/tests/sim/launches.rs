@@ -1,11 +1,11 @@
 //! Launches that give no worker.
 
 use serde_json::json;
-use spillway_engine::group::refusal::Verdict;
-use spillway_engine::group::wordings::{UNUSABLE_KEY, WORDINGS};
-use spillway_engine::metrics::{Backlog, metrics};
-use spillway_engine::state::{Action, PoolMode};
-use spillway_engine::time::{HOUR, MINUTE, Time};
+use spillway_engine::basics::time::{HOUR, MINUTE, Time};
+use spillway_engine::explain::metrics::{Backlog, metrics};
+use spillway_engine::model::group::refusal::Verdict;
+use spillway_engine::model::group::wordings::{UNUSABLE_KEY, WORDINGS};
+use spillway_engine::model::state::{Action, PoolMode};
 use spillway_sim::coverage::Fault;
 use spillway_sim::world::auto_scaling::{NO_CAPACITY, NOT_IN_ZONE, Quirks};
 

@@ -1,8 +1,8 @@
 //! Silence, restarts and outages: who is lost, and when.
 
 use serde_json::json;
-use spillway_engine::time::{HOUR, MINUTE, SECOND};
-use spillway_engine::trial::Code;
+use spillway_engine::basics::time::{HOUR, MINUTE, SECOND};
+use spillway_engine::model::trial::Code;
 use spillway_sim::coverage::Fault;
 
 use crate::deployment::{Deployment, TASK, assert_says, gpu};
@@ -126,7 +126,7 @@ fn a_worker_is_quarantined_only_if_others_pass_what_it_fails() {
     deployment.submit_many("t", 40, 4, json!({}));
     deployment.until(|d| d.count("t", "waiting") + d.count("t", "running") == 0 && d.count("t", "failed") > 0);
     assert!(deployment.count("t", "failed") <= 6);
-    assert_says(deployment.snapshot().workers["bad"].value.standing.reason().unwrap(), "quarantine");
+    assert_says(deployment.snapshot().workers["bad"].value.state.reason().unwrap(), "quarantine");
     deployment.pass(MINUTE * 31);
     assert_eq!(deployment.snapshot().workers["bad"].value.state(), "idle");
 }

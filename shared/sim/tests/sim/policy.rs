@@ -1,11 +1,11 @@
 //! The adaptive policy, schedules and warm pools, with real agents and an Auto Scaling that takes its time.
 
 use serde_json::json;
-use spillway_engine::adaptive::LONGEST_HOLD;
-use spillway_engine::key::Key;
-use spillway_engine::record::Record;
-use spillway_engine::time::{MINUTE, SECOND};
-use spillway_engine::trial::Code;
+use spillway_engine::basics::time::{MINUTE, SECOND};
+use spillway_engine::model::adaptive::LONGEST_HOLD;
+use spillway_engine::model::trial::Code;
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
 use spillway_sim::world::auto_scaling::Quirks;
 
 use crate::deployment::{Deployment, TASK};
@@ -68,7 +68,7 @@ fn a_warm_machine_is_set_up_ahead_and_works_only_once_it_is_in_the_group() {
         let (warm, mailbox) =
             deployment.world().computers.iter().map(|(id, c)| (id.clone(), c.mailbox.clone())).next().unwrap();
         let status = deployment.world().table.get_now(&Key::status(&mailbox)).map(|item| item.record);
-        assert!(matches!(&status, Some(Record::Status(status)) if status.brief.is_some()), "{status:?}");
+        assert!(matches!(&status, Some(Record::Status(status)) if status.worker_setup.is_some()), "{status:?}");
         deployment.pass(MINUTE * 3);
         assert!(deployment.world().oracle.workers.is_empty());
 

@@ -1,7 +1,7 @@
 //! Many types of machine, and many trials on one.
 
 use serde_json::json;
-use spillway_engine::time::{MINUTE, SECOND, Time};
+use spillway_engine::basics::time::{MINUTE, SECOND, Time};
 use spillway_sim::coverage::Fault;
 use spillway_sim::world::auto_scaling::NO_CAPACITY;
 
@@ -128,7 +128,7 @@ fn a_machine_that_is_first_seen_after_its_pool_was_removed_is_billed_at_the_pool
     deployment.world().outage(Fault::ScalerOutage, MINUTE);
     deployment.push(TASK);
     assert!(deployment.world().oracle.workers.is_empty());
-    deployment.until(|d| d.world().oracle.workers.values().any(|worker| worker.standing.is_gone()));
+    deployment.until(|d| d.world().oracle.workers.values().any(|worker| worker.state.is_gone()));
     let price = deployment.world().oracle.workers.values().map(|worker| worker.meter.price_per_hour).next();
     assert_eq!(price.map(f64::from), Some(1.5));
 }

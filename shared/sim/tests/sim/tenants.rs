@@ -1,9 +1,9 @@
 //! Isolation, fair share, limits and money.
 
 use serde_json::json;
+use spillway_engine::basics::time::{HOUR, MINUTE, SECOND};
 use spillway_engine::config::TenantSettings;
-use spillway_engine::ledger::Usage;
-use spillway_engine::time::{HOUR, MINUTE, SECOND};
+use spillway_engine::model::ledger::Usage;
 use spillway_sim::coverage::Fault;
 
 use crate::deployment::{Deployment, assert_says, gpu};

@@ -1,8 +1,8 @@
 //! One trial's life: its result, retries, priority, and a cancel at each moment.
 
 use serde_json::json;
-use spillway_engine::time::{MINUTE, SECOND};
-use spillway_engine::trial::Code;
+use spillway_engine::basics::time::{MINUTE, SECOND};
+use spillway_engine::model::trial::Code;
 use spillway_sim::coverage::Fault;
 
 use crate::deployment::{Deployment, TASK, assert_says, gpu, pool};

@@ -1,8 +1,8 @@
 //! Agents of several releases side by side.
 
 use serde_json::json;
-use spillway_engine::release::Features;
-use spillway_engine::time::{HOUR, MINUTE, SECOND};
+use spillway_engine::basics::time::{HOUR, MINUTE, SECOND};
+use spillway_engine::model::release::Features;
 
 use crate::deployment::{Deployment, assert_says, gpu, own_machines};
 

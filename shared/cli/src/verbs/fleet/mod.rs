@@ -1,0 +1,35 @@
+//! The verbs about pools and their workers.
+
+pub mod decisions;
+pub mod pool;
+pub mod status;
+pub mod task;
+pub mod workers;
+
+use std::collections::BTreeMap;
+
+use spillway_control::view::{CardView, HardwareView};
+use spillway_engine::basics::text::{closest, quote};
+
+use crate::support::exit::not_found;
+
+/// An error for a name that is not among the known ones.
+pub fn unknown<'a>(kind: &str, name: &str, known: impl IntoIterator<Item = &'a str>) -> anyhow::Error {
+    let advice = match closest(name, known) {
+        Some(near) => format!("did you mean {near}?"),
+        None => format!("`spillway {kind} list` shows them"),
+    };
+    not_found(format!("there is no {kind} {}; {advice}", quote(name)))
+}
+
+/// `1 x A10G 24GiB` for each kind of card, or nothing.
+fn gpus(hardware: &HardwareView) -> String {
+    let alike = CardView { gpu: hardware.gpu.clone(), vram_gib: hardware.vram_gib };
+    let count = if hardware.cards.is_empty() { hardware.gpus.unwrap_or(0) } else { 0 };
+    let mut kinds: BTreeMap<String, usize> = BTreeMap::new();
+    for CardView { gpu, vram_gib } in std::iter::repeat_n(&alike, count as usize).chain(&hardware.cards) {
+        let vram = vram_gib.map_or("(memory unknown)".to_owned(), |gib| format!("{gib:.0}GiB"));
+        *kinds.entry(format!("{} {vram}", gpu.as_deref().unwrap_or("GPU"))).or_default() += 1;
+    }
+    kinds.iter().map(|(kind, count)| format!("{count} x {kind}")).collect::<Vec<_>>().join(", ")
+}

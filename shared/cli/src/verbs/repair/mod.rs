@@ -1,0 +1,4 @@
+//! Finds what is wrong with a deployment, and mends it.
+
+pub mod doctor;
+pub mod redrive;

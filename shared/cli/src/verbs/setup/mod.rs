@@ -1,0 +1,4 @@
+//! Makes, changes and removes a deployment.
+
+pub mod config;
+pub mod deploy;

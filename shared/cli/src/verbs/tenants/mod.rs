@@ -1,0 +1,4 @@
+//! Who may run what, and what each has spent.
+
+pub mod tenant;
+pub mod usage;

@@ -1,0 +1,138 @@
+//! `spillway usage`.
+
+use anyhow::Result;
+use spillway_control::view::{self, Grouping, UsageFilter, UsageReport, UsageRow};
+use spillway_engine::basics::units::Dollars;
+
+use crate::support::deployment::Common;
+use crate::support::output::{self, Table, clean, now, seconds};
+
+/// Show machine time and cost by tenant, pool and day
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:
+  spillway usage --by tenant
+  spillway usage --month 2026-11 --csv > november.csv
+
+Days are UTC. Overhead is what no tenant pays: the boots and idle time of shared machines.")]
+pub struct Args {
+    /// One month, such as 2026-11 [default: this one]
+    #[arg(long, conflicts_with_all = ["from", "to"])]
+    month: Option<String>,
+    /// The first day, such as 2026-11-01
+    #[arg(long, alias = "since", value_name = "DAY")]
+    from: Option<String>,
+    /// The last day, included [default: today]
+    #[arg(long, alias = "until", value_name = "DAY")]
+    to: Option<String>,
+    /// Only this tenant's
+    #[arg(long)]
+    tenant: Option<String>,
+    /// Only this pool's
+    #[arg(long, short)]
+    pool: Option<String>,
+    /// What to tell the rows apart by
+    #[arg(long, value_delimiter = ',', value_parser = ["tenant", "pool", "day"], default_value = "tenant,pool,day")]
+    by: Vec<String>,
+    /// Print CSV, without a row for the total
+    #[arg(long, conflicts_with = "json")]
+    csv: bool,
+    /// The same as --json or --csv
+    #[arg(long, value_parser = ["table", "json", "csv"], conflicts_with_all = ["json", "csv"], hide = true)]
+    format: Option<String>,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    let deployment = args.common.open().await?;
+    let is_by = |name: &str| args.by.iter().any(|given| given == name);
+    let filter = UsageFilter {
+        from: args.month.clone().or(args.from),
+        to: args.month.or(args.to),
+        tenant: args.tenant,
+        pool: args.pool,
+        by: Grouping { tenant: is_by("tenant"), pool: is_by("pool"), day: is_by("day") },
+    };
+    let report = view::usage(&deployment.store, &filter, now()).await?;
+    match args.format.as_deref().or(args.csv.then_some("csv")).or(args.common.json.then_some("json")) {
+        Some("json") => output::json(&report),
+        Some("csv") => output::write(&csv(&report.rows)?),
+        _ => output::write(&table(&report)),
+    }
+}
+
+/// Every digit that is kept, so that what is printed adds up too.
+fn exact(Dollars { micros }: Dollars) -> String {
+    format!("{}.{:06}", micros / 1_000_000, micros % 1_000_000)
+}
+
+fn table(UsageReport { from, to, rows, total, overhead }: &UsageReport) -> String {
+    if rows.is_empty() {
+        return format!("no usage from {from} to {to}\n");
+    }
+    let width = exact(total.cost).len();
+    let row = |row: &UsageRow| {
+        [
+            row.day.clone().unwrap_or_default(),
+            row.pool.clone().unwrap_or_default(),
+            if row.overhead { "(overhead)".to_owned() } else { row.tenant.clone().unwrap_or_default() },
+            row.attempts.to_string(),
+            seconds(row.machine_seconds),
+            format!("{:>width$}", exact(row.cost)),
+        ]
+    };
+    let table = Table::new(["DAY", "POOL", "TENANT", "ATTEMPTS", "MACHINE TIME", "DOLLARS"], rows.iter().map(row));
+    let (cost, time, overhead) = (exact(total.cost), seconds(total.machine_seconds), exact(overhead.cost));
+    format!("{}\ntotal from {from} to {to}: ${cost} for {time}, of which ${overhead} is overhead\n", table.render())
+}
+
+fn csv(rows: &[UsageRow]) -> Result<String> {
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    writer.write_record(["day", "pool", "tenant", "overhead", "attempts", "machine_seconds", "cost"])?;
+    for row in rows {
+        let [day, pool, tenant] =
+            [&row.day, &row.pool, &row.tenant].map(|text| inert(text.as_deref().unwrap_or_default()));
+        let (overhead, attempts) = (row.overhead.to_string(), row.attempts.to_string());
+        writer.write_record([
+            day,
+            pool,
+            tenant,
+            overhead,
+            attempts,
+            format!("{:.3}", row.machine_seconds),
+            exact(row.cost),
+        ])?;
+    }
+    Ok(String::from_utf8(writer.into_inner()?)?)
+}
+
+/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. A name that has one of its
+/// own gets another, so that no two names come out alike.
+pub fn inert(text: &str) -> String {
+    let guard = if text.trim_start().starts_with(['=', '+', '-', '@', '\'']) { "'" } else { "" };
+    format!("{guard}{}", clean(text))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_tenants_name_stays_text_in_a_spreadsheet() {
+        let row = |tenant: &str| UsageRow {
+            day: Some("2026-12-25".into()),
+            pool: Some("gpu".into()),
+            tenant: Some(tenant.into()),
+            overhead: false,
+            attempts: 2,
+            machine_seconds: 1.5,
+            cost: Dollars { micros: 12_000_034 },
+        };
+        let text = csv(&["=1+1", "a,\"b\"\n"].map(row)).unwrap();
+        let lines: Vec<&str> = text.lines().skip(1).collect();
+        assert_eq!(
+            lines,
+            ["2026-12-25,gpu,'=1+1,false,2,1.500,12.000034", r#"2026-12-25,gpu,"a,""b""\n",false,2,1.500,12.000034"#]
+        );
+    }
+}

@@ -1,0 +1,256 @@
+//! Follows trials through the table, from before they are sent to their end.
+//!
+//! A rejection goes to the events queue, which is not ours to read. So each submit is put to the same rule that intake
+//! applies, before it is sent and again for as long as it has not been recorded.
+
+use std::collections::BTreeMap;
+use std::io::IsTerminal;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use spillway_control::store::Store;
+use spillway_control::view::{self, TrialResult};
+use spillway_engine::basics::text::{count, quote};
+use spillway_engine::basics::time::{self, MINUTE, SECOND, parse_duration};
+use spillway_engine::message::Submit;
+use spillway_engine::table::Item;
+use spillway_engine::table::key::Key;
+use spillway_engine::table::record::Record;
+use spillway_engine::transition::admit;
+
+use super::batch::last_tries;
+use super::outgoing::Outgoing;
+use super::{list, show};
+use crate::support::deployment::Deployment;
+use crate::support::exit::{Exit, bad_input, not_found};
+use crate::support::output::{self, clean, now};
+
+/// How long intake may record nothing before we stop expecting it to.
+pub const INTAKE_PATIENCE: Duration = SECOND.saturating_mul(20);
+/// With `--wait`, it is given time for a few deliveries.
+pub const LONG_INTAKE_PATIENCE: Duration = MINUTE.saturating_mul(15);
+/// A wait of hours must outlive a dropped connection.
+const OUTAGE_PATIENCE: Duration = MINUTE.saturating_mul(5);
+/// All must end, so it is enough to watch the first few that have not.
+pub const WINDOW: usize = 200;
+
+#[derive(Debug, Default, clap::Args)]
+pub struct Waiting {
+    /// Wait for the outcome, and exit with 4 unless it is success
+    #[arg(long, short)]
+    pub wait: bool,
+    /// Stop waiting after this long, and exit with 5
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "wait")]
+    pub wait_timeout: Option<Duration>,
+}
+
+/// Paces the reads: quick at first, and slower the longer nothing happens.
+pub struct Poll {
+    began: Instant,
+    moved: Instant,
+    limit: Option<Duration>,
+}
+
+impl Poll {
+    pub fn new(limit: Option<Duration>) -> Poll {
+        Poll { began: Instant::now(), moved: Instant::now(), limit }
+    }
+
+    pub fn quiet_for(&self) -> Duration {
+        self.moved.elapsed()
+    }
+
+    /// Returns at once if the last read found something new.
+    pub async fn pause(&mut self, moved: bool) -> Result<()> {
+        if moved {
+            self.moved = Instant::now();
+            return Ok(());
+        }
+        if let Some(limit) = self.limit.filter(|limit| self.began.elapsed() >= *limit) {
+            return Err(
+                Exit::TimedOut.because(format!("gave up waiting after {}; the trials go on", time::show(limit)))
+            );
+        }
+        tokio::time::sleep((self.quiet_for() / 5).clamp(SECOND / 10, SECOND * 2)).await;
+        Ok(())
+    }
+}
+
+/// What is stored under each of these ids: a trial, or a cancel that came first.
+pub async fn stored<'a>(
+    deployment: &Deployment,
+    ids: impl IntoIterator<Item = &'a str>,
+) -> Result<BTreeMap<Key, Item>> {
+    let keys: Vec<Key> = ids.into_iter().map(Key::trial).collect();
+    Ok(deployment.store.get_many(&keys).await?.into_iter().map(|item| (item.key.clone(), item)).collect())
+}
+
+/// Sees submits that were sent into the table, and to their end if that is asked for. Then prints them.
+pub async fn report(
+    deployment: &Deployment,
+    sent: &mut Outgoing,
+    waiting: &Waiting,
+    json: bool,
+    single: bool,
+) -> Result<()> {
+    let mut ids = Vec::new();
+    for submit in sent.submits()? {
+        let (_, Submit { id, .. }) = submit?;
+        if waiting.wait || json { ids.push(id) } else { output::print(clean(&id))? }
+    }
+    if let ([id], true) = (&ids[..], waiting.wait) {
+        output::note(format!("submitted {}", clean(id)));
+    }
+    let mut poll = Poll::new(waiting.wait_timeout);
+    let patience = if waiting.wait { LONG_INTAKE_PATIENCE } else { INTAKE_PATIENCE };
+    let unrecorded = until_recorded(deployment, sent, &mut poll, patience).await?;
+    if waiting.wait && unrecorded == 0 {
+        until_ended(deployment, &ids, &mut poll).await?;
+        return conclude(deployment, &ids, json, single).await;
+    }
+    if unrecorded > 0 {
+        let late = format!("the queue holds {} not yet seen in the table", count(unrecorded, "trial"));
+        let late = format!("{late}; if that lasts, run `spillway doctor`");
+        if waiting.wait {
+            return Err(Exit::TimedOut.because(late));
+        }
+        output::note(late);
+    }
+    if json { print_as_sent(deployment, &ids, single).await } else { Ok(()) }
+}
+
+async fn print_as_sent(deployment: &Deployment, ids: &[String], single: bool) -> Result<()> {
+    let known = view::results(&deployment.store, ids, now()).await?;
+    let mut known: BTreeMap<String, TrialResult> =
+        known.into_iter().map(|found| (found.trial.id.clone(), found)).collect();
+    let in_transit = |id: &String| {
+        let (reason, code) = ("it is on the queue, and not recorded yet".to_owned(), "sent".to_owned());
+        let trial = view::TrialView { id: id.clone(), state: "waiting", reason, code, ..Default::default() };
+        TrialResult { trial, output: None }
+    };
+    let results: Vec<TrialResult> = ids.iter().map(|id| known.remove(id).unwrap_or_else(|| in_transit(id))).collect();
+    match &results[..] {
+        [result] if single => output::json(result),
+        _ => output::json(&results),
+    }
+}
+
+/// Returns how many had not been seen in the table when patience ran out.
+async fn until_recorded(
+    deployment: &Deployment,
+    sent: &mut Outgoing,
+    poll: &mut Poll,
+    patience: Duration,
+) -> Result<usize> {
+    let (mut unseen, mut window) = (sent.submit_count(), Vec::new());
+    let mut submits = sent.submits()?;
+    while unseen > 0 && poll.quiet_for() < patience {
+        for submit in submits.by_ref().take(WINDOW - window.len()) {
+            window.push(submit?.1);
+        }
+        let ids = window.iter().map(|submit| submit.id.as_str());
+        // They have been sent, and an error here would have people send them again.
+        let Ok((stored, config)) = futures::try_join!(stored(deployment, ids), deployment.config()) else {
+            poll.pause(false).await?;
+            continue;
+        };
+        let before = unseen;
+        for submit in std::mem::take(&mut window) {
+            match admit(&submit, stored.get(&Key::trial(&submit.id)), None, &config, now()) {
+                Ok(writes) if writes.is_empty() => unseen -= 1,
+                Ok(_) => window.push(submit),
+                Err(rejection) => return Err(bad_input(format!("{} was rejected: {rejection}", quote(&submit.id)))),
+            }
+        }
+        poll.pause(unseen < before).await?;
+    }
+    Ok(unseen)
+}
+
+/// An id that is unknown may be on its way through the queue, so it is given a little time.
+pub async fn until_ended(deployment: &Deployment, ids: &[String], poll: &mut Poll) -> Result<()> {
+    let mut pending: Vec<&str> = ids.iter().map(String::as_str).collect();
+    let (mut read_at, mut told) = (None::<Instant>, Told::default());
+    while !pending.is_empty() {
+        let window = pending[..WINDOW.min(pending.len())].to_vec();
+        let stored = match stored(deployment, window.iter().copied()).await {
+            Ok(stored) => stored,
+            Err(error) if read_at.is_some_and(|at| at.elapsed() < OUTAGE_PATIENCE) => {
+                told.say(format!("{error}; trying again"));
+                poll.pause(false).await?;
+                continue;
+            }
+            Err(error) => return Err(error),
+        };
+        read_at = Some(Instant::now());
+        let record = |id: &str| stored.get(&Key::trial(id)).map(|item| &item.record);
+        if let Some(unknown) = window.iter().find(|id| record(id).is_none() && poll.quiet_for() >= INTAKE_PATIENCE) {
+            return Err(not_found(format!("there is no trial {}", quote(unknown))));
+        }
+        let is_live = |id: &&str| match record(id) {
+            Some(Record::Trial(trial)) => trial.state.outcome().is_none(),
+            other => other.is_none(),
+        };
+        let before = pending.len();
+        pending.splice(..window.len(), window.iter().copied().filter(is_live));
+        if !pending.is_empty() {
+            told.progress(deployment, ids, pending.len()).await;
+        }
+        poll.pause(pending.len() < before).await?;
+    }
+    Ok(())
+}
+
+/// What was last said about the wait, and when it was last looked into.
+#[derive(Default)]
+struct Told {
+    text: String,
+    at: Option<Instant>,
+}
+
+impl Told {
+    fn say(&mut self, text: String) {
+        if text != self.text {
+            output::note(clean(&text));
+            self.text = text;
+        }
+    }
+
+    async fn progress(&mut self, deployment: &Deployment, ids: &[String], pending: usize) {
+        let interval = if std::io::stderr().is_terminal() { SECOND * 3 } else { SECOND * 30 };
+        if self.at.is_some_and(|at| at.elapsed() < interval) {
+            return;
+        }
+        self.at = Some(Instant::now());
+        if ids.len() > 1 {
+            return self.say(format!("{} of {} have ended", ids.len() - pending, ids.len()));
+        }
+        // The wait itself reports a table that cannot be read.
+        let Ok(found) = view::results(&deployment.store, ids, now()).await else { return };
+        self.say(found.first().map_or("it is not recorded yet".to_owned(), |TrialResult { trial, .. }| {
+            format!("{}: {}", trial.state, list::reason_with_progress(trial))
+        }));
+    }
+}
+
+/// Prints ended trials, and fails unless each has succeeded or was retried among them.
+pub async fn conclude(deployment: &Deployment, ids: &[String], json: bool, single: bool) -> Result<()> {
+    let results = view::results(&deployment.store, ids, now()).await?;
+    match ids {
+        [id] if single => show::print(deployment, id, json).await?,
+        _ if json => output::json(&results)?,
+        _ => list::print_table(results.iter().map(|result| &result.trial))?,
+    }
+    let last = last_tries(&Vec::from_iter(results.iter().map(|result| &result.trial)));
+    if last.len() < results.len() && !json {
+        output::note(format!(
+            "{} had been retried, and the retries count instead",
+            count(results.len() - last.len(), "trial")
+        ));
+    }
+    match &last.iter().filter(|trial| trial.state != "succeeded").collect::<Vec<_>>()[..] {
+        [] => Ok(()),
+        [trial] => Err(Exit::TrialFailed.because(format!("{} did not succeed", quote(&trial.id)))),
+        many => Err(Exit::TrialFailed.because(format!("{} of {} trials did not succeed", many.len(), last.len()))),
+    }
+}

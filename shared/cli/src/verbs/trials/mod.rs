@@ -1,0 +1,27 @@
+//! The verbs about trials. They write by way of the trial queue, as an application does, and read the table. None
+//! touches the events queue, which belongs to the application.
+
+mod batch;
+pub mod cancel;
+mod follow;
+mod lines;
+pub mod list;
+pub mod logs;
+mod outgoing;
+mod pieces;
+pub mod retry;
+pub mod sender;
+pub mod show;
+mod source;
+pub mod submit;
+pub mod wait;
+
+use spillway_engine::message::MAX_ID_BYTES;
+
+/// Checks an id or a batch on the command line.
+fn id(text: &str) -> Result<String, String> {
+    match text.len() {
+        1..=MAX_ID_BYTES => Ok(text.to_owned()),
+        bytes => Err(format!("it has {bytes} bytes, and must have 1 to {MAX_ID_BYTES}")),
+    }
+}

@@ -1,0 +1,107 @@
+//! `spillway show`.
+
+use anyhow::Result;
+use spillway_control::view::{self, AttemptView, Place, Stamp, Story};
+use spillway_engine::basics::needs::Needs;
+use spillway_engine::basics::text::{clip, quote};
+
+use super::list::progress_text;
+use crate::support::deployment::{Common, Deployment};
+use crate::support::exit::not_found;
+use crate::support::output::{self, ago, clean, clean_lines, moment, now, paint, seconds};
+
+const LABEL_WIDTH: usize = 11;
+/// `--json` has the whole of it.
+const INPUT_BYTES: usize = 2000;
+
+/// Show a trial: its state and why, its attempts, its input and its output
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Examples:\n  spillway show t-42\n  spillway show t-42 --json | jq .output")]
+pub struct Args {
+    /// The trial
+    #[arg(value_parser = super::id, allow_negative_numbers = true)]
+    id: String,
+    #[command(flatten)]
+    common: Common,
+}
+
+pub async fn run(args: Args) -> Result<()> {
+    print(&args.common.open().await?, &args.id, args.common.json).await
+}
+
+pub(super) async fn print(deployment: &Deployment, id: &str, json: bool) -> Result<()> {
+    let Some(story) = view::story(&deployment.store, id, None, now()).await? else {
+        let why = "it may still be on the queue, have been rejected, or be past its retention";
+        return Err(not_found(format!("there is no trial {} in deployment {}; {why}", quote(id), deployment.name)));
+    };
+    if json { output::json(&story) } else { output::write(&describe(&story)) }
+}
+
+fn describe(story: &Story) -> String {
+    let trial = &story.trial;
+    let when = |at: Stamp| format!("{} ({})", moment(at), ago(at));
+    let name = |text: &Option<String>| text.as_deref().map(clean);
+    let input = clip(story.input.text(), INPUT_BYTES);
+    let input = format!("{input}{}", if input.len() < story.input.text().len() { "…" } else { "" });
+    let mut fields = vec![
+        ("reason", Some(trial.reason.clone())),
+        ("progress", trial.progress.as_ref().map(progress_text)),
+        ("place", story.queue.as_ref().map(place)),
+        ("starts", story.queue.as_ref().map(start)),
+        ("task", name(&trial.task)),
+        ("tenant", name(&trial.tenant)),
+        ("batch", name(&trial.batch)),
+        ("priority", (trial.priority != 0).then(|| trial.priority.to_string())),
+        ("retry of", name(&trial.retry_of)),
+        ("retried as", name(&trial.retried_as)),
+        ("needs", serde_json::to_string(&story.needs).ok().filter(|_| story.needs != Needs::default())),
+        ("args", serde_json::to_string(&story.args).ok().filter(|_| !story.args.is_empty())),
+        ("image", name(&story.image)),
+        ("timeout", story.timeout_seconds.map(seconds)),
+        ("submitted", trial.submitted_at.map(when)),
+    ];
+    fields.extend(story.attempts.iter().map(|each| ("attempt", Some(attempt(each, &trial.reason)))));
+    fields.extend([
+        ("cancelled", story.cancel.as_ref().map(|cancel| when(cancel.at))),
+        ("ended", trial.ended_at.filter(|_| trial.submitted_at.is_some()).map(when)),
+        ("ran for", trial.started_at.map(|_| seconds(trial.seconds))),
+        ("cost", (trial.cost.micros > 0).then(|| trial.cost.to_string())),
+        ("input", Some(input).filter(|input| input != "null")),
+        ("output", story.output.as_ref().map(|output| output.text().to_owned())),
+    ]);
+    let line = |label: &str, value: &str| {
+        format!("{label:LABEL_WIDTH$}{}\n", value.replace('\n', &format!("\n{:LABEL_WIDTH$}", "")))
+    };
+    let fields = fields.into_iter().filter_map(|(label, value)| Some(line(label, &clean_lines(&value?))));
+    [line("trial", &clean(&trial.id)), line("state", &paint(trial.state))].into_iter().chain(fields).collect()
+}
+
+fn place(place: &Place) -> String {
+    let further = if place.place_is_lower_bound { " or later" } else { "" };
+    format!("{}{further} among the waiting trials of this tenant, task and needs", place.place)
+}
+
+fn start(place: &Place) -> String {
+    let Some((Stamp(at), basis)) = place.estimated_start.zip(place.estimated_from.as_ref()) else {
+        return "not known until the reason above has changed".to_owned();
+    };
+    match at.since(now()).as_secs() {
+        0 => format!("any moment now ({basis})"),
+        left => format!("in about {} ({basis})", seconds(left as f64)),
+    }
+}
+
+/// The last attempt's end is often the trial's, which is not told twice.
+fn attempt(attempt: &AttemptView, told: &str) -> String {
+    let AttemptView { number, worker, pool, .. } = attempt;
+    let instance_type = attempt.instance_type.as_ref().map(|name| format!(", {name}")).unwrap_or_default();
+    let revision =
+        attempt.revision.as_ref().map(|revision| format!(", config revision {revision}")).unwrap_or_default();
+    let end = attempt
+        .reason
+        .as_ref()
+        .filter(|reason| *reason != told)
+        .map(|reason| format!(": {reason}"))
+        .unwrap_or_default();
+    format!("{number} on {worker} (pool {pool}{instance_type}{revision}) from {}{end}", moment(attempt.started_at))
+}

@@ -1,0 +1,234 @@
+//! `spillway submit`.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Map, Value, json};
+use spillway_engine::basics::text::{count, quote};
+use spillway_engine::config::Config;
+use spillway_engine::message::MAX_BODY_BYTES;
+
+use super::follow::{self, Waiting};
+use super::lines::{self, Defaults};
+use super::outgoing::{MAX_PROBLEMS, Outgoing};
+use super::pieces::{OnLine, Pieces};
+use super::source;
+use crate::support::deployment::Common;
+use crate::support::exit::bad_input;
+use crate::support::output;
+
+/// The file is checked whole before anything is sent, so it takes as much room in the temporary folder.
+const MAX_FILE_BYTES: u64 = 1 << 30;
+
+/// Submit a trial, or many from a JSON Lines file
+#[derive(Debug, clap::Args)]
+#[command(after_help = r#"Examples:
+  spillway submit pose --input '{"video": "s3://b/k"}' --wait
+  spillway submit train --id run-7 --gpus 1 --vram 20GiB -- --epochs 3
+  spillway submit --file trials.jsonl --batch class-7
+
+Each line of a file is a message, and the flags fill in what its submits leave out.
+The whole file is checked before anything is sent."#)]
+pub struct Args {
+    /// A task of the config, or a JSON Lines file, or - for standard input
+    #[arg(value_name = "TASK|FILE")]
+    what: Option<String>,
+    /// Added to the task's command, if it accepts_args
+    #[arg(last = true, value_name = "ARGS")]
+    trailing_args: Vec<String>,
+    /// The task to run
+    #[arg(long, short)]
+    task: Option<String>,
+    /// A JSON Lines file of messages, or - for standard input
+    #[arg(long, short)]
+    file: Option<PathBuf>,
+    /// The trial's id. Sending it again with the same content does nothing [default: a new one]
+    #[arg(long)]
+    id: Option<String>,
+    /// JSON for the command to read, or @FILE
+    #[arg(long, short, value_name = "JSON", allow_hyphen_values = true)]
+    input: Option<String>,
+    /// One argument for the command; may be repeated
+    #[arg(long = "arg", value_name = "ARG", allow_hyphen_values = true)]
+    args: Vec<String>,
+    /// Who pays
+    #[arg(long)]
+    tenant: Option<String>,
+    /// Within a tenant, the higher goes first [default: 0]
+    #[arg(long, allow_negative_numbers = true)]
+    priority: Option<i32>,
+    /// A name under which trials are listed, waited for and cancelled together
+    #[arg(long, short)]
+    batch: Option<String>,
+    /// A container image from the task's allowed_images
+    #[arg(long)]
+    image: Option<String>,
+    /// How long it may run, if that is less than the task's timeout
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<String>,
+    #[command(flatten)]
+    waiting: Waiting,
+    #[command(flatten)]
+    common: Common,
+    #[command(flatten)]
+    needs: NeedFlags,
+}
+
+#[derive(Debug, clap::Args)]
+#[command(next_help_heading = "Needs")]
+struct NeedFlags {
+    /// Virtual CPUs, such as 8 or 0.5
+    #[arg(long)]
+    cpus: Option<serde_json::Number>,
+    /// Such as 32GiB
+    #[arg(long, value_name = "SIZE")]
+    memory: Option<String>,
+    /// How many GPUs
+    #[arg(long)]
+    gpus: Option<u32>,
+    /// The GPU's model, such as A10G
+    #[arg(long, value_name = "MODEL")]
+    gpu: Option<String>,
+    /// Of each GPU, such as 20GiB
+    #[arg(long, value_name = "SIZE")]
+    vram: Option<String>,
+    /// Such as g5.2xlarge
+    #[arg(long, value_name = "TYPE")]
+    instance_type: Option<String>,
+    /// A label that the worker must have; may be repeated
+    #[arg(long = "label", value_name = "KEY=VALUE", value_parser = label)]
+    labels: Vec<(String, String)>,
+    /// All of them as a JSON object, as in a message
+    #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<Map<String, Value>>(text))]
+    needs: Option<Map<String, Value>>,
+}
+
+fn label(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.to_owned(), value.to_owned())).ok_or("write it as KEY=VALUE")
+}
+
+pub async fn run(mut args: Args) -> Result<()> {
+    let deployment = args.common.open().await?;
+    let config = deployment.config().await?;
+    let inline = args.settle_source(&config)?;
+    let defaults = args.defaults()?;
+    let mut outgoing = Outgoing::new(&config);
+    match &args.file {
+        Some(path) => {
+            for piece in Pieces::new(source::open(path, MAX_FILE_BYTES)?) {
+                let (line, text) = piece.map_err(|error| source::unreadable(path, error))?;
+                // The parser counts lines from the start of the piece.
+                let in_file = |problem: String| problem.replace(" at line 1 column ", " at column ");
+                outgoing.add(line, text.and_then(|text| lines::message(&text, &defaults).map_err(in_file)))?;
+                if outgoing.is_hopeless() {
+                    break;
+                }
+            }
+        }
+        None => outgoing.add(1, lines::message(inline.as_deref().unwrap_or("{}"), &defaults))?,
+    }
+    let repeats = outgoing.vet(&deployment).await?.map_err(|problems| refusal(args.file.as_deref(), problems))?;
+    if let Some(path) = args.file.as_ref().filter(|_| outgoing.count() == 0) {
+        return Err(bad_input(format!("{} holds no messages", source::name_of(path))));
+    }
+    outgoing.send(&deployment).await?;
+    if args.file.is_some() {
+        output::note(format!("sent {}", count(outgoing.count(), "message")));
+    }
+    if repeats > 0 {
+        output::note(format!("{} had been submitted before, and will not run again", count(repeats, "trial")));
+    }
+    follow::report(&deployment, &mut outgoing, &args.waiting, args.common.json, args.file.is_none()).await
+}
+
+impl Args {
+    /// Decides what the first argument is. Returns it if it is a message itself.
+    fn settle_source(&mut self, config: &Config) -> Result<Option<String>> {
+        let is_file = |what: &str| {
+            let has_suffix = [".jsonl", ".ndjson", ".json"].iter().any(|suffix| what.ends_with(suffix));
+            !config.tasks.contains_key(what)
+                && (what == "-" || has_suffix || what.contains('/') || Path::new(what).is_file())
+        };
+        let both = |what: &str, flag: &str| bad_input(format!("{} and {flag} both say what to submit", quote(what)));
+        match self.what.take() {
+            Some(what) if what.trim_start().starts_with('{') => {
+                return if self.file.is_some() { Err(both(&what, "--file")) } else { Ok(Some(what)) };
+            }
+            Some(what) if is_file(&what) && self.file.is_some() => return Err(both(&what, "--file")),
+            Some(what) if is_file(&what) => self.file = Some(what.into()),
+            Some(what) if self.task.is_some() => return Err(both(&what, "--task")),
+            Some(what) => self.task = Some(what),
+            None if self.task.is_some() || self.file.is_some() => {}
+            None if !std::io::stdin().is_terminal() => self.file = Some("-".into()),
+            None => {
+                let tasks = Vec::from_iter(config.tasks.keys().cloned()).join(", ");
+                return Err(bad_input(format!("name a task ({tasks}), or a file with --file")));
+            }
+        }
+        Ok(None)
+    }
+
+    fn defaults(&self) -> Result<Defaults> {
+        let args = [&self.args[..], &self.trailing_args].concat();
+        let plain = [
+            ("id", json!(self.id)),
+            ("task", json!(self.task)),
+            ("args", json!(Some(args).filter(|args| !args.is_empty()))),
+            ("tenant", json!(self.tenant)),
+            ("priority", json!(self.priority)),
+            ("batch", json!(self.batch)),
+            ("image", json!(self.image)),
+            ("timeout", json!(self.timeout)),
+            ("needs", json!(Some(self.needs.object()).filter(|needs| !needs.is_empty()))),
+        ];
+        let mut defaults = Defaults::new();
+        for (key, value) in plain.into_iter().filter(|(_, value)| !value.is_null()) {
+            defaults.insert(key, to_raw_value(&value)?);
+        }
+        defaults.extend(self.input.as_deref().map(input).transpose()?.map(|input| ("input", input)));
+        Ok(defaults)
+    }
+}
+
+impl NeedFlags {
+    fn object(&self) -> Map<String, Value> {
+        let labels: Map<_, _> = self.labels.iter().map(|(key, value)| (key.clone(), json!(value))).collect();
+        let flags = [
+            ("cpus", json!(self.cpus)),
+            ("memory", json!(self.memory)),
+            ("gpus", json!(self.gpus)),
+            ("gpu", json!(self.gpu)),
+            ("vram", json!(self.vram)),
+            ("instance_type", json!(self.instance_type)),
+            ("labels", json!(Some(labels).filter(|labels| !labels.is_empty()))),
+        ];
+        let flags = flags.into_iter().filter(|(_, value)| !value.is_null()).map(|(key, value)| (key.to_owned(), value));
+        self.needs.clone().unwrap_or_default().into_iter().chain(flags).collect()
+    }
+}
+
+/// It is kept as text, so that the command gets the very digits and key order that were given.
+fn input(flag: &str) -> Result<Box<RawValue>> {
+    let text = match flag.strip_prefix('@').or((flag == "-").then_some("-")).map(Path::new) {
+        Some(path) => std::io::read_to_string(source::open(path, MAX_BODY_BYTES as u64)?)
+            .map_err(|error| source::unreadable(path, error))?,
+        None => flag.trim_start_matches('\u{feff}').to_owned(),
+    };
+    serde_json::from_str(&text).map_err(|error| {
+        bad_input(format!("--input is not JSON ({error}); write an object such as '{{\"n\": 1}}', or @FILE"))
+    })
+}
+
+fn refusal(file: Option<&Path>, problems: Vec<OnLine<String>>) -> anyhow::Error {
+    let Some(file) = file else {
+        return bad_input(format!(
+            "rejected: {}",
+            problems.into_iter().map(|(_, problem)| problem).collect::<String>()
+        ));
+    };
+    let listed = problems.iter().take(MAX_PROBLEMS).map(|(line, problem)| format!("\n  line {line}: {problem}"));
+    let more = if problems.len() > MAX_PROBLEMS { "\n  and more" } else { "" };
+    bad_input(format!("nothing was sent, because of {}:{}{more}", source::name_of(file), listed.collect::<String>()))
+}

@@ -1,0 +1,391 @@
+//! What an agent should do, given its orders and the state of its host. `spillway_control::agent` makes the calls.
+//!
+//! Every `now` here is a reading of a monotonic clock.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use crate::basics::needs::{Hardware, Labels};
+use crate::basics::text::{clip, tail};
+use crate::basics::time::{MINUTE, SECOND, Span, Time, show};
+use crate::model::mailbox::{AttemptId, AttemptReport, AttemptSpec, Condition, Ending, HEARTBEAT, Orders, Status};
+use crate::model::release::Features;
+
+const POLL: Duration = Duration::from_millis(500);
+/// The next trial usually follows an ending at once, so for this long the agent polls five times as often.
+const EAGERNESS: Duration = Duration::from_secs(2);
+/// Progress is worth a write of its own, but no more often than this.
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
+/// How long a leaving agent tries to write its last status. What it could not report stays on its disk.
+const LAST_WORD_PATIENCE: Duration = Duration::from_secs(20);
+/// Waiting to be let in is not idleness, up to this long.
+const JOIN_PATIENCE: Duration = Duration::from_secs(300);
+
+// With every slot in use and every character escaped, these keep a status under DynamoDB's 400 KB.
+pub const MAX_STDERR_TAIL: usize = 1500;
+pub const MAX_PROGRESS_MESSAGE: usize = 200;
+const MAX_ENDING_TEXT: usize = 600;
+const MAX_CONDITION_TEXT: usize = 4000;
+
+/// What is fixed for one run of an agent.
+#[derive(Clone, Debug, PartialEq)]
+pub struct AgentOptions {
+    pub mailbox: String,
+    /// Unique to this run.
+    pub session: String,
+    pub pool: String,
+    pub labels: Labels,
+    pub poll: Duration,
+    pub heartbeat: Duration,
+    /// From the agent's first step.
+    pub time_limit: Option<Duration>,
+    pub exit_when_idle: Option<Duration>,
+    pub features: Option<Features>,
+}
+
+impl AgentOptions {
+    pub fn new(mailbox: &str, session: &str, pool: &str) -> AgentOptions {
+        AgentOptions {
+            mailbox: mailbox.to_owned(),
+            session: session.to_owned(),
+            pool: pool.to_owned(),
+            labels: Labels::new(),
+            poll: POLL,
+            heartbeat: HEARTBEAT,
+            time_limit: None,
+            exit_when_idle: None,
+            features: Some(Features::ALL),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct HostState {
+    pub hardware: Hardware,
+    /// `Preparing`, `Ready` or `Unhealthy`.
+    pub condition: Condition,
+    /// The digest of the last brief that was carried out.
+    pub worker_setup: Option<String>,
+    pub attempts: Vec<AttemptReport>,
+    /// Only expiries, which are days away, depend on it.
+    pub clock: Time,
+    pub clock_skew_secs: Option<i64>,
+}
+
+/// Why an agent goes.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Departure {
+    #[error("the agent was told to stop")]
+    Signalled,
+    #[error("the spot machine is being reclaimed")]
+    Interrupted,
+    #[error("the agent reached its time limit")]
+    TimeLimit,
+    #[error("the agent had nothing to do")]
+    Idle,
+    #[error("no more trials will come: {0}")]
+    Closed(String),
+    #[error("the scaler refused this worker: {0}")]
+    Refused(String),
+    #[error("another agent has taken this worker's name; give each agent a --name of its own")]
+    Displaced,
+}
+
+impl Departure {
+    /// What becomes of the attempts that are cut short.
+    pub fn ending(&self) -> Ending {
+        match self {
+            Departure::Interrupted => Ending::Interrupted,
+            _ => Ending::HandedBack(self.to_string()),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum AgentAction {
+    Stop(AttemptId),
+    Forget(AttemptId),
+    /// Read the job and, unless `Duty::objection` has one, start it.
+    Start(AttemptId),
+    /// Read the brief with this digest and carry it out.
+    Prepare(String),
+}
+
+/// All that an agent remembers.
+#[derive(Clone, Debug)]
+pub struct AgentState {
+    pub options: AgentOptions,
+    started: Option<Duration>,
+    /// As last read.
+    orders: Orders,
+    /// Attempts that ended without starting.
+    declined: BTreeMap<AttemptId, Ending>,
+    /// The digest of the brief that the host was given last.
+    briefed: Option<String>,
+    wake_timer: Option<(u64, Duration)>,
+    rung: Option<u64>,
+    departure: Option<Departure>,
+    idle_since: Duration,
+    /// When a leaving agent's last process went.
+    emptied: Option<Duration>,
+    written: Option<(Status, Duration)>,
+    wake_owed: bool,
+    /// When a joining agent knocks next, and the pause after that.
+    knock: (Duration, Duration),
+    eager_until: Duration,
+}
+
+impl AgentState {
+    pub fn new(options: AgentOptions) -> AgentState {
+        AgentState {
+            options,
+            started: None,
+            orders: Orders::default(),
+            declined: BTreeMap::new(),
+            briefed: None,
+            wake_timer: None,
+            rung: None,
+            departure: None,
+            idle_since: Duration::ZERO,
+            emptied: None,
+            written: None,
+            wake_owed: true,
+            knock: (Duration::ZERO, SECOND),
+            eager_until: Duration::ZERO,
+        }
+    }
+
+    pub fn departure(&self) -> Option<&Departure> {
+        self.departure.as_ref()
+    }
+
+    /// The first cause stands, unless the name is lost, after which nothing may be written.
+    pub fn leave(&mut self, departure: Departure) {
+        if self.departure.is_none() || departure == Departure::Displaced {
+            self.departure = Some(departure);
+        }
+    }
+
+    fn is_admitted(&self) -> bool {
+        self.orders.session.as_ref() == Some(&self.options.session)
+    }
+
+    fn time_left(&self, now: Duration) -> Option<Duration> {
+        let used = now.saturating_sub(self.started.unwrap_or(now));
+        self.options.time_limit.map(|limit| limit.saturating_sub(used))
+    }
+
+    /// Acts on the passing of time.
+    pub fn tick(&mut self, host: &HostState, now: Duration) {
+        let first = self.started.is_none();
+        self.started.get_or_insert(now);
+        if let Some((token, _)) = self.wake_timer.filter(|(_, due)| now >= *due) {
+            self.rung = Some(token);
+        }
+        if self.time_left(now) == Some(Duration::ZERO) {
+            self.leave(Departure::TimeLimit);
+        }
+
+        let setting_up = self.briefed.is_some() && host.condition == Condition::Preparing;
+        let busy = setting_up || !host.attempts.is_empty() || !self.orders.attempts.is_empty() && self.is_admitted();
+        if first || busy {
+            self.idle_since = now;
+        }
+        if let Some(limit) = self.options.exit_when_idle.filter(|_| !first && !busy) {
+            let limit = if self.briefed.is_some() { limit } else { limit + JOIN_PATIENCE };
+            match self.orders.closed.clone().filter(|_| self.is_admitted()) {
+                Some(reason) => self.leave(Departure::Closed(reason)),
+                None if now.saturating_sub(self.idle_since) >= limit => self.leave(Departure::Idle),
+                None => {}
+            }
+        }
+        if self.departure.is_some() && running(host).next().is_none() {
+            self.emptied.get_or_insert(now);
+        }
+    }
+
+    /// Takes in orders that were just read. Absent orders are empty ones.
+    pub fn receive(&mut self, orders: Orders, host: &HostState, now: Duration) -> Vec<AgentAction> {
+        self.orders = orders;
+        let order_for = |attempt: &AttemptId| self.orders.attempts.iter().find(|order| order.attempt == *attempt);
+        self.declined.retain(|attempt, _| order_for(attempt).is_some());
+        let mut actions = Vec::new();
+        for report in &host.attempts {
+            match (order_for(&report.attempt).map(|order| order.stop), &report.ending) {
+                (None | Some(true), None) => actions.push(AgentAction::Stop(report.attempt.clone())),
+                (None, Some(_)) => actions.push(AgentAction::Forget(report.attempt.clone())),
+                _ => {}
+            }
+        }
+        if !self.is_admitted() {
+            return actions;
+        }
+
+        if let Some(refusal) = self.orders.refusal.clone() {
+            self.leave(Departure::Refused(refusal));
+        }
+        self.wake_timer = self.orders.wake_timer.map(|wake_timer| {
+            self.wake_timer
+                .filter(|(token, _)| *token == wake_timer.token)
+                .unwrap_or((wake_timer.token, now + wake_timer.after.0))
+        });
+        let unfit = match (&self.departure, &host.condition) {
+            (Some(departure), _) => Some(departure.ending()),
+            (None, Condition::Unhealthy(cause)) => Some(Ending::HandedBack(format!("the worker is unfit: {cause}"))),
+            _ => None,
+        };
+        for order in &self.orders.attempts {
+            let started = host.attempts.iter().any(|report| report.attempt == order.attempt);
+            if started || self.declined.contains_key(&order.attempt) {
+                continue;
+            }
+            if let Some(ending) = order.stop.then_some(Ending::Stopped).or_else(|| unfit.clone()) {
+                self.declined.insert(order.attempt.clone(), ending);
+            } else if host.condition == Condition::Ready {
+                actions.push(AgentAction::Start(order.attempt.clone()));
+            }
+        }
+        let in_use =
+            running(host).next().is_some() || actions.iter().any(|action| matches!(action, AgentAction::Start(_)));
+        if !in_use && self.departure.is_none() && self.orders.worker_setup != self.briefed {
+            actions.extend(self.orders.worker_setup.clone().map(AgentAction::Prepare));
+        }
+        actions
+    }
+
+    /// Why this job must not start.
+    pub fn objection(&self, spec: &AttemptSpec, now: Duration) -> Option<String> {
+        let left = self.time_left(now).filter(|left| spec.task.timeout.0 > *left)?;
+        Some(format!("the trial may take {}, and the agent has only {} left", spec.task.timeout, show(left)))
+    }
+
+    pub fn hand_back(&mut self, attempt: AttemptId, cause: String) {
+        self.declined.insert(attempt, Ending::HandedBack(cause));
+    }
+
+    pub fn note_set_up(&mut self, digest: String, now: Duration) {
+        self.briefed = Some(digest);
+        self.idle_since = now;
+    }
+
+    /// An attempt whose output is not in the mailbox yet must be passed here without its ending.
+    pub fn status(&self, host: HostState, now: Duration) -> Status {
+        let condition = match &self.departure {
+            Some(_) if running(&host).next().is_none() => Condition::Left,
+            Some(departure) => Condition::Leaving(departure.to_string()),
+            None => host.condition,
+        };
+        let declined = self.declined.iter().map(|(attempt, ending)| AttemptReport {
+            attempt: attempt.clone(),
+            ending: Some(ending.clone()),
+            ..AttemptReport::default()
+        });
+        bounded(Status {
+            session: self.options.session.clone(),
+            pool: self.options.pool.clone(),
+            joining: !self.is_admitted() && condition != Condition::Left,
+            agent_version: env!("CARGO_PKG_VERSION").to_owned(),
+            features: self.options.features,
+            hardware: host.hardware,
+            labels: self.options.labels.clone(),
+            condition,
+            worker_setup: host.worker_setup,
+            time_left: self.time_left(now).map(|left| Span(Duration::from_secs(left.as_secs()))),
+            attempts: host.attempts.into_iter().chain(declined).collect(),
+            wake_timer: self.rung,
+            clock_skew_secs: host.clock_skew_secs,
+        })
+    }
+
+    /// Whether to write this status now, and if so whether it wakes the scaler. A wake stays owed until a write is
+    /// known to have succeeded, because one that failed may have changed the item all the same.
+    pub fn write_due(&mut self, status: &Status, now: Duration) -> Option<bool> {
+        let Some((last, at)) = &self.written else { return Some(true) };
+        self.wake_owed |= is_news(last, status) || status.joining && now >= self.knock.0;
+        let age = now.saturating_sub(*at);
+        let progressed = status.attempts.iter().any(|new| {
+            new.progress.is_some() && report_of(last, &new.attempt).is_none_or(|old| old.progress != new.progress)
+        });
+        let due = self.wake_owed || age >= self.options.heartbeat || progressed && age >= PROGRESS_INTERVAL;
+        due.then_some(self.wake_owed)
+    }
+
+    /// The scaler has deleted the status, so it must hear of the next.
+    pub fn owe_wake(&mut self) {
+        self.wake_owed = true;
+    }
+
+    pub fn note_written(&mut self, status: Status, now: Duration) {
+        if !status.joining {
+            self.knock = (now, SECOND);
+        } else if now >= self.knock.0 {
+            self.knock = (now + self.knock.1, (self.knock.1 * 2).min(MINUTE));
+        }
+        if self.wake_owed {
+            self.eager_until = now + EAGERNESS;
+        }
+        self.wake_owed = false;
+        self.written = Some((status, now));
+    }
+
+    /// The departure, once nothing is left to wait for.
+    pub fn exit(&self, now: Duration) -> Option<Departure> {
+        let waited = now.saturating_sub(self.emptied?);
+        let said = !self.wake_owed && self.written.as_ref().is_some_and(|(last, _)| last.condition == Condition::Left);
+        self.departure.clone().filter(|cause| said || *cause == Departure::Displaced || waited >= LAST_WORD_PATIENCE)
+    }
+
+    /// How long to wait before the next step.
+    pub fn pause(&self, now: Duration) -> Duration {
+        let poll = if now < self.eager_until { self.options.poll / 5 } else { self.options.poll };
+        let wake_timer =
+            self.wake_timer.filter(|(token, _)| self.rung != Some(*token)).map(|(_, due)| due.saturating_sub(now));
+        let heartbeat = self.written.as_ref().map(|(_, at)| (*at + self.options.heartbeat).saturating_sub(now));
+        [wake_timer, heartbeat.filter(|wait| !wait.is_zero())].into_iter().flatten().fold(poll, Duration::min)
+    }
+}
+
+pub fn running(host: &HostState) -> impl Iterator<Item = &AttemptId> {
+    host.attempts.iter().filter(|report| report.ending.is_none()).map(|report| &report.attempt)
+}
+
+fn report_of<'a>(status: &'a Status, attempt: &AttemptId) -> Option<&'a AttemptReport> {
+    status.attempts.iter().find(|report| report.attempt == *attempt)
+}
+
+/// Whether the scaler must act on the difference. Forgetting a recorded ending is no news, or it would answer itself.
+fn is_news(last: &Status, new: &Status) -> bool {
+    let ended = new.attempts.iter().any(|report| {
+        report.ending.is_some() && report_of(last, &report.attempt).is_none_or(|old| old.ending.is_none())
+    });
+    let freed_slot = last.attempts.iter().any(|old| old.ending.is_none() && report_of(new, &old.attempt).is_none());
+    ended
+        || freed_slot
+        || (last.joining, &last.condition, &last.worker_setup, &last.hardware, last.wake_timer)
+            != (new.joining, &new.condition, &new.worker_setup, &new.hardware, new.wake_timer)
+}
+
+fn bounded(mut status: Status) -> Status {
+    fn bound(text: &mut String, cut: fn(&str, usize) -> &str, max: usize) {
+        let plain = cut(text, max).replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}");
+        *text = cut(&plain, max).to_owned();
+    }
+    if let Condition::Unhealthy(cause) | Condition::Leaving(cause) = &mut status.condition {
+        bound(cause, clip, MAX_CONDITION_TEXT);
+    }
+    for report in &mut status.attempts {
+        if let Some(
+            Ending::BadOutput(text) | Ending::NotStarted(text) | Ending::HandedBack(text) | Ending::Lost(text),
+        ) = &mut report.ending
+        {
+            bound(text, clip, MAX_ENDING_TEXT);
+        }
+        if let Some(text) = &mut report.stderr_tail {
+            bound(text, tail, MAX_STDERR_TAIL);
+        }
+        if let Some(text) = report.progress.as_mut().and_then(|progress| progress.message.as_mut()) {
+            bound(text, clip, MAX_PROGRESS_MESSAGE);
+        }
+    }
+    status
+}

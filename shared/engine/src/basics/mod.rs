@@ -1,0 +1,8 @@
+//! Times, sizes, names and needs. They know nothing else of the engine.
+
+pub mod json;
+pub mod names;
+pub mod needs;
+pub mod text;
+pub mod time;
+pub mod units;

@@ -1,0 +1,85 @@
+//! What a deployment's AWS resources and its workers are called. The templates in `infra/` use the same names.
+
+pub const DEPLOYMENT_TAG: &str = "spillway:deployment";
+pub const POOL_TAG: &str = "spillway:pool";
+/// The tenant of a trial that names none.
+pub const DEFAULT_TENANT: &str = "default";
+
+pub fn table(deployment: &str) -> String {
+    format!("spillway-{deployment}")
+}
+
+pub fn trial_queue(deployment: &str) -> String {
+    format!("spillway-{deployment}-trials")
+}
+
+pub fn events_queue(deployment: &str) -> String {
+    format!("spillway-{deployment}-events")
+}
+
+pub fn dead_letter_queue(deployment: &str) -> String {
+    format!("spillway-{deployment}-dead-letters")
+}
+
+pub fn function(deployment: &str, function: &str) -> String {
+    format!("spillway-{deployment}-{function}")
+}
+
+pub fn trial_log_group(deployment: &str) -> String {
+    format!("/spillway/{deployment}/trials")
+}
+
+pub fn agent_log_group(deployment: &str) -> String {
+    format!("/spillway/{deployment}/agents")
+}
+
+/// The instance's ARN, which is its mailbox, given any ARN of the same account and region.
+pub fn instance_arn(sibling_arn: &str, instance: &str) -> Option<String> {
+    let [_, partition, _, region, account, _] = sibling_arn.splitn(6, ':').collect::<Vec<_>>()[..] else { return None };
+    Some(format!("arn:{partition}:ec2:{region}:{account}:instance/{instance}"))
+}
+
+/// The instance that a mailbox belongs to, or `None` for a base worker's.
+pub fn instance_of(mailbox: &str) -> Option<&str> {
+    mailbox.strip_prefix("arn:")?.rsplit_once(":instance/").map(|(_, instance)| instance)
+}
+
+/// A worker is called by its instance id, or else by its mailbox.
+pub fn worker_of(mailbox: &str) -> &str {
+    instance_of(mailbox).unwrap_or(mailbox)
+}
+
+/// A base worker's name goes into keys, IAM policies and log streams.
+pub fn check_worker_name(name: &str) -> Result<(), String> {
+    let plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-_.@+=,".contains(c));
+    if name.is_empty() || name.len() > 64 || !plain {
+        let name = crate::basics::text::quote(name);
+        return Err(format!("{name} cannot name a worker; use 1 to 64 letters, digits and - _ . @ + = ,"));
+    }
+    let is_instance_id = |hex: &str| hex.len() >= 8 && hex.chars().all(|c| c.is_ascii_hexdigit());
+    if name.strip_prefix("i-").is_some_and(is_instance_id) {
+        return Err(format!("{name} looks like an instance id, and those name the machines of cloud pools"));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mailbox_is_the_instance_arn() {
+        let group = "arn:aws-cn:autoscaling:cn-north-1:123456789012:autoScalingGroup:u:autoScalingGroupName/g";
+        let mailbox = instance_arn(group, "i-1").unwrap();
+        assert_eq!(mailbox, "arn:aws-cn:ec2:cn-north-1:123456789012:instance/i-1");
+        assert_eq!((worker_of(&mailbox), worker_of("rig-1")), ("i-1", "rig-1"));
+    }
+
+    #[test]
+    fn a_base_worker_cannot_pose_as_a_machine() {
+        assert!(check_worker_name("rig-1.lab").is_ok());
+        for name in ["", "a b", "i-0123456789abcdef0", "arn:aws:ec2:r:1:instance/i-1"] {
+            assert!(check_worker_name(name).is_err(), "{name}");
+        }
+    }
+}

@@ -1,0 +1,86 @@
+//! What applications read from the events queue. The field names and codes are a public contract.
+
+use serde::{Deserialize, Serialize};
+
+use crate::basics::json::Json;
+use crate::basics::time::Time;
+use crate::basics::units::Dollars;
+use crate::message::Rejection;
+use crate::table::key::Key;
+use crate::table::record::Record;
+use crate::table::{Wake, Write};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Event {
+    /// Null unless the event is about a trial.
+    pub id: Option<String>,
+    pub state: String,
+    /// Rises with each event of one trial, so a reader can drop late and repeated ones.
+    pub seq: u32,
+    /// RFC 3339.
+    pub at: String,
+    pub attempt: Option<u32>,
+    pub worker: Option<String>,
+    pub reason: String,
+    pub code: String,
+    pub exit_code: Option<i32>,
+    pub output: Option<Json>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tenant: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batch: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retry_of: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub instance_type: Option<String>,
+    /// Of all attempts together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seconds: Option<f64>,
+    /// Of all attempts together; in a budget's event, of the month so far.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost: Option<Dollars>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<Dollars>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub message_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refers_to: Option<String>,
+}
+
+impl Event {
+    pub fn rejected(message_id: &str, rejection: Rejection, now: Time) -> Event {
+        Event {
+            state: "rejected".into(),
+            at: now.to_string(),
+            code: code_of(&rejection.code),
+            reason: rejection.reason,
+            message_id: Some(message_id.to_owned()),
+            refers_to: rejection.refers_to,
+            ..Event::default()
+        }
+    }
+
+    /// It tells of a trial of `spillway selftest`, which is no business of the application's.
+    pub fn is_internal(&self) -> bool {
+        self.task == self.tenant && self.task.as_deref().and_then(crate::config::selftest::pool_of).is_some()
+    }
+
+    /// Puts the event in the outbox, in the same transaction as what it tells of.
+    pub fn into_write(self, now: Time) -> Write {
+        let subject = match &self.id {
+            Some(id) => format!("trial#{id}"),
+            None => format!("{}#{:?}#{:?}", self.state, self.message_id, self.tenant),
+        };
+        Write::put(Key::event(now, &subject, self.seq), Record::Event(self)).waking(Wake::Notifier)
+    }
+}
+
+/// The name under which an enum's plain variant is serialised.
+pub(crate) fn code_of(code: &impl Serialize) -> String {
+    serde_json::to_value(code).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
+}

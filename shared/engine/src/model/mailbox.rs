@@ -1,0 +1,254 @@
+//! What the scaler and an agent say to each other. Orders flow one way and reports the other, and both describe
+//! how things are, never what changed, so either side may miss any number of versions.
+//!
+//! An agent's clock is never trusted: it is told durations, and it reports durations.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::basics::json::Json;
+use crate::basics::needs::{Hardware, Labels, Resources};
+use crate::basics::text::digest;
+use crate::basics::time::{SECOND, Span, Time};
+use crate::config::{Pool, Settings, Task};
+use crate::model::release::Features;
+
+/// An agent writes its status at least this often. The item's version is its heartbeat.
+pub const HEARTBEAT: std::time::Duration = SECOND.saturating_mul(15);
+
+/// Names one attempt of one trial. It is plain enough for keys, file names and log streams.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct AttemptId(pub String);
+
+impl AttemptId {
+    /// The time keeps apart two trials that had the same id, one after the other's retention.
+    pub fn new(trial: &str, submitted_at: Time, number: u32) -> AttemptId {
+        AttemptId(format!("{}-{number}", &digest(format!("{}#{trial}", submitted_at.0))[..24]))
+    }
+}
+
+impl fmt::Display for AttemptId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The small item that an agent polls. An attempt that it does not list is not current: the agent ends it and
+/// forgets it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Orders {
+    /// The run of the agent that may start these attempts. Any other run is still joining.
+    pub session: Option<String>,
+    /// Why that session may not join. The agent says so and exits.
+    pub refusal: Option<String>,
+    /// The digest of the brief beside this item.
+    #[serde(rename = "brief")]
+    pub worker_setup: Option<String>,
+    pub attempts: Vec<Order>,
+    #[serde(rename = "alarm")]
+    pub wake_timer: Option<WakeTimer>,
+    /// Why no more trials will come, if none will.
+    pub closed: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Order {
+    pub attempt: AttemptId,
+    /// End it, or never start it, and report `Ending::Stopped`.
+    pub stop: bool,
+}
+
+/// Lambda's schedule cannot wake the scaler within a minute, so an agent does: this long after it first sees the
+/// token, it reports the token.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct WakeTimer {
+    pub token: u64,
+    pub after: Span,
+}
+
+/// All that an agent needs to run one attempt.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttemptSpec {
+    pub attempt: AttemptId,
+    pub trial: String,
+    /// From 1.
+    pub number: u32,
+    pub tenant: String,
+    pub task_name: String,
+    /// With the submit's own image and timeout applied.
+    pub task: AttemptTask,
+    pub args: Vec<String>,
+    pub input: Json,
+    /// Positions in the list of GPUs that the agent found.
+    pub gpus: Vec<u32>,
+    /// Zero where the trial asked for nothing.
+    pub share: Resources,
+}
+
+/// The part of a task that concerns an agent. An older agent refuses a key that it does not know, so a new one is
+/// written only where it is used, and is named in `features`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct AttemptTask {
+    pub command: Vec<String>,
+    pub timeout: Span,
+    pub kill_grace: Span,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<String>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub resident: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub role: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub secrets: BTreeMap<String, String>,
+}
+
+impl From<&Task> for AttemptTask {
+    fn from(task: &Task) -> AttemptTask {
+        let Task { command, timeout, kill_grace, env, image, resident, role, secrets, .. } = task.clone();
+        AttemptTask { command, timeout, kill_grace, env, image, resident, role, secrets }
+    }
+}
+
+impl AttemptTask {
+    /// What an agent must support to run it.
+    pub fn features(&self) -> Features {
+        // With no `..`, so that a new field does not compile until it is named here.
+        let AttemptTask { command: _, timeout: _, kill_grace: _, env, image, resident, role, secrets } = self;
+        let used = [
+            ("env", !env.is_empty()),
+            ("image", image.is_some()),
+            ("resident", *resident),
+            ("role", role.is_some()),
+            ("secrets", !secrets.is_empty()),
+        ];
+        Features::named(used.into_iter().filter(|(_, is_used)| *is_used).map(|(name, _)| name))
+    }
+}
+
+/// What a worker does before it takes trials, and again when this changes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct WorkerSetup {
+    pub digest: String,
+    pub setup: Option<String>,
+    pub setup_timeout: Span,
+    pub health_check: Vec<String>,
+    pub images: BTreeSet<String>,
+}
+
+impl WorkerSetup {
+    pub(crate) fn new(pool: &Pool, settings: &Settings) -> WorkerSetup {
+        let may_run_here = |task: &&Task| {
+            pool.base
+                || pool.instance_types.iter().all(|name| task.needs.unmet_by_name(Some(name), &pool.labels).is_none())
+        };
+        let mut worker_setup = WorkerSetup {
+            digest: String::new(),
+            setup: pool.setup.clone(),
+            setup_timeout: pool.setup_timeout,
+            health_check: pool.health_check.clone(),
+            images: settings.tasks.values().filter(may_run_here).filter_map(|task| task.image.clone()).collect(),
+        };
+        worker_setup.digest = digest(serde_json::to_vec(&worker_setup).unwrap_or_default());
+        worker_setup
+    }
+}
+
+/// The item that an agent writes, always on condition of the version that it wrote last.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Status {
+    /// New each time the agent starts.
+    pub session: String,
+    pub pool: String,
+    /// Set while the orders do not name its session. It puts the item in the index where the scaler finds newcomers.
+    pub joining: bool,
+    pub agent_version: String,
+    /// `None` from an agent of format 1.
+    pub features: Option<Features>,
+    pub hardware: Hardware,
+    pub labels: Labels,
+    pub condition: Condition,
+    /// The digest of the brief that the worker has carried out.
+    #[serde(rename = "brief")]
+    pub worker_setup: Option<String>,
+    /// What is left of the agent's `--time-limit`.
+    pub time_left: Option<Span>,
+    /// Every attempt that the agent has started or refused, until the orders drop it and its processes are gone.
+    /// A new session lists what the last one left, from its first status on.
+    pub attempts: Vec<AttemptReport>,
+    /// The token of the last alarm that went off.
+    #[serde(rename = "alarm")]
+    pub wake_timer: Option<u64>,
+    /// The agent's clock less AWS's, when they differ enough to matter.
+    pub clock_skew_secs: Option<i64>,
+}
+
+impl Status {
+    pub fn supported(&self) -> Features {
+        self.features.unwrap_or(Features::UNREPORTED)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Condition {
+    /// Waiting for its brief, running the set-up or pulling images.
+    #[default]
+    Preparing,
+    Ready,
+    /// With the cause: a failed set-up and its output, a missing GPU, a full disk.
+    Unhealthy(String),
+    /// Ending its trials in order to go, with the cause.
+    Leaving(String),
+    /// The last word of an agent that has no process left.
+    Left,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AttemptReport {
+    pub attempt: AttemptId,
+    /// Set once every process of the attempt is gone, and its output, if any, is in the mailbox.
+    pub ending: Option<Ending>,
+    pub ran_for: Span,
+    pub has_output: bool,
+    /// The last of what a failed command wrote to stderr.
+    pub stderr_tail: Option<String>,
+    pub progress: Option<Progress>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    /// From 0 to 1.
+    pub fraction: Option<f64>,
+    pub message: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Ending {
+    Exited(i32),
+    Signalled(i32),
+    TimedOut,
+    OutOfMemory,
+    /// The command succeeded, but its output is not JSON or is too large.
+    BadOutput(String),
+    /// The task's own fault: no such command, image or secret.
+    NotStarted(String),
+    /// Ended because the orders said so.
+    Stopped,
+    /// The worker is leaving or unfit, through no fault of the trial.
+    HandedBack(String),
+    /// The spot machine is being reclaimed.
+    Interrupted,
+    /// The worker or its agent died under it.
+    Lost(String),
+}

@@ -1,0 +1,109 @@
+//! What lets this release run beside the last. Each program says what it can take, and is given nothing else.
+
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::basics::json::Json;
+use crate::config::Settings;
+
+/// What a job may ask of an agent, beyond running a command. A new key of a job gets a name here, at the end.
+const FEATURES: [&str; 5] = ["env", "image", "resident", "role", "secrets"];
+
+/// Some of `FEATURES`, stored as a list of their names.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Features(u32);
+
+impl Features {
+    /// What this release's agent does.
+    pub const ALL: Features = Features((1 << FEATURES.len()) - 1);
+    /// What an agent does that reports none: the first five.
+    pub const UNREPORTED: Features = Features(0b11111);
+
+    /// Names that only a later release knows are left out.
+    pub fn named<'a>(names: impl IntoIterator<Item = &'a str>) -> Features {
+        let places = names.into_iter().filter_map(|name| FEATURES.iter().position(|known| *known == name));
+        Features(places.fold(0, |set, place| set | 1 << place))
+    }
+
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        FEATURES.into_iter().enumerate().filter(move |(place, _)| self.0 & 1 << place != 0).map(|(_, name)| name)
+    }
+
+    pub fn without(self, other: Features) -> Features {
+        Features(self.0 & !other.0)
+    }
+
+    pub fn among(self, other: Features) -> Features {
+        Features(self.0 & other.0)
+    }
+
+    pub fn covers(self, other: Features) -> bool {
+        other.without(self).0 == 0
+    }
+}
+
+impl fmt::Display for Features {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.names().collect::<Vec<_>>().join(" and "))
+    }
+}
+
+impl Serialize for Features {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.names())
+    }
+}
+
+impl<'de> Deserialize<'de> for Features {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Features, D::Error> {
+        Ok(Features::named(Vec::<String>::deserialize(deserializer)?.iter().map(String::as_str)))
+    }
+}
+
+/// The trials of `spillway selftest`.
+pub const SELFTEST: &str = "selftest";
+
+type IsUsed = fn(&Settings) -> bool;
+
+/// The config keys that format 1 lacks. A function that meets a key that it does not know cannot read the config.
+const NEW_KEYS: [(&str, IsUsed); 3] = [
+    ("retry_delay", |settings| settings.tasks.values().any(|task| task.retry_delay.is_some())),
+    ("disk_key", |settings| settings.pools.values().any(|pool| pool.disk_key.is_some())),
+    ("secret_keys", |settings| settings.secret_keys.is_some()),
+];
+
+/// What every function must take before these settings are pushed.
+pub fn new_keys_in(settings: &Settings) -> Vec<&'static str> {
+    NEW_KEYS.iter().filter(|(_, is_used)| is_used(settings)).map(|(key, _)| *key).collect()
+}
+
+/// The payload that asks a function what it can take. One that does not know the question sees an empty batch or a
+/// tick, and does not fail.
+pub const QUESTION: &str = r#"{"spillway":"abilities","Records":[]}"#;
+
+/// A function's answer. Any other answer comes from format 1, which takes nothing new.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Abilities {
+    pub takes: Vec<String>,
+}
+
+impl Abilities {
+    pub fn own() -> Abilities {
+        Abilities { takes: NEW_KEYS.iter().map(|(key, _)| *key).chain([SELFTEST]).map(str::to_owned).collect() }
+    }
+
+    /// The answer, if this payload is the question.
+    pub fn asked_by(payload: &Json) -> Option<Abilities> {
+        #[derive(Deserialize)]
+        struct Question {
+            spillway: String,
+        }
+        let question: Question = serde_json::from_str(payload.text()).ok()?;
+        (question.spillway == "abilities").then(Abilities::own)
+    }
+
+    pub fn takes(&self, novelty: &str) -> bool {
+        self.takes.iter().any(|taken| taken == novelty)
+    }
+}

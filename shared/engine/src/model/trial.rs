@@ -1,0 +1,221 @@
+//! A trial as it is stored. `transition` holds the ways in which it changes.
+
+use serde::{Deserialize, Serialize};
+
+use crate::basics::json::Json;
+use crate::basics::needs::Needs;
+use crate::basics::text::digest;
+use crate::basics::time::{Span, Time};
+use crate::basics::units::Dollars;
+use crate::model::mailbox::AttemptId;
+use crate::table::key::Key;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Trial {
+    pub id: String,
+    pub task: String,
+    pub tenant: String,
+    pub priority: i32,
+    pub batch: Option<String>,
+    pub needs: Needs,
+    pub image: Option<String>,
+    pub timeout: Option<Span>,
+    pub retry_of: Option<String>,
+    /// The trial that runs this one again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retried_as: Option<String>,
+    pub digest: String,
+    pub submitted_at: Time,
+    pub state: TrialState,
+    pub cancel: Option<Cancel>,
+    /// Of its last event.
+    pub seq: u32,
+    /// The latest attempts, oldest first. While the trial runs, the last is the current one.
+    pub attempts: Vec<Attempt>,
+    /// Attempts that the command itself failed.
+    pub failures: u32,
+    /// Attempts whose worker was lost.
+    pub losses: u32,
+    /// Attempts that were interrupted or handed back.
+    pub interruptions: u32,
+    /// Set while it waits after an attempt that went wrong.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setback: Option<Setback>,
+    pub has_output: bool,
+    pub ran_for: Span,
+    pub cost: Dollars,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TrialState {
+    #[default]
+    Waiting,
+    Running,
+    Succeeded(Outcome),
+    Failed(Outcome),
+    Cancelled(Outcome),
+}
+
+/// How an attempt or a trial ended.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub at: Time,
+    pub code: Code,
+    pub reason: String,
+    pub exit_code: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Code {
+    Succeeded,
+    ExitCode,
+    Signal,
+    Timeout,
+    OutOfMemory,
+    BadOutput,
+    NotStarted,
+    Cancelled,
+    HandedBack,
+    Interrupted,
+    WorkerLost,
+    /// Nothing configured can run it.
+    NoFit,
+    UnknownTask,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Attempt {
+    pub id: AttemptId,
+    pub number: u32,
+    pub worker: String,
+    pub pool: String,
+    pub instance_type: Option<String>,
+    pub started_at: Time,
+    /// Of the config that it ran under.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub revision: Option<String>,
+    pub outcome: Option<Outcome>,
+}
+
+/// The next attempt starts no earlier than this, and on another worker if one is free.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Setback {
+    pub until: Time,
+    pub worker: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Cancel {
+    pub at: Time,
+    pub by: Option<String>,
+    pub reason: Option<String>,
+    /// Set if the whole batch was cancelled.
+    pub batch: Option<String>,
+}
+
+/// The large part of a submit, kept beside the trial so that the trial stays cheap to read and write.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Payload {
+    pub input: Json,
+    pub args: Vec<String>,
+}
+
+/// A waiting trial's place in its queue, with all that the plan needs to know of it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Entry {
+    pub id: String,
+    pub queue: String,
+    pub task: String,
+    pub tenant: String,
+    pub priority: i32,
+    pub batch: Option<String>,
+    pub needs: Needs,
+    pub timeout: Option<Span>,
+    pub submitted_at: Time,
+    /// The number of the attempt that it waits for.
+    pub attempt: u32,
+    /// Its submit named the image.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub own_image: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub setback: Option<Setback>,
+}
+
+impl TrialState {
+    pub const NAMES: [&str; 5] = ["waiting", "running", "succeeded", "failed", "cancelled"];
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            TrialState::Waiting => "waiting",
+            TrialState::Running => "running",
+            TrialState::Succeeded(_) => "succeeded",
+            TrialState::Failed(_) => "failed",
+            TrialState::Cancelled(_) => "cancelled",
+        }
+    }
+
+    pub fn outcome(&self) -> Option<&Outcome> {
+        match self {
+            TrialState::Waiting | TrialState::Running => None,
+            TrialState::Succeeded(outcome) | TrialState::Failed(outcome) | TrialState::Cancelled(outcome) => {
+                Some(outcome)
+            }
+        }
+    }
+}
+
+impl Trial {
+    pub fn current_attempt(&self) -> Option<&Attempt> {
+        self.attempts.last().filter(|_| self.state == TrialState::Running)
+    }
+
+    /// Trials that the same workers can run share a queue, so a blocked queue hides nothing runnable. Timeouts matter
+    /// only to workers with a time limit, and are grouped by their first two digits to keep queues few.
+    pub fn entry(&self) -> Entry {
+        let timeout_class = self.timeout.map(|timeout| {
+            let minutes = timeout.0.as_secs() / 60;
+            if minutes == 0 {
+                (timeout.0.as_secs(), None)
+            } else {
+                let dropped = minutes.ilog10().saturating_sub(1);
+                (minutes / 10u64.pow(dropped), Some(dropped))
+            }
+        });
+        let kind = serde_json::to_vec(&(&self.tenant, &self.task, &self.needs, timeout_class)).unwrap_or_default();
+        Entry {
+            id: self.id.clone(),
+            queue: digest(kind),
+            task: self.task.clone(),
+            tenant: self.tenant.clone(),
+            priority: self.priority,
+            batch: self.batch.clone(),
+            needs: self.needs.clone(),
+            timeout: self.timeout,
+            submitted_at: self.submitted_at,
+            attempt: self.attempts.last().map_or(1, |attempt| attempt.number + 1),
+            own_image: self.image.is_some(),
+            setback: self.setback.clone(),
+        }
+    }
+}
+
+impl Entry {
+    pub fn key(&self) -> Key {
+        Key::waiting(&self.queue, self.priority, self.submitted_at, &self.id)
+    }
+}
+
+impl Cancel {
+    pub fn sentence(&self) -> String {
+        let batch = self.batch.as_ref().map(|batch| format!(" with batch {batch}")).unwrap_or_default();
+        let by = self.by.as_ref().map(|by| format!(" by {by}")).unwrap_or_default();
+        let reason = self.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+        format!("cancelled{batch}{by}{reason}")
+    }
+}

@@ -1,0 +1,255 @@
+//! A worker as the scaler keeps it. Assignment and the fence both write this one record, so only one of them wins.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::basics::needs::{Hardware, Labels, Resources};
+use crate::basics::time::{Span, Time};
+use crate::basics::units::Dollars;
+use crate::model::group::InstanceState;
+use crate::model::hold::Starts;
+use crate::model::ledger::Meter;
+use crate::model::mailbox::{AttemptId, Order, Orders, WakeTimer};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Worker {
+    pub name: String,
+    pub mailbox: String,
+    pub pool: String,
+    /// `None` for a base worker.
+    pub machine: Option<Machine>,
+    #[serde(rename = "standing")]
+    pub state: WorkerState,
+    /// It is retiring because something is wrong with it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_sick: bool,
+    pub session: Option<String>,
+    /// The digest of the brief in its mailbox.
+    #[serde(rename = "brief")]
+    pub worker_setup: Option<String>,
+    /// EC2's facts where there are any, so that a machine takes whatever it was started for.
+    pub hardware: Hardware,
+    pub labels: Labels,
+    pub slots: u32,
+    /// When its agent's time limit runs out.
+    pub leaves_at: Option<Time>,
+    /// When its machine was launched, or its agent joined.
+    pub came_at: Time,
+    pub first_ready_at: Option<Time>,
+    /// When it was first ready, or its last attempt ended.
+    pub idle_since: Time,
+    pub attempts: Vec<Held>,
+    /// The attempts that have just ended, for the adaptive policy to learn from.
+    pub last_ended: Vec<Ended>,
+    pub tenancy: Tenancy,
+    #[serde(rename = "alarm")]
+    pub wake_timer: Option<SetWakeTimer>,
+    pub record: TrackRecord,
+    pub meter: Meter,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Machine {
+    pub group: String,
+    pub instance_type: String,
+    pub state: InstanceState,
+    pub protected: bool,
+    pub outdated: bool,
+    /// The scaling activity that started it.
+    pub launch: Option<String>,
+    pub started_because: String,
+    /// Since when its group's listings have left it out.
+    pub unlisted_since: Option<Time>,
+    pub spot_warning: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum WorkerState {
+    /// Booting or being set up. It counts as supply to come.
+    #[serde(rename = "starting")]
+    Booting {
+        since: Time,
+    },
+    Ready,
+    /// It has missed heartbeats. It keeps its attempts through the grace period, and gets no more.
+    Silent,
+    /// It finishes what it has and gets no more. A machine is then released.
+    #[serde(rename = "retiring")]
+    Draining {
+        reason: String,
+    },
+    /// An adopted group's machine that has never reported. It is left alone.
+    Inherited,
+    /// It holds no attempt and never will again. Only now may its machine be ended.
+    #[serde(rename = "fenced")]
+    Leaving(Parting),
+    Gone(Parting),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Parting {
+    pub at: Time,
+    pub reason: String,
+    /// Set if its launch gave no worker.
+    #[serde(rename = "dud")]
+    pub boot_failure: Option<BootFailure>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BootFailure {
+    NeverReported,
+    Unfit,
+    EndedEarly,
+}
+
+/// Whose trials a machine may run. Its first trial decides, for good.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tenancy {
+    #[default]
+    Unused,
+    Shared,
+    Dedicated(String),
+}
+
+/// A current attempt.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Held {
+    pub attempt: AttemptId,
+    pub trial: String,
+    pub task: String,
+    pub tenant: String,
+    pub batch: Option<String>,
+    pub share: Resources,
+    pub gpus: Vec<u32>,
+    pub started_at: Time,
+    /// The push of the config that it runs under.
+    pub pushed_at: Time,
+    /// Its submit named the image, so a failure to start says nothing of the task.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub own_image: bool,
+    pub timeout: Span,
+    pub kill_grace: Span,
+    /// When it was told to stop.
+    pub stop: Option<Time>,
+    pub cost: Dollars,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Ended {
+    pub task: String,
+    pub held_for: Span,
+    pub at: Time,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SetWakeTimer {
+    #[serde(rename = "alarm")]
+    pub wake_timer: WakeTimer,
+    pub due: Time,
+}
+
+/// Enough of a worker's past to tell whether it fails what others pass.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TrackRecord {
+    /// When each task last succeeded here.
+    pub passed: BTreeMap<String, Time>,
+    /// The trials that have failed here since the last success, each with its task and time.
+    pub failed: Vec<(String, String, Time)>,
+    pub quarantined_until: Option<Time>,
+    /// By task.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub starts: BTreeMap<String, Starts>,
+    /// When its agent last came back without having said that it left, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub restarts: Vec<Time>,
+}
+
+impl Default for WorkerState {
+    fn default() -> WorkerState {
+        WorkerState::Booting { since: Time::default() }
+    }
+}
+
+impl WorkerState {
+    /// Neither fenced nor gone.
+    pub fn is_live(&self) -> bool {
+        self.parting().is_none()
+    }
+
+    pub fn is_gone(&self) -> bool {
+        matches!(self, WorkerState::Gone(_))
+    }
+
+    pub fn parting(&self) -> Option<&Parting> {
+        match self {
+            WorkerState::Leaving(parting) | WorkerState::Gone(parting) => Some(parting),
+            _ => None,
+        }
+    }
+
+    pub fn reason(&self) -> Option<&str> {
+        match self {
+            WorkerState::Draining { reason } => Some(reason),
+            _ => self.parting().map(|parting| parting.reason.as_str()),
+        }
+    }
+}
+
+impl Worker {
+    pub const STATES: [&str; 8] = ["booting", "idle", "busy", "silent", "draining", "inherited", "leaving", "gone"];
+
+    /// One of `STATES`, as people and metrics see it.
+    pub fn state(&self) -> &'static str {
+        match self.state {
+            WorkerState::Booting { .. } | WorkerState::Ready if !self.attempts.is_empty() => "busy",
+            WorkerState::Booting { .. } => "booting",
+            WorkerState::Ready => "idle",
+            WorkerState::Silent => "silent",
+            WorkerState::Draining { .. } => "draining",
+            WorkerState::Inherited => "inherited",
+            WorkerState::Leaving(_) => "leaving",
+            WorkerState::Gone(_) => "gone",
+        }
+    }
+
+    /// What is wrong with it, if that is why it takes no trials.
+    pub fn sickness(&self) -> Option<&str> {
+        self.state.reason().filter(|_| self.is_sick && self.state.is_live())
+    }
+
+    pub fn instance_type(&self) -> Option<&str> {
+        self.machine.as_ref().map(|machine| machine.instance_type.as_str())
+    }
+
+    pub fn group(&self) -> Option<&str> {
+        self.machine.as_ref().map(|machine| machine.group.as_str())
+    }
+
+    pub fn free(&self) -> Resources {
+        self.attempts.iter().fold(self.hardware.resources(), |free, held| free.less(held.share))
+    }
+
+    pub fn is_free(&self, gpu: u32) -> bool {
+        self.attempts.iter().all(|held| !held.gpus.contains(&gpu))
+    }
+
+    pub fn orders(&self) -> Orders {
+        let order = |held: &Held| Order { attempt: held.attempt.clone(), stop: held.stop.is_some() };
+        Orders {
+            session: self.session.clone(),
+            refusal: None,
+            worker_setup: self.worker_setup.clone(),
+            attempts: self.attempts.iter().map(order).collect(),
+            wake_timer: self.wake_timer.map(|set| set.wake_timer),
+            closed: self.state.reason().map(str::to_owned),
+        }
+    }
+}

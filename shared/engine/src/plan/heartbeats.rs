@@ -1,0 +1,87 @@
+//! Tells a silent worker from an absent scaler. Silence is counted only while the scaler is there to hear it, by the
+//! scaler's clock, and only as a status whose version stays the same.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::Change;
+use crate::basics::time::{MINUTE, SECOND, Time, millis};
+use crate::model::mailbox::HEARTBEAT;
+use crate::model::state::{Heard, Heartbeats};
+use crate::model::worker::Worker;
+use crate::table::Write;
+use crate::table::key::Key;
+use crate::table::record::Record;
+use crate::table::snapshot::{Groups, Snapshot};
+
+/// Busy passes come many times a second, and need not all write.
+const UPDATE_EVERY: Duration = SECOND.saturating_mul(10);
+/// The schedule is a minute, and imprecise. A longer gap than this was an absence.
+const LONGEST_GAP: Duration = SECOND.saturating_mul(100);
+/// After this a worker gets no more trials.
+const DOUBT: Duration = HEARTBEAT.saturating_mul(3);
+/// No excuse keeps a silent worker's attempts for longer. It outlasts an outage of an hour.
+pub(super) const CEILING: Duration = MINUTE.saturating_mul(75);
+/// This many, if they are half of all, point at the network and not at the workers.
+const MANY: usize = 3;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Silence {
+    Heard,
+    Doubtful,
+    Lost(Duration),
+}
+
+pub(super) fn update(snapshot: &Snapshot, now: Time) -> Vec<Change> {
+    let old = &snapshot.heartbeats;
+    let gap = now.since(old.at);
+    let looked = !matches!(snapshot.groups, Groups::Unread);
+    if gap < UPDATE_EVERY && !(looked && now.since(old.groups_read_at) >= super::groups::SOON) {
+        return Vec::new();
+    }
+    let listened = |worker: &&Worker| worker.state.is_live() && worker.session.is_some();
+    let heard = snapshot.all_workers().filter(listened).map(|worker| {
+        let silent_ms = silent_for(snapshot, worker).map_or(0, |before| millis(before + gap.min(LONGEST_GAP)));
+        (worker.name.clone(), Heard(beat(snapshot, worker), silent_ms))
+    });
+    let heard: BTreeMap<String, Heard> = heard.collect();
+    let silent = heard.values().filter(|heard| heard.1 >= millis(DOUBT)).count();
+    let excused = gap > LONGEST_GAP || silent >= MANY && silent * 2 >= heard.len();
+    let heartbeats = Heartbeats {
+        at: now.max(old.at),
+        groups_read_at: if looked { now } else { old.groups_read_at },
+        excused_at: if excused { now } else { old.excused_at },
+        heard,
+        version: env!("CARGO_PKG_VERSION").to_owned(),
+    };
+    vec![Change::of(Write::put(Key::heartbeats(), Record::Heartbeats(heartbeats)))]
+}
+
+fn beat(snapshot: &Snapshot, worker: &Worker) -> u64 {
+    snapshot.statuses.get(&worker.mailbox).map_or(0, |status| status.version)
+}
+
+/// `None` if the worker has written since the watch was updated.
+fn silent_for(snapshot: &Snapshot, worker: &Worker) -> Option<Duration> {
+    // What was heard of an earlier worker of this name says nothing.
+    let heard = snapshot.heartbeats.heard.get(&worker.name).filter(|_| worker.came_at <= snapshot.heartbeats.at)?;
+    (heard.0 == beat(snapshot, worker)).then(|| Duration::from_millis(heard.1))
+}
+
+/// Whether the scaler has been watching a sound network for a whole grace period, so that a missing report means
+/// something.
+pub(super) fn is_calm(snapshot: &Snapshot) -> bool {
+    snapshot.heartbeats.at.since(snapshot.heartbeats.excused_at) >= snapshot.config.worker_grace.0
+}
+
+pub(super) fn silence(snapshot: &Snapshot, worker: &Worker) -> Silence {
+    let silent = silent_for(snapshot, worker).unwrap_or_default();
+    let grace = snapshot.config.worker_grace.0;
+    if silent >= grace && (is_calm(snapshot) || silent >= CEILING) {
+        Silence::Lost(silent)
+    } else if silent >= DOUBT {
+        Silence::Doubtful
+    } else {
+        Silence::Heard
+    }
+}

@@ -1,0 +1,66 @@
+//! Which pools could run a trial, judged from the config and EC2's facts alone, so that it works at zero machines.
+
+use crate::basics::needs::{Needs, Resources, Unmet};
+use crate::config::Pool;
+use crate::plan::Block;
+use crate::table::snapshot::Snapshot;
+
+pub(super) enum Fit<'a> {
+    Yes,
+    /// It cannot be said yet.
+    Unknown(Block),
+    /// With the type that falls short.
+    No(Unmet<'a>, &'a str),
+}
+
+/// AWS picks among a pool's types, so the pool fits only if all of them do.
+pub(super) fn cloud<'a>(snapshot: &Snapshot, pool: &'a Pool, needs: &'a Needs) -> Fit<'a> {
+    let mut fit = Fit::Yes;
+    for name in &pool.instance_types {
+        match instance_type(snapshot, name, pool, needs) {
+            Fit::Yes => {}
+            unknown @ Fit::Unknown(_) => fit = unknown,
+            no @ Fit::No(..) => return no,
+        }
+    }
+    fit
+}
+
+pub(in crate::plan) fn fits_a_cloud_pool(snapshot: &Snapshot, needs: &Needs) -> bool {
+    snapshot.config.pools.values().any(|pool| !pool.base && matches!(cloud(snapshot, pool, needs), Fit::Yes))
+}
+
+pub(super) fn instance_type<'a>(snapshot: &Snapshot, name: &'a str, pool: &Pool, needs: &'a Needs) -> Fit<'a> {
+    if let Some(unmet) = needs.unmet_by_name(Some(name), &pool.labels) {
+        return Fit::No(unmet, name);
+    }
+    match snapshot.types.get(name).map(|facts| facts.hardware.as_ref()) {
+        Some(Some(hardware)) => needs.unmet_by_hardware(hardware).map_or(Fit::Yes, |unmet| Fit::No(unmet, name)),
+        _ if !needs.asks_for_hardware() => Fit::Yes,
+        Some(None) => Fit::Unknown(Block::NotOffered(name.to_owned())),
+        None => Fit::Unknown(Block::FactsPending(name.to_owned())),
+    }
+}
+
+/// Any machine may join a base pool and bring its own labels. Only an instance type rules the pool out.
+pub(super) fn base(needs: &Needs) -> Option<Unmet<'_>> {
+    needs.instance_type.as_deref().map(Unmet::InstanceType)
+}
+
+/// What a new machine of the pool has at least.
+pub(super) fn least(snapshot: &Snapshot, pool: &Pool) -> Resources {
+    let each = pool.instance_types.iter().map(|name| snapshot.facts(name).map(|facts| facts.resources()));
+    each.map(Option::unwrap_or_default).reduce(Resources::least).unwrap_or_default()
+}
+
+/// Names, for each pool, the need that it does not meet.
+pub(super) fn why_none(snapshot: &Snapshot, needs: &Needs, dedicated: bool) -> String {
+    let reasons = snapshot.config.pools_by_preference().filter_map(|(name, pool)| match cloud(snapshot, pool, needs) {
+        _ if pool.base && dedicated => Some(format!("base pool {name} is shared, and its tenant is dedicated")),
+        _ if pool.base => base(needs).map(|unmet| format!("it needs {unmet}, which base pool {name} does not have")),
+        Fit::No(unmet, lacking) => Some(format!("it needs {unmet}, which the {lacking} of pool {name} does not have")),
+        Fit::Yes | Fit::Unknown(_) => None,
+    });
+    let reasons: Vec<String> = reasons.take(8).collect();
+    if reasons.is_empty() { "the config has no pool".to_owned() } else { reasons.join("; ") }
+}

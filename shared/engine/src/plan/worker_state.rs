@@ -1,0 +1,262 @@
+//! Whether a worker that is alive may be given trials, and if not, why not.
+
+use std::time::Duration;
+
+use super::change::Edit;
+use super::heartbeats::{self, Silence};
+use super::machine::Presence;
+use crate::basics::needs::Hardware;
+use crate::basics::text::{clip, count};
+use crate::basics::time::{MINUTE, SECOND, Time, show};
+use crate::config::Pool;
+use crate::model::group::InstanceState;
+use crate::model::mailbox::{Condition, Ending, Status};
+use crate::model::state::PoolMode;
+use crate::model::worker::{BootFailure, Held, TrackRecord, Worker, WorkerState};
+use crate::table::Write;
+use crate::table::key::Key;
+use crate::table::record::Record;
+use crate::table::snapshot::Snapshot;
+
+/// Different trials in a row.
+const FAILURES_TO_QUARANTINE: usize = 5;
+/// A base worker is then tried again. A machine is replaced.
+const QUARANTINE: Duration = MINUTE.saturating_mul(30);
+/// More than one trial brings about that kills its agent, as it gets four attempts by default.
+const RESTARTS_TO_SICKEN: usize = 5;
+const RESTARTS_WITHIN: Duration = MINUTE.saturating_mul(10);
+/// An agent that has stayed up for this long is trusted again.
+const STEADY: Duration = MINUTE.saturating_mul(2);
+const TASKS_TRACKED: usize = 8;
+const MAX_CAUSE_BYTES: usize = 4000;
+/// An agent writes its own status, and its worker's record must fit an item whatever it writes.
+const MAX_LABELS: usize = 32;
+const MAX_LABEL_BYTES: usize = 256;
+const MAX_GPUS: u32 = 128;
+
+/// Copies into the record what the config, EC2 and the agent now say of the worker.
+pub(super) fn refresh_facts(edit: &mut Edit, snapshot: &Snapshot, status: Option<&Status>) {
+    let worker = &mut edit.worker;
+    let facts = worker.instance_type().and_then(|instance_type| snapshot.facts(instance_type));
+    if let Some(hardware) = facts.or(status.map(|status| &status.hardware)) {
+        worker.hardware.clone_from(hardware);
+        bound(&mut worker.hardware);
+    }
+    // A status is up to a heartbeat old, so the earliest estimate is the best.
+    if let (Some(leaves_at), Some(left)) = (&mut worker.leaves_at, status.and_then(|status| status.time_left))
+        && edit.now + left.0 + SECOND < *leaves_at
+    {
+        *leaves_at = edit.now + left.0;
+    }
+    let pool = snapshot.config.pools.get(&worker.pool);
+    if pool.is_none_or(|pool| pool.base) && worker.meter.read_at.is_none() {
+        let last_known =
+            || snapshot.group_states.get(worker.group()?)?.value.price.as_ref()?.of(worker.instance_type()?);
+        worker.meter.price_per_hour = last_known().unwrap_or(worker.meter.price_per_hour);
+    }
+    let Some(pool) = pool else { return };
+    let own_labels = status.into_iter().flat_map(|status| &status.labels);
+    let own_labels = own_labels.filter(|(key, value)| key.len() + value.len() <= 2 * MAX_LABEL_BYTES).take(MAX_LABELS);
+    worker.labels = pool.labels.iter().chain(own_labels).map(|(key, value)| (key.clone(), value.clone())).collect();
+    worker.slots = pool.slots;
+
+    let price = pool.price(worker.instance_type().unwrap_or_default()).unwrap_or(worker.meter.price_per_hour);
+    if price != worker.meter.price_per_hour && worker.meter.read_at.is_some() {
+        worker.read_meter(edit.metered_until);
+    }
+    worker.meter.price_per_hour = price;
+
+    let worker_setup = snapshot.config.worker_setup(&worker.pool);
+    if let Some(worker_setup) =
+        worker_setup.filter(|worker_setup| worker.worker_setup.as_ref() != Some(&worker_setup.digest))
+    {
+        worker.worker_setup = Some(worker_setup.digest.clone());
+        edit.writes.push(Write::put(Key::worker_setup(&worker.mailbox), Record::WorkerSetup(worker_setup.clone())));
+    }
+}
+
+fn bound(hardware: &mut Hardware) {
+    hardware.gpus = hardware.gpus.min(MAX_GPUS);
+    hardware.cards.truncate(hardware.gpus as usize);
+    if hardware.cards.len() < hardware.gpus as usize {
+        hardware.cards.clear();
+    }
+    let models = hardware.cards.iter_mut().map(|card| &mut card.model).chain([&mut hardware.gpu]);
+    models.flatten().for_each(|model| model.truncate(clip(model, MAX_LABEL_BYTES).len()));
+}
+
+/// Whoever restarts an agent may have mended what it could not start.
+pub(super) fn note_restart(record: &mut TrackRecord, now: Time) {
+    record.restarts.drain(..record.restarts.len().saturating_sub(RESTARTS_TO_SICKEN - 1));
+    record.restarts.push(now);
+    record.starts.retain(|_, starts| starts.failed.is_empty());
+}
+
+pub(super) fn keeps_restarting(record: &TrackRecord, now: Time) -> bool {
+    let [first, .., last] = record.restarts[..] else { return false };
+    record.restarts.len() >= RESTARTS_TO_SICKEN && last.since(first) <= RESTARTS_WITHIN && now.since(last) < STEADY
+}
+
+pub(super) fn track(record: &mut TrackRecord, held: &Held, ending: &Ending, now: Time) {
+    match ending {
+        Ending::Exited(0) => {
+            record.failed.clear();
+            record.passed.insert(held.task.clone(), now);
+            if record.passed.len() > TASKS_TRACKED {
+                let oldest = record.passed.iter().min_by_key(|(_, at)| **at).map(|(task, _)| task.clone());
+                record.passed.retain(|task, _| Some(task) != oldest.as_ref());
+            }
+        }
+        Ending::Exited(_) | Ending::Signalled(_) | Ending::NotStarted(_) if held.stop.is_none() => {
+            record.failed.retain(|(trial, ..)| *trial != held.trial);
+            record.failed.drain(..record.failed.len().saturating_sub(FAILURES_TO_QUARANTINE - 1));
+            record.failed.push((held.trial.clone(), held.task.clone(), now));
+        }
+        _ => {}
+    }
+}
+
+pub(super) fn judge(
+    edit: &mut Edit,
+    snapshot: &Snapshot,
+    status: Option<&Status>,
+    silence: Silence,
+    presence: Presence,
+) {
+    let (worker, now) = (&mut edit.worker, edit.now);
+    if worker.state == WorkerState::Inherited && status.is_none() && !snapshot.drains.contains_key(&worker.name) {
+        return;
+    }
+    quarantine(worker, snapshot, now);
+    let unfit = status.and_then(|status| unfitness(worker, status, now));
+    worker.is_sick = unfit.is_some() || worker.record.quarantined_until.is_some();
+    if let Some(reason) = unfit.clone().filter(|_| worker.machine.is_some() && worker.first_ready_at.is_none()) {
+        return edit.fence(reason, Some(BootFailure::Unfit));
+    }
+    if let Some(reason) = unfit.or_else(|| reason_to_retire(worker, snapshot, status, presence, now)) {
+        worker.state = WorkerState::Draining { reason };
+    } else if silence != Silence::Heard {
+        worker.state = WorkerState::Silent;
+    } else if status.is_some_and(|status| is_ready(worker, status)) {
+        if worker.first_ready_at.is_none() {
+            (worker.first_ready_at, worker.idle_since) = (Some(now), now);
+        }
+        worker.state = WorkerState::Ready;
+    } else if let WorkerState::Booting { since } = worker.state {
+        give_up_if_late(edit, snapshot, status, since);
+    } else {
+        worker.state = WorkerState::Booting { since: now };
+    }
+}
+
+pub(super) fn agent_is_ready(worker: &Worker, status: &Status) -> bool {
+    status.condition == Condition::Ready && status.worker_setup == worker.worker_setup
+}
+
+/// Protection starts only at InService, and a machine without it may be scaled in at any moment.
+fn is_ready(worker: &Worker, status: &Status) -> bool {
+    let safe = worker.machine.as_ref().is_none_or(|m| m.state == InstanceState::InService && m.protected);
+    agent_is_ready(worker, status) && safe
+}
+
+fn unfitness(worker: &Worker, status: &Status, now: Time) -> Option<String> {
+    let (found, expected) = (status.hardware.gpus, worker.hardware.gpus);
+    match &status.condition {
+        _ if keeps_restarting(&worker.record, now) => Some(format!(
+            "it is unhealthy: its agent keeps restarting, {RESTARTS_TO_SICKEN} times within {}; its log says why",
+            show(RESTARTS_WITHIN)
+        )),
+        Condition::Unhealthy(cause) => Some(format!("it is unhealthy: {}", clip(cause, MAX_CAUSE_BYTES))),
+        Condition::Ready if found < expected => {
+            Some(format!("its agent found {} where its type has {expected}", count(found as usize, "GPU")))
+        }
+        _ => None,
+    }
+}
+
+/// Why a whole pool, or one of its groups, is being emptied.
+pub(super) fn closure(worker: &Worker, snapshot: &Snapshot, now: Time) -> Option<String> {
+    let name = &worker.pool;
+    let same_kind = |pool: &&Pool| pool.base == worker.machine.is_none();
+    let Some(pool) = snapshot.config.pools.get(name).filter(same_kind) else {
+        return Some(format!("pool {name} was removed from the config"));
+    };
+    match snapshot.pool_mode(name) {
+        PoolMode::Draining => Some(format!("pool {name} is being drained")),
+        PoolMode::Paused if pool.base => Some(format!("pool {name} is paused")),
+        _ => (snapshot.group_of(name, now).filter(|group| Some(group.name.as_str()) != worker.group()))
+            .map(|group| format!("pool {name} has moved to the group {}", group.name)),
+    }
+}
+
+fn reason_to_retire(
+    worker: &Worker,
+    snapshot: &Snapshot,
+    status: Option<&Status>,
+    presence: Presence,
+    now: Time,
+) -> Option<String> {
+    let machine = worker.machine.as_ref();
+    let mut running = status.into_iter().flat_map(|status| &status.attempts).filter(|report| report.ending.is_none());
+    let reason = if let Some(Condition::Leaving(cause)) = status.map(|status| &status.condition) {
+        return Some(format!("it is leaving: {}", clip(cause, MAX_CAUSE_BYTES)));
+    } else if snapshot.drains.contains_key(&worker.name) {
+        "it was drained by hand"
+    } else if machine.is_some_and(|machine| machine.spot_warning) {
+        "EC2 is about to reclaim its spot machine"
+    } else if machine.is_some_and(|machine| machine.outdated) {
+        "its launch template is out of date"
+    } else if presence == Presence::Unlisted {
+        "its machine is no longer in the group"
+    } else if worker.record.quarantined_until.is_some() {
+        "it is in quarantine: it failed five trials in a row while other workers passed the same task"
+    } else if running.any(|report| worker.attempts.iter().all(|held| held.attempt != report.attempt)) {
+        "it is still ending the processes of an attempt that it lost"
+    } else {
+        return closure(worker, snapshot, now);
+    };
+    Some(reason.to_owned())
+}
+
+fn quarantine(worker: &mut Worker, snapshot: &Snapshot, now: Time) {
+    let record = &mut worker.record;
+    record.quarantined_until.take_if(|until| *until <= now);
+    let Some((.., since)) = record.failed.first().filter(|_| record.failed.len() >= FAILURES_TO_QUARANTINE) else {
+        return;
+    };
+    let passes = |other: &Worker, task: &String| other.record.passed.get(task).is_some_and(|at| at > since);
+    let others_pass = |task| snapshot.all_workers().any(|other| other.name != worker.name && passes(other, task));
+    if record.failed.iter().all(|(_, task, _)| others_pass(task)) {
+        record.failed.clear();
+        record.quarantined_until = Some(now + QUARANTINE);
+    }
+}
+
+pub(super) fn start_deadline(pool: &Pool, worker: &Worker, status: Option<&Status>, since: Time) -> Time {
+    let setting_up = status.is_some_and(|status| !agent_is_ready(worker, status));
+    since.max(worker.idle_since) + pool.boot_timeout.0 + if setting_up { pool.setup_timeout.0 } else { Duration::ZERO }
+}
+
+fn give_up_if_late(edit: &mut Edit, snapshot: &Snapshot, status: Option<&Status>, since: Time) {
+    let worker = &edit.worker;
+    let Some(pool) = snapshot.config.pools.get(&worker.pool).filter(|pool| !pool.base) else { return };
+    // During an outage no agent can report, so it gets a fresh grace period afterwards, up to the ceiling.
+    let deadline = start_deadline(pool, worker, status, since);
+    let excused = snapshot.heartbeats.excused_at > since && !heartbeats::is_calm(snapshot);
+    if edit.now < deadline || excused && edit.now < deadline + heartbeats::CEILING {
+        return;
+    }
+    let limit = show(pool.boot_timeout.0);
+    let (reason, boot_failure) = match status {
+        None => (format!("its agent did not report within the boot_timeout of {limit}"), BootFailure::NeverReported),
+        // That the machine is not in service is known only from a fresh look.
+        Some(status) if agent_is_ready(worker, status) && snapshot.groups.read().is_none() => return,
+        Some(status) if agent_is_ready(worker, status) => {
+            (format!("it was not in service and protected within the boot_timeout of {limit}"), BootFailure::Unfit)
+        }
+        Some(_) => {
+            (format!("its set-up did not end within the setup_timeout of {}", pool.setup_timeout), BootFailure::Unfit)
+        }
+    };
+    edit.fence(reason, worker.first_ready_at.is_none().then_some(boot_failure));
+}

@@ -1,0 +1,110 @@
+//! Everything that the table holds, as the JSON of an item's `body`.
+//!
+//! What is stored must open in every later release: add fields with defaults, and rename or remove nothing.
+
+use serde::{Deserialize, Serialize};
+
+use crate::basics::json::Json;
+use crate::basics::time::Time;
+use crate::model::adaptive::Learnt;
+use crate::model::event::Event;
+use crate::model::hold::TaskState;
+use crate::model::ledger::{Account, Usage};
+use crate::model::mailbox::{AttemptSpec, Orders, Status, WorkerSetup};
+use crate::model::state::{
+    CancelProgress, Decision, Drain, ExpectedTrial, GroupState, Heartbeats, Lease, PastConfig, PoolSwitch,
+    ProviderNews, PushedConfig, Shares, TenantOverride, TypeFacts,
+};
+use crate::model::trial::{Cancel, Entry, Payload, Trial};
+use crate::model::worker::Worker;
+use crate::table::key::Key;
+
+/// The index's list of agents that wait to be let in.
+pub const JOINING: &str = "joining";
+
+/// The index's list of the trials in a state, from the oldest submit.
+pub fn trial_list(state: &str) -> String {
+    format!("trials#{state}")
+}
+
+macro_rules! records {
+    ($($(#[$stored_as:meta])? $variant:ident($type:ty),)*) => {
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        #[allow(clippy::large_enum_variant, reason = "a record is unwrapped as soon as it is read")]
+        pub enum Record {
+            $($(#[$stored_as])? $variant($type),)*
+        }
+
+        $(impl TryFrom<Record> for $type {
+            type Error = WrongRecord;
+            fn try_from(record: Record) -> Result<$type, WrongRecord> {
+                if let Record::$variant(value) = record { Ok(value) } else { Err(WrongRecord) }
+            }
+        })*
+    };
+}
+
+#[derive(Debug)]
+pub struct WrongRecord;
+
+records! {
+    Trial(Trial),
+    Cancel(Cancel),
+    Payload(Payload),
+    Output(Json),
+    Member(String),
+    Entry(Entry),
+    Config(PushedConfig),
+    PastConfig(PastConfig),
+    Task(TaskState),
+    #[serde(rename = "watch")]
+    Heartbeats(Heartbeats),
+    Shares(Shares),
+    Learnt(Learnt),
+    Worker(Worker),
+    Group(GroupState),
+    PoolSwitch(PoolSwitch),
+    Drain(Drain),
+    Tenant(TenantOverride),
+    Account(Account),
+    TypeFacts(TypeFacts),
+    #[serde(rename = "notice")]
+    ExpectedTrial(ExpectedTrial),
+    #[serde(rename = "sweep")]
+    CancelProgress(CancelProgress),
+    #[serde(rename = "note")]
+    ProviderNews(ProviderNews),
+    Lease(Lease),
+    Nudge(Time),
+    Orders(Orders),
+    #[serde(rename = "brief")]
+    WorkerSetup(WorkerSetup),
+    #[serde(rename = "job")]
+    AttemptSpec(AttemptSpec),
+    Status(Status),
+    Event(Event),
+    Decision(Decision),
+    Usage(Usage),
+}
+
+impl Record {
+    pub fn encode(&self) -> String {
+        serde_json::to_string(self).expect("records have only string keys")
+    }
+
+    pub fn decode(body: &str) -> serde_json::Result<Record> {
+        serde_json::from_str(body)
+    }
+
+    /// The list of the index that this record is in, and its place there. Nothing safe rests on the index.
+    pub fn listing(&self, key: &Key) -> Option<(String, String)> {
+        match self {
+            Record::Trial(trial) if *key == Key::trial(&trial.id) => {
+                Some((trial_list(trial.state.name()), format!("{}#{}", trial.submitted_at.sortable(), trial.id)))
+            }
+            Record::Status(status) if status.joining => Some((JOINING.to_owned(), key.pk.clone())),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,248 @@
+//! What one pass knows. The pass reads it once, then keeps it up to date with its own writes and calls.
+
+mod settled;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+pub(crate) use self::settled::Occupied;
+use self::settled::Settled;
+use crate::basics::names;
+use crate::basics::needs::Hardware;
+use crate::basics::time::{MINUTE, Time};
+use crate::basics::units::Dollars;
+use crate::config::{Config, Tenant, TenantSettings};
+use crate::model::adaptive::Learnt;
+use crate::model::group::Group;
+use crate::model::hold::{Hold, TaskState};
+use crate::model::ledger::Account;
+use crate::model::mailbox::Status;
+use crate::model::state::{
+    CancelProgress, Drain, ExpectedTrial, GroupState, Heartbeats, PoolMode, PoolSwitch, ProviderNews, PushedConfig,
+    Shares, TypeFacts,
+};
+use crate::model::trial::Entry;
+use crate::model::worker::Worker;
+use crate::table::key::{Key, REPORTS_PREFIX, STATE};
+use crate::table::record::Record;
+use crate::table::{Item, Op, Versioned, Write};
+
+/// A listing may leave something out. Only this much absence is taken as its end.
+pub(crate) const ABSENCE: Duration = MINUTE.saturating_mul(2);
+
+#[derive(Clone, Debug)]
+pub struct Snapshot {
+    pub config: Config,
+    pub config_pushed_at: Time,
+    pub workers: BTreeMap<String, Versioned<Worker>>,
+    /// By mailbox: those of the workers, and of agents that wait to be let in.
+    pub statuses: BTreeMap<String, Versioned<Status>>,
+    pub queues: BTreeMap<String, Queue>,
+    pub groups: Groups,
+    pub group_states: BTreeMap<String, Versioned<GroupState>>,
+    pub pool_switches: BTreeMap<String, PoolSwitch>,
+    pub task_states: BTreeMap<String, Versioned<TaskState>>,
+    pub drains: BTreeMap<String, Drain>,
+    pub tenants: BTreeMap<String, TenantSettings>,
+    pub accounts: BTreeMap<String, Versioned<Account>>,
+    pub types: BTreeMap<String, TypeFacts>,
+    pub expected_trials: BTreeMap<String, Versioned<ExpectedTrial>>,
+    pub cancels_in_progress: BTreeMap<String, CancelProgress>,
+    pub provider_news: BTreeMap<String, ProviderNews>,
+    pub learnt: BTreeMap<String, Learnt>,
+    pub heartbeats: Heartbeats,
+    pub shares: Shares,
+    /// Records that this pass has failed to write. They must not hold up the rest.
+    pub set_aside: BTreeSet<Key>,
+    /// By group: the error of a call that failed in this pass.
+    pub refusals: BTreeMap<String, String>,
+    settled: Option<Settled>,
+}
+
+/// The head of one queue of waiting trials.
+#[derive(Clone, Debug, Default)]
+pub struct Queue {
+    /// By sort key.
+    pub entries: BTreeMap<String, Entry>,
+    /// The last key that was read, if there may be more behind it.
+    pub more_after: Option<Key>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub enum Groups {
+    #[default]
+    Unread,
+    /// The call failed. That says nothing about any group.
+    Unknown,
+    Read(BTreeMap<String, Group>),
+}
+
+impl Groups {
+    pub fn read(&self) -> Option<&BTreeMap<String, Group>> {
+        if let Groups::Read(groups) = self { Some(groups) } else { None }
+    }
+}
+
+fn keep<T>(map: &mut BTreeMap<String, T>, name: &str, value: Option<T>) {
+    match value {
+        Some(value) => map.insert(name.to_owned(), value),
+        None => map.remove(name),
+    };
+}
+
+fn plain<T: TryFrom<Record>>(stored: Option<Versioned<Record>>) -> Option<T> {
+    T::try_from(stored?.value).ok()
+}
+
+fn versioned<T: TryFrom<Record>>(stored: Option<Versioned<Record>>) -> Option<Versioned<T>> {
+    let version = stored.as_ref()?.version;
+    plain(stored).map(|value| Versioned { version, value })
+}
+
+impl Snapshot {
+    pub fn new(pushed: PushedConfig) -> Snapshot {
+        Snapshot {
+            config: pushed.config,
+            config_pushed_at: pushed.pushed_at,
+            workers: BTreeMap::new(),
+            statuses: BTreeMap::new(),
+            queues: BTreeMap::new(),
+            groups: Groups::Unread,
+            group_states: BTreeMap::new(),
+            pool_switches: BTreeMap::new(),
+            task_states: BTreeMap::new(),
+            drains: BTreeMap::new(),
+            tenants: BTreeMap::new(),
+            accounts: BTreeMap::new(),
+            types: BTreeMap::new(),
+            expected_trials: BTreeMap::new(),
+            cancels_in_progress: BTreeMap::new(),
+            provider_news: BTreeMap::new(),
+            learnt: BTreeMap::new(),
+            heartbeats: Heartbeats::default(),
+            shares: Shares::default(),
+            set_aside: BTreeSet::new(),
+            refusals: BTreeMap::new(),
+            settled: None,
+        }
+    }
+
+    /// Whether a snapshot keeps the item at this key.
+    pub fn holds(key: &Key) -> bool {
+        key.pk == STATE || key.is_waiting() || key.pk.starts_with(REPORTS_PREFIX) && key.sk == "status"
+    }
+
+    pub fn insert(&mut self, item: Item) {
+        self.set(&item.key, Some(Versioned { version: item.version, value: item.record }));
+    }
+
+    pub fn remove(&mut self, key: &Key) {
+        self.set(key, None);
+    }
+
+    /// Takes in writes that were committed.
+    pub fn apply(&mut self, writes: impl IntoIterator<Item = Write>) {
+        for Write { key, expect, op } in writes {
+            match op {
+                Op::Put { record, .. } => self.insert(Item { key, version: expect.next_version(), record: *record }),
+                Op::Delete => self.remove(&key),
+                Op::Check | Op::Expire(_) => {}
+            }
+        }
+    }
+
+    fn set(&mut self, key: &Key, stored: Option<Versioned<Record>>) {
+        if !Snapshot::holds(key) {
+            return;
+        }
+        if let Some(mailbox) = key.pk.strip_prefix(REPORTS_PREFIX) {
+            self.touch(names::worker_of(mailbox));
+            return keep(&mut self.statuses, mailbox, versioned(stored));
+        }
+        let (kind, name) = key.sk.split_once('#').unwrap_or((&key.sk, ""));
+        if key.is_waiting() {
+            let queue = self.queues.entry(kind.to_owned()).or_default();
+            keep(&mut queue.entries, &key.sk, plain(stored));
+            if queue.entries.is_empty() && queue.more_after.is_none() {
+                self.queues.remove(kind);
+            }
+            return;
+        }
+        match kind {
+            "worker" => self.set_worker(name, versioned(stored)),
+            "group" => keep(&mut self.group_states, name, versioned(stored)),
+            "pool" => keep(&mut self.pool_switches, name, plain(stored)),
+            "task" => keep(&mut self.task_states, name, versioned(stored)),
+            "drain" => keep(&mut self.drains, name, plain(stored)),
+            "tenant" => {
+                let stored: Option<crate::model::state::TenantOverride> = plain(stored);
+                keep(&mut self.tenants, name, stored.map(|stored| stored.settings));
+            }
+            "account" => keep(&mut self.accounts, name, versioned(stored)),
+            "type" => keep(&mut self.types, name, plain(stored)),
+            "notice" => keep(&mut self.expected_trials, name, versioned(stored)),
+            "sweep" => keep(&mut self.cancels_in_progress, name, plain(stored)),
+            "note" => keep(&mut self.provider_news, name, plain(stored)),
+            "learnt" => keep(&mut self.learnt, name, plain(stored)),
+            "watch" => self.heartbeats = plain(stored).unwrap_or_default(),
+            "shares" => self.shares = plain(stored).unwrap_or_default(),
+            _ => {}
+        }
+    }
+
+    pub fn all_workers(&self) -> impl Iterator<Item = &Worker> {
+        self.workers.values().map(|stored| &stored.value)
+    }
+
+    pub fn workers_of<'a>(&'a self, group: &'a str) -> impl Iterator<Item = &'a Worker> {
+        self.all_workers().filter(move |worker| worker.group() == Some(group))
+    }
+
+    pub fn status(&self, worker: &Worker) -> Option<&Status> {
+        self.statuses.get(&worker.mailbox).map(|stored| &stored.value)
+    }
+
+    pub fn tenant(&self, name: &str) -> Tenant {
+        self.config.tenant(name, self.tenants.get(name))
+    }
+
+    pub fn pool_mode(&self, pool: &str) -> PoolMode {
+        self.pool_switches.get(pool).map(|switch| switch.mode).unwrap_or_default()
+    }
+
+    /// Any push frees a task.
+    pub fn hold_of(&self, task: &str) -> Option<&Hold> {
+        self.task_states.get(task)?.value.hold.as_ref().filter(|hold| hold.pushed_at == self.config_pushed_at)
+    }
+
+    pub fn holds_on_tasks(&self) -> impl Iterator<Item = (&str, &Hold)> {
+        self.task_states.keys().filter_map(|task| Some((task.as_str(), self.hold_of(task)?)))
+    }
+
+    pub fn facts(&self, instance_type: &str) -> Option<&Hardware> {
+        self.types.get(instance_type)?.hardware.as_ref()
+    }
+
+    /// The group in which a pool starts machines. If several carry its tag, as when a stack update replaces one, that
+    /// is the one that the config names, or else the newest. The others are emptied.
+    pub fn group_of(&self, pool: &str, now: Time) -> Option<&GroupState> {
+        let settings = self.config.pools.get(pool).filter(|settings| !settings.base)?;
+        let states = self.group_states.values().map(|stored| &stored.value);
+        states
+            .filter(|state| state.pool == pool && state.missing_since.is_none_or(|since| now.since(since) < ABSENCE))
+            .max_by_key(|state| (settings.group.as_ref() == Some(&state.name), state.first_seen))
+    }
+
+    /// What each tenant has spent in this month, up to this moment.
+    pub fn spending(&self, now: Time) -> BTreeMap<String, Dollars> {
+        let month = now.month();
+        let accounts = self.accounts.values().map(|stored| &stored.value).filter(|account| account.month == month);
+        let mut spent: BTreeMap<_, _> = accounts.map(|account| (account.tenant.clone(), account.billed)).collect();
+        for line in self.all_workers().flat_map(|worker| worker.unbilled_at(now)) {
+            if let Some(tenant) = line.tenant.filter(|_| line.day.starts_with(&month)) {
+                *spent.entry(tenant).or_default() += line.cost;
+            }
+        }
+        spent
+    }
+}

@@ -1,0 +1,147 @@
+//! The HTML report. It has no script and fetches nothing, so it can be mailed or opened anywhere.
+
+use super::chart::{self, Axis, Point, escape};
+use super::{HEADINGS, PEERS, Sweep, WASTE, cells, dollars, minutes};
+use crate::trace::Trace;
+use crate::{Comparison, Schedule, Score, schedule};
+
+const STEPS: usize = 720;
+const HOUR: f64 = 3600.0;
+/// Long enough for a burst, and short enough to show a boot.
+const CLOSE_UP: f64 = 4.0 * HOUR;
+
+pub fn page(title: &str, trace: &Trace, comparison: &Comparison, sweep: &Sweep) -> String {
+    let (title, style) = (escape(title), include_str!("style.css"));
+    let (setting, verdict) = (escape(&comparison.setting()), escape(&comparison.verdict()));
+    let rules = table("", &[0, 1, 2, 3, 4, 5, 6], comparison.rules.iter().map(|rule| (rule.name.clone(), &rule.score)));
+    let rules = rules.replacen("<tbody><tr>", r#"<tbody><tr class="ours">"#, 1);
+    let (fleet, trade_offs) = (fleet(trace, comparison), trade_offs(comparison, sweep));
+    let notes: String = comparison.notes.iter().map(|note| format!("<li>Note: {}.</li>", escape(note))).collect();
+    format!(
+        r#"<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>Spillway replay of {title}</title>
+<style>{style}</style>
+</head>
+<body>
+<h1>Spillway replay of {title}</h1>
+<p>{setting}</p>
+<p class="verdict">{verdict}</p>
+{rules}
+<ul><li>{WASTE}</li><li>{PEERS}</li>{notes}</ul>
+<h2>Demand and fleet</h2>
+<p>Each point is a mean over 1/{STEPS} of its chart, so a short peak looks lower than it was.</p>
+{fleet}
+<h2>Cost against wait</h2>
+<p>Each blue point is a replay with one setting changed. Lower and further left is better.</p>
+<div class="pair">{trade_offs}</div>
+</body>
+</html>
+"#
+    )
+}
+
+/// `columns` are places in `HEADINGS`.
+fn table<'a>(corner: &str, columns: &[usize], rows: impl Iterator<Item = (String, &'a Score)>) -> String {
+    let head: String = columns.iter().map(|column| format!("<th>{}</th>", HEADINGS[*column])).collect();
+    let row = |(name, score): (String, &Score)| {
+        let all = cells(score);
+        let chosen: String = columns.iter().map(|column| format!("<td>{}</td>", all[*column])).collect();
+        format!(r#"<tr><th scope="row">{}</th>{chosen}</tr>"#, escape(&name))
+    };
+    let body: String = rows.map(row).collect();
+    format!(
+        r#"<div class="wide"><table><thead><tr><th>{corner}</th>{head}</tr></thead><tbody>{body}</tbody></table></div>"#
+    )
+}
+
+/// From, to and weight.
+type Span = (f64, f64, f64);
+
+fn fleet(trace: &Trace, comparison: &Comparison) -> String {
+    let (ours, theirs) = (comparison.ours(), comparison.hindsight());
+    let demand: Vec<Span> =
+        ours.schedule.runs.iter().map(|run| (trace.jobs[run.job].submit.as_secs_f64(), run.end, 1.0)).collect();
+    let slots = |schedule: &Schedule| -> Vec<Span> {
+        schedule.machines.iter().map(|machine| (machine.requested, machine.ended, f64::from(machine.slots))).collect()
+    };
+    let series = [("demand", demand), ("theirs", slots(&theirs.schedule)), ("ours", slots(&ours.schedule))];
+    let has_slots = ours.schedule.machines.iter().any(|machine| machine.slots > 1);
+    let draw = |heading: &str, from: f64, to: f64| {
+        let (name, unit) = match to - from {
+            length if length > 72.0 * HOUR => ("days", 24.0 * HOUR),
+            length if length > 2.0 * HOUR => ("hours", HOUR),
+            _ => ("minutes", 60.0),
+        };
+        let across = Axis { title: format!("{name} since the first job"), low: from / unit, high: to / unit };
+        let means = series.each_ref().map(|(class, spans)| (*class, mean_levels(spans, from, to)));
+        let chart = chart::over_time(heading, across, if has_slots { "jobs, slots" } else { "jobs, machines" }, &means);
+        format!(r#"<h3>{heading}</h3><div class="wide">{chart}</div>"#)
+    };
+
+    let [our_name, their_name] = [ours, theirs].map(|rule| escape(&rule.name));
+    let mut html = format!(
+        r#"<p><span class="key demand">jobs waiting or running</span> <span class="key ours">{our_name}</span>
+<span class="key theirs">{their_name}</span></p>"#
+    );
+    let end = series[0].1.iter().map(|(_, end, _)| *end).fold(0.0, f64::max) + 900.0;
+    html += &draw("The whole trace", 0.0, end);
+    if end > 3.0 * CLOSE_UP {
+        let busiest = schedule::peak(series[0].1.iter().map(|(from, to, _)| (*from, *to))).1;
+        let from = (busiest - CLOSE_UP / 2.0).clamp(0.0, end - CLOSE_UP);
+        html += &draw("Four hours around the peak", from, from + CLOSE_UP);
+    }
+    html
+}
+
+/// The mean total weight of the spans in each of `STEPS` equal parts of a period.
+fn mean_levels(spans: &[Span], from: f64, to: f64) -> Vec<f64> {
+    let mut rises = vec![0.0; STEPS + 2];
+    for (at, rise) in spans.iter().flat_map(|&(start, end, weight)| [(start, weight), (end, -weight)]) {
+        let place = ((at - from) / (to - from)).clamp(0.0, 1.0) * STEPS as f64;
+        rises[place as usize] += rise * (1.0 - place.fract());
+        rises[place as usize + 1] += rise * place.fract();
+    }
+    let mut level = 0.0;
+    let levels = rises[..STEPS].iter().map(|rise| {
+        level += rise;
+        f64::max(level, 0.0)
+    });
+    levels.collect()
+}
+
+fn trade_offs(comparison: &Comparison, sweep: &Sweep) -> String {
+    let point = |label: String, name: &str, score: &Score| Point {
+        detail: format!("{name}: {}, mean wait {}", dollars(score.cost_dollars), minutes(score.mean_wait_s)),
+        label,
+        wait_minutes: score.mean_wait_s / 60.0,
+        dollars: score.cost_dollars,
+    };
+    let panel = |heading: &str, key: &str, rows: Vec<(String, &Score)>, others: &[Point]| {
+        let on_curve = |(value, score): &(String, &Score)| point(value.clone(), &format!("{key} = {value}"), score);
+        let chart = chart::trade_off(heading, &rows.iter().map(on_curve).collect::<Vec<_>>(), others);
+        format!("<div><h3>{heading}</h3>{chart}{}</div>", table(key, &[0, 3, 4, 5], rows.into_iter()))
+    };
+    let others: Vec<Point> =
+        (comparison.rules.iter().filter(|rule| !rule.name.contains("adaptive") && rule.name != "Spillway"))
+            .map(|rule| point(rule.name.replace(" in hindsight", ""), &rule.name, &rule.score))
+            .collect();
+    let wait_costs = sweep.wait_costs.iter().map(|(wait_cost, score)| (wait_cost.to_string(), score)).collect();
+    let caps = sweep.caps.iter().map(|(cap, score)| (cap.to_string(), score)).collect();
+    panel("The adaptive policy, as wait_cost varies", "wait_cost", wait_costs, &others)
+        + &panel("As max_workers varies", "max_workers", caps, &[])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_step_shows_the_mean_of_what_it_covers() {
+        let levels = mean_levels(&[(-5.0, 1.5, 2.0), (1.25, 1.5, 1.0), (719.0, 900.0, 1.0)], 0.0, STEPS as f64);
+        assert_eq!([levels[0], levels[1], levels[2], levels[719]], [2.0, 1.25, 0.0, 1.0]);
+    }
+}

@@ -1,0 +1,232 @@
+//! Small traces through the real plan: what the policy does, and that the replay can be trusted.
+
+use std::time::Duration;
+
+use spillway_engine::basics::time::MINUTE;
+use spillway_engine::config::Config;
+
+use super::report::{Sweep, page};
+use super::schedule::peak;
+use super::*;
+
+/// Each job is its submit time and run time, in seconds.
+fn trace(jobs: impl IntoIterator<Item = (u64, u64)>) -> Trace {
+    let rows: String = jobs.into_iter().map(|(submit, duration)| format!("{submit},{duration}\n")).collect();
+    Trace::read(format!("submit_s,duration_s\n{rows}").as_bytes()).unwrap()
+}
+
+/// Bursts of 15 jobs of about five minutes, every 90 minutes.
+fn bursts(count: u64) -> Trace {
+    let mut random = fastrand::Rng::with_seed(1);
+    trace((0..count * 15).map(|job| (job / 15 * 5400 + random.u64(..900), random.u64(240..360))))
+}
+
+/// `pool` goes on from the pool's instance types.
+fn with_pool(pool: &str) -> Options {
+    let text = format!("name = 't'\n[tasks.t]\ncommand = ['x']\n[pools.gpu]\ninstance_types = ['g5.xlarge']\n{pool}");
+    Options { config: Some(Config::parse(&text).unwrap()), ..Options::default() }
+}
+
+fn run(trace: &Trace, options: Options) -> Schedule {
+    let replayed = replay(trace, &Scenario::new(trace, options).unwrap(), &|| ()).unwrap();
+    assert_eq!(replayed.schedule.runs.len(), trace.jobs.len(), "{:?}", replayed.never_ran);
+    assert_possible(trace, &replayed.schedule);
+    replayed.schedule
+}
+
+fn compare(trace: &Trace, options: Options) -> Comparison {
+    Comparison::of(trace, &Scenario::new(trace, options).unwrap(), &|| ()).unwrap()
+}
+
+fn assert_possible(trace: &Trace, schedule: &Schedule) {
+    for run in &schedule.runs {
+        let (job, machine) = (&trace.jobs[run.job], &schedule.machines[run.machine]);
+        assert!(run.start >= job.submit.as_secs_f64() && run.end - run.start >= job.duration.as_secs_f64() - 1e-6);
+        assert!(machine.ready.is_some_and(|ready| ready <= run.start), "{run:?} on {machine:?}");
+        assert!(machine.base || run.end <= machine.ended + 1e-6, "{run:?} on {machine:?}");
+    }
+    for (index, machine) in schedule.machines.iter().enumerate() {
+        let runs = schedule.runs.iter().filter(|run| run.machine == index);
+        assert!(peak(runs.map(|run| (run.start, run.end))).0 <= machine.slots as usize);
+    }
+}
+
+/// When each cloud machine was requested and when it ended.
+fn lives(schedule: &Schedule) -> Vec<(f64, f64)> {
+    schedule.cloud_machines().map(|machine| (machine.requested, machine.ended)).collect()
+}
+
+fn longest_wait(trace: &Trace, schedule: &Schedule) -> f64 {
+    schedule.runs.iter().map(|run| run.start - trace.jobs[run.job].submit.as_secs_f64()).fold(0.0, f64::max)
+}
+
+#[test]
+fn a_fixed_rule_boots_dispatches_and_times_out_to_the_second() {
+    let trace = trace([(0, 100)]);
+    let schedule = run(&trace, with_pool("max_workers = 5\nidle_timeout = '90s'\nprice_per_hour = 36"));
+    assert_eq!((lives(&schedule), schedule.runs[0].start), (vec![(0.0, 431.0)], 241.0));
+    let score = schedule.score(&trace, 2.0);
+    assert_eq!((score.cost_dollars, score.overhead_s, score.waste_s), (4.31, 331.0, 813.0));
+}
+
+#[test]
+fn the_adaptive_policy_wastes_less_than_the_best_fixed_timeout() {
+    let trace = bursts(6);
+    for wait_cost in [0.25, 1.0] {
+        let comparison = compare(&trace, Options { wait_cost: Some(wait_cost), ..Options::default() });
+        comparison.rules.iter().for_each(|rule| assert_possible(&trace, &rule.schedule));
+        let (ours, best) = (comparison.ours().score.waste_s, comparison.hindsight().score.waste_s);
+        assert!(ours < 0.96 * best, "{ours} against {best} at a wait cost of {wait_cost}");
+    }
+}
+
+#[test]
+fn looking_only_at_workers_with_news_changes_nothing() {
+    let trace = bursts(2);
+    let base = "max_workers = 3\nslots = 2\n[pools.rigs]\nbase = true";
+    for options in [Options::default(), Options { notice: Some(MINUTE * 5), ..with_pool(base) }] {
+        let scenario = Scenario::new(&trace, options).unwrap();
+        assert_eq!(replay(&trace, &scenario, &|| ()), world::replay_in_full(&trace, &scenario));
+    }
+}
+
+#[test]
+fn the_policy_sees_no_run_time_and_no_arrival_before_its_time() {
+    let early = [(0, 500), (30, 900), (700, 60), (800, 5000)];
+    let other = [(0, 500), (30, 900), (700, 60), (800, 2000), (2500, 100)];
+    let until_they_differ = |schedule: Schedule| {
+        let lives = lives(&schedule).into_iter().filter(|(requested, _)| *requested < 2500.0);
+        lives.map(|(requested, ended)| (requested, ended.min(2500.0))).collect::<Vec<_>>()
+    };
+    let [first, second] = [trace(early), trace(other)].map(|trace| until_they_differ(run(&trace, Options::default())));
+    assert_eq!(first, second);
+}
+
+#[test]
+fn a_boot_is_given_up_when_a_slot_comes_free_first() {
+    let schedule = run(&trace([(0, 400), (560, 1000)]), Options::default());
+    assert_eq!((lives(&schedule)[1], schedule.machines[1].ready), ((560.0, 641.0), None));
+}
+
+#[test]
+fn steady_demand_keeps_a_steady_fleet() {
+    let schedule = run(&trace((0..150).map(|job| (job * 100, 390))), Options::default());
+    let late = schedule.cloud_machines().filter(|machine| machine.requested > 5000.0).count();
+    assert_eq!(late, 0, "{:?}", lives(&schedule));
+}
+
+#[test]
+fn a_deep_backlog_of_short_jobs_fills_the_cap_and_no_more() {
+    let trace = trace((0..5).map(|job| (job, 30)).chain((0..300).map(|_| (1000, 30))));
+    let schedule = run(&trace, with_pool("max_workers = 4"));
+    assert_eq!(schedule.score(&trace, 1.0).peak_machines, 4);
+    assert!(longest_wait(&trace, &schedule) < 240.0 + 300.0 * 31.0 / 4.0 + 60.0);
+}
+
+#[test]
+fn spares_keep_to_every_cap() {
+    let trace = bursts(3);
+    let mut options = with_pool("max_workers = 9\nwait_cost = 1000");
+    options.config = options.config.map(|config| config.varied(|settings| settings.max_workers = Some(3)));
+    assert_eq!(run(&trace, options).score(&trace, 1.0).peak_machines, 3);
+    let limited = run(&trace, with_pool("max_workers = 9\n[tenant_defaults]\nmax_workers = 2\ndedicated = true"));
+    assert_eq!(limited.score(&trace, 1.0).peak_machines, 2);
+}
+
+#[test]
+fn a_base_worker_that_will_soon_be_free_saves_a_machine() {
+    let lessons = (0..10).map(|job| (job * 200, 40));
+    let trace = trace(lessons.chain([(3000, 40), (3001, 40), (3002, 40)]));
+    let rigs = "\n[pools.rigs]\nbase = true";
+    assert_eq!(lives(&run(&trace, with_pool(&format!("max_workers = 5{rigs}")))), []);
+    assert_eq!(lives(&run(&trace, with_pool(&format!("max_workers = 5\nidle_timeout = '1m'{rigs}")))).len(), 2);
+}
+
+#[test]
+fn base_workers_absorb_their_share_before_the_policy_starts_anything() {
+    let options = || with_pool("max_workers = 5\nwait_cost = 50\n[pools.rigs]\nbase = true\ntrials_per_worker = 5");
+    let started = |jobs| lives(&run(&trace((0..jobs).map(|job| (job * 10, 600))), options())).len();
+    assert_eq!([started(5), started(6)], [0, 1]);
+}
+
+#[test]
+fn max_wait_overrules_the_forecast() {
+    let lessons = (0..10).map(|job| (job * 2000, 1000));
+    let trace = trace(lessons.chain([(30_000, 20_000), (30_900, 10)]));
+    let wait = |setting: &str| {
+        let schedule = run(&trace, with_pool(&format!("max_workers = 5\nwait_cost = 0.1\n{setting}")));
+        schedule.runs.last().unwrap().start - 30_900.0
+    };
+    assert!(wait("") > 600.0 && wait("") < 9000.0, "{}", wait(""));
+    assert!(wait("max_wait = '1m'") <= 60.0 + 20.0 + 241.0);
+}
+
+#[test]
+fn a_notice_has_its_machine_ready_just_in_time() {
+    let trace = trace([(0, 100), (9000, 100)]);
+    for pool in ["max_workers = 5", "max_workers = 5\nidle_timeout = '1m'"] {
+        let schedule = run(&trace, Options { notice: Some(MINUTE * 30), ..with_pool(pool) });
+        assert_eq!((longest_wait(&trace, &schedule), lives(&schedule)[0].0), (1.0, -300.0), "{pool}");
+    }
+}
+
+#[test]
+fn false_notices_cost_a_little_and_delay_nothing() {
+    let trace = bursts(4);
+    let options = Options { wait_cost: Some(4.0), notice: Some(MINUTE * 5), false_notices: 0.1, ..Options::default() };
+    let comparison = compare(&trace, options);
+    let ours = &comparison.ours().score;
+    assert!(ours.mean_wait_s <= 10.0 && ours.waste_s <= 0.45 * comparison.hindsight().score.waste_s, "{ours:?}");
+}
+
+#[test]
+fn a_schedule_holds_its_minimum_only_in_its_hours() {
+    // A trace without dates begins at midnight on a Monday.
+    let trace = trace([(0, 10), (9000, 10), (15_000, 10)]);
+    let schedule =
+        run(&trace, with_pool("max_workers = 5\nschedule = [{ min_workers = 2, days = 'mon', hours = '2-3' }]"));
+    assert_eq!(lives(&schedule)[1..3], [(7200.0, 10_800.0); 2]);
+    assert_eq!(schedule.runs[1].start, 9001.0);
+}
+
+#[test]
+fn a_warm_pool_shortens_the_boots_that_it_covers() {
+    let schedule = run(&trace([(0, 5000); 3]), with_pool("max_workers = 5\nwarm_workers = 2"));
+    assert_eq!(Vec::from_iter(schedule.runs.iter().map(|run| run.start)), [61.0, 61.0, 241.0]);
+}
+
+#[test]
+fn jobs_that_cannot_run_or_finish_are_counted_with_the_reason() {
+    let trace = Trace::read(b"submit,duration,gpus,tenant\n0,60,1,a\n5,60,8,a\n9,90000,1,a\n9,60,1,b").unwrap();
+    let notes = compare(&trace, with_pool("max_workers = 2\n[tenants.b]\nsuspended = true")).notes.join("\n");
+    for note in [
+        "1 job ran past",
+        "1 job never ran: no pool can run it: it needs gpus = 8",
+        "its tenant is suspended",
+        "held to the tenants",
+    ] {
+        assert!(notes.contains(note), "{notes}");
+    }
+}
+
+#[test]
+fn the_usual_rules_do_as_they_document() {
+    let comparison = compare(&trace([(0, 1000), (5, 1000)]), Options::default());
+    let of = |id| lives(&comparison.rules.iter().find(|rule| rule.rule == id).unwrap().schedule);
+    assert_eq!(of("hindsight-timeout"), [(0.0, 1240.0), (5.0, 1245.0)]);
+    assert_eq!(of("osparc"), [(0.0, 1340.0), (10.0, 1350.0)]);
+    assert_eq!(of("buildkite"), [(0.0, 1840.0), (10.0, 1850.0)]);
+    assert_eq!(of("target-tracking"), [(180.0, 2280.0); 2]);
+}
+
+#[test]
+fn the_page_stands_alone_and_keeps_names_as_text() {
+    let trace = bursts(1);
+    let options = Options { boot: Duration::from_secs(100), ..with_pool("max_workers = 4\nidle_timeout = '5m'") };
+    let scenario = Scenario::new(&trace, options).unwrap();
+    let comparison = Comparison::of(&trace, &scenario, &|| ()).unwrap();
+    let sweep = Sweep::run(&trace, &scenario, &comparison, &|| ()).unwrap();
+    let html = page("<script>.csv", &trace, &comparison, &sweep);
+    assert_eq!((html.matches("<svg").count(), html.matches("Spillway, adaptive").count()), (3, 1));
+    assert!(["<script", "http", "NaN", "inf,"].iter().all(|unwanted| !html.contains(unwanted)));
+}

@@ -1,0 +1,230 @@
+//! From bytes to rows of text: the encoding, the separator, and the header wherever it is.
+
+use std::collections::BTreeMap;
+
+use spillway_engine::basics::text::{count, quote};
+
+use super::TraceError;
+use super::columns::{Column, Role, is_unit};
+
+/// A space stands for any run of them.
+const SEPARATORS: [u8; 5] = [b',', b';', b'\t', b'|', b' '];
+/// How far down a header is looked for.
+const MOST_TITLE_LINES: usize = 200;
+const NO_VALUE: [&str; 9] = ["", "-", "unknown", "none", "null", "nan", "nat", "n/a", "na"];
+
+pub struct Table {
+    columns: BTreeMap<Role, Column>,
+    pub rows: Vec<Row>,
+}
+
+pub struct Row {
+    pub line: usize,
+    fields: csv::StringRecord,
+}
+
+#[derive(Clone, Copy)]
+pub struct Cell<'a> {
+    pub line: usize,
+    pub text: &'a str,
+}
+
+impl Row {
+    pub fn cell(&self, column: &Column) -> Cell<'_> {
+        Cell { line: self.line, text: unwrapped(self.fields.get(column.index).unwrap_or_default()) }
+    }
+}
+
+/// Without the padding and the marks that make a spreadsheet treat a value as text.
+fn unwrapped(field: &str) -> &str {
+    let field = field.trim();
+    let quoted = field.trim_start_matches('=').strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    quoted.unwrap_or_else(|| field.trim_matches('\'')).trim()
+}
+
+impl Table {
+    pub fn read(bytes: &[u8]) -> Result<Table, TraceError> {
+        let text = decode(bytes)?.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
+        let header = Header::find(&text)?;
+        let mut rows = Vec::new();
+        for row in header.rows(&text) {
+            let fields = || row.fields.iter().map(unwrapped);
+            let first = fields().find(|field| !field.is_empty()).unwrap_or_default();
+            let is_rule = fields().all(|field| field.chars().all(|c| "-=+: ".contains(c))) || first.starts_with("```");
+            let is_header = fields().eq(header.names.iter().map(unwrapped));
+            let has_no_time = header.columns.get(&Role::Submit).is_some_and(|submit| {
+                let text = row.cell(submit).text;
+                text.starts_with('#') || !text.contains(|c: char| c.is_ascii_digit())
+            });
+            let is_remark = first.starts_with('#') || ["total", "totals", "sum"].contains(&&*first.to_lowercase());
+            if is_rule || is_header || (is_remark && has_no_time) {
+                continue;
+            }
+            let filled = fields().enumerate().filter(|(_, field)| !field.is_empty()).last().map_or(0, |(at, _)| at + 1);
+            if filled > header.names.len() {
+                let (line, found, names) = (row.line, count(filled, "field"), header.names.len());
+                let fix = "put quotes around a value that holds the separator";
+                return Err(TraceError(format!("line {line} has {found}, but the header has {names}; {fix}")));
+            }
+            // A stray quote swallows the lines that follow it, which then look like rows inside one field.
+            let is_like_a_row = |line: &str| line.split(char::from(header.separator)).count() >= header.names.len();
+            if row.fields.iter().any(|field| field.lines().skip(1).any(is_like_a_row)) {
+                return Err(TraceError(format!("line {} opens a quote and does not close it", row.line)));
+            }
+            rows.push(row);
+        }
+        Ok(Table { columns: header.columns, rows })
+    }
+
+    pub fn column(&self, role: Role) -> Option<&Column> {
+        self.columns.get(&role)
+    }
+
+    pub fn cells(&self, column: &Column) -> Vec<Cell<'_>> {
+        self.rows.iter().map(|row| row.cell(column)).collect()
+    }
+
+    /// `None` if there is no such column, or the row has no value in it.
+    pub fn text<'a>(&self, row: &'a Row, role: Role) -> Option<&'a str> {
+        let text = row.cell(self.column(role)?).text;
+        (!NO_VALUE.iter().any(|word| text.eq_ignore_ascii_case(word))).then_some(text)
+    }
+}
+
+fn decode(bytes: &[u8]) -> Result<String, TraceError> {
+    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect::<Vec<_>>())
+    };
+    let refuse = |what: &str| Err(TraceError(format!("this is {what}")));
+    let text = match bytes {
+        [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+            return refuse("a workbook or an archive; save it as CSV");
+        }
+        [0x1f, 0x8b, ..] => return refuse("compressed; unpack it with gunzip"),
+        [0xff, 0xfe, ..] | [1..=127, 0, _, 0, ..] => utf16(bytes, u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=127, 0, ..] => utf16(bytes, u16::from_be_bytes),
+        // Only names could differ among the one-byte encodings, and they need only stay distinct.
+        _ => String::from_utf8(bytes.to_vec()).unwrap_or_else(|_| bytes.iter().copied().map(char::from).collect()),
+    };
+    let text = text.trim_end_matches(['\0', '\u{1a}']).replace(['\u{feff}', '\u{200b}'], "");
+    if text.contains('\0') { refuse("not text; save the trace as CSV") } else { Ok(text) }
+}
+
+struct Header {
+    /// From 0.
+    line: usize,
+    separator: u8,
+    names: csv::StringRecord,
+    /// Where each column begins, in characters, if a rule of dashes under the header shows it.
+    starts: Option<Vec<usize>>,
+    columns: BTreeMap<Role, Column>,
+}
+
+impl Header {
+    fn find(text: &str) -> Result<Header, TraceError> {
+        let lines: Vec<&str> = text.lines().take(MOST_TITLE_LINES).collect();
+        let candidates = || {
+            let places = (0..lines.len()).flat_map(|line| SEPARATORS.map(|separator| (line, separator)));
+            places.map(|(line, separator)| Header::at(&lines, line, separator))
+        };
+        // A title may happen to hold the right words, so a line with a real separator is preferred.
+        let complete = candidates().filter(|header| header.lacks().is_none());
+        if let Some(header) = complete.min_by_key(|header| header.separator == b' ') {
+            return header.without_twins();
+        }
+        let nearest = candidates().filter(|header| !header.columns.is_empty());
+        let nearest = nearest.min_by_key(|header| (header.separator == b' ', usize::MAX - header.columns.len()));
+        Err(TraceError(match (nearest, lines.iter().find(|line| !line.trim().is_empty())) {
+            (Some(header), _) => {
+                let (lacks, line) = (header.lacks().unwrap_or_default(), header.line + 1);
+                format!("no column gives {lacks}; line {line} has {}", quote(lines[header.line]))
+            }
+            (None, Some(first)) => {
+                format!("no line names the columns; put submit_s,duration_s or the like above {}", quote(first))
+            }
+            (None, None) => "the file is empty".to_owned(),
+        }))
+    }
+
+    fn at(lines: &[&str], line: usize, separator: u8) -> Header {
+        let rule = lines.get(line + 1).filter(|rule| rule.contains("- -") && rule.chars().all(|c| "- ".contains(c)));
+        let starts = rule.filter(|_| separator == b' ').map(|rule| {
+            (0..rule.len()).filter(|at| rule[*at..].starts_with('-') && !rule[..*at].ends_with('-')).collect()
+        });
+        let mut header = Header { line, separator, names: csv::StringRecord::new(), starts, columns: BTreeMap::new() };
+        let names = header.split(lines[line]).next().map(|row| row.fields).unwrap_or_default();
+        // A row of units under the header, such as `s,min`, is read as the end of the names.
+        let below = lines.get(line + 1).filter(|below| !below.contains(|c: char| c.is_ascii_digit()));
+        let units = below
+            .and_then(|below| header.split(below).next())
+            .map(|row| row.fields)
+            .filter(|units| units.iter().any(is_unit));
+        let names = units.as_ref().map_or(names.clone(), |units| {
+            let unit = |index| units.get(index).filter(|unit| is_unit(unit)).unwrap_or_default();
+            names.iter().enumerate().map(|(index, name)| format!("{name} {}", unit(index))).collect()
+        });
+        header.line += usize::from(units.is_some());
+        for column in header.known(&names) {
+            if header.columns.get(&column.role).is_none_or(|known| column.rank < known.rank) {
+                header.columns.insert(column.role, column);
+            }
+        }
+        let first = header.columns.get(&Role::Submit).map(|column| column.index);
+        let again =
+            header.known(&names).into_iter().find(|other| other.role == Role::Submit && Some(other.index) != first);
+        header.columns.extend(again.map(|column| (Role::SubmitAgain, column)));
+        Header { names, ..header }
+    }
+
+    fn known(&self, names: &csv::StringRecord) -> Vec<Column> {
+        let column = |(index, name)| Column::named(unwrapped(name), index, self.separator == b',');
+        names.iter().enumerate().filter_map(column).collect()
+    }
+
+    fn lacks(&self) -> Option<&'static str> {
+        let has = |role| self.columns.contains_key(&role);
+        if !has(Role::Submit) {
+            Some("the submit time (name it submit_s, or submitted_at for dates)")
+        } else if !(has(Role::Duration) || has(Role::Start) && has(Role::End)) {
+            Some("the run time (name it duration_s, or give a start and an end)")
+        } else {
+            None
+        }
+    }
+
+    fn without_twins(self) -> Result<Header, TraceError> {
+        for other in self.known(&self.names).iter().filter(|other| other.role <= Role::Duration) {
+            let chosen = &self.columns[&other.role];
+            if other.rank == chosen.rank && other.index != chosen.index {
+                let (first, second) = (quote(&chosen.name), quote(&other.name));
+                return Err(TraceError(format!("columns {first} and {second} mean the same; remove or rename one")));
+            }
+        }
+        Ok(self)
+    }
+
+    fn rows<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Row> + 'a {
+        let body = text.splitn(self.line + 2, '\n').nth(self.line + 1).unwrap_or_default();
+        self.split(body).map(|row| Row { line: row.line + self.line + 1, ..row })
+    }
+
+    /// Lines count from 1.
+    fn split<'a>(&'a self, text: &'a str) -> Box<dyn Iterator<Item = Row> + 'a> {
+        if self.separator == b' ' {
+            return Box::new(text.lines().zip(1..).map(|(text, line)| Row { line, fields: self.split_aligned(text) }));
+        }
+        let mut reader = csv::ReaderBuilder::new();
+        reader.delimiter(self.separator).has_headers(false).flexible(true);
+        // Text in memory gives no errors when rows may differ in length.
+        Box::new(reader.from_reader(text.as_bytes()).into_records().flatten().map(move |fields| {
+            let (line, byte) = fields.position().map_or((0, 0), |at| (at.line() as usize, at.byte() as usize));
+            Row { line: line + text.bytes().skip(byte).take_while(|byte| *byte == b'\n').count(), fields }
+        }))
+    }
+
+    fn split_aligned(&self, line: &str) -> csv::StringRecord {
+        let Some(starts) = &self.starts else { return line.split_whitespace().collect() };
+        let ends = starts.iter().copied().skip(1).chain([usize::MAX]);
+        starts.iter().zip(ends).map(|(start, end)| line.chars().take(end).skip(*start).collect::<String>()).collect()
+    }
+}
