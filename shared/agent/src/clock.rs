@@ -2,7 +2,8 @@
 //! lines whose times are far off, and people should hear that a machine's clock is wrong.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use aws_config::SdkConfig;

@@ -2,8 +2,10 @@
 
 use std::fs;
 
+use aws_lambda_events::dynamodb;
+use aws_lambda_events::eventbridge::EventBridgeEvent;
 use aws_lambda_events::lambda_function_urls::LambdaFunctionUrlRequest;
-use aws_lambda_events::{dynamodb, eventbridge::EventBridgeEvent, sqs::SqsEvent};
+use aws_lambda_events::sqs::SqsEvent;
 use serde_json::{Value, json};
 use spillway_tests::{Stack, repository_file};
 

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use tokio::process::Command;
 
-use crate::support::output;
-use crate::support::python_tool;
+use crate::support::{output, python_tool};
 
 pub const FUNCTIONS: [&str; 6] = ["intake", "scaler", "lifecycle", "metrics", "notifier", "api"];
 pub const AGENT: &str = "spillway-agent";

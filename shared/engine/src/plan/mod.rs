@@ -4,31 +4,22 @@
 //! and the first that has something to do answers, so each stage builds only on what the earlier ones have committed.
 //! That is why a machine is unprotected only after its fence is stored, and why a pass may die at any point.
 
-mod actuate;
-mod adapting;
-mod billing;
-mod capacity;
 mod change;
-mod false_starts;
-mod groups;
-mod heartbeats;
-mod launches;
-mod learning;
-mod machine;
-mod newcomers;
+mod observe;
 mod place;
-mod reports;
-mod sizing;
-mod tidy;
+mod provider;
+mod size;
+mod upkeep;
 mod wait;
-mod wake_timer;
-mod warming;
-mod worker_state;
 
 use std::collections::BTreeMap;
 
 pub use self::change::{Change, Stale, Step};
-pub use self::groups::launches_wanted;
+use self::observe::{false_starts, heartbeats, newcomers, reports};
+pub use self::provider::ec2::groups::launches_wanted;
+use self::provider::ec2::{actuate, groups};
+use self::size::{capacity, learning};
+use self::upkeep::{billing, tidy, wake_timer};
 pub use self::wait::{Block, Explanation, Misfit, Wait};
 use crate::basics::time::Time;
 use crate::model::group::GroupCall;

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use spillway_aws::logs::Stream;
 use spillway_engine::basics::time::{Time, show};
-use spillway_engine::config::Pool;
-use spillway_engine::config::selftest;
+use spillway_engine::config::{Pool, selftest};
 use spillway_engine::message::{CancelRequest, Message, Submit, Target};
 use spillway_engine::model::trial::Trial;
 use spillway_engine::plan::Wait;

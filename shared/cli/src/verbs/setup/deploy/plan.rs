@@ -21,9 +21,8 @@ use super::stacks::{Change, Stacks, Wanted};
 use super::{Progress, templates};
 use crate::support::deployment::Deployment;
 use crate::support::exit::bad_input;
-use crate::support::output;
 use crate::support::programs::{self, Architecture, Artifacts};
-use crate::support::releases;
+use crate::support::{output, releases};
 
 /// CloudFormation's rate limit is shared by the whole account.
 const STACKS_AT_ONCE: usize = 4;

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
-use super::{Change, machine, warming};
 use crate::basics::names;
 use crate::basics::time::{MINUTE, Time};
 use crate::model::state::ProviderNews;
 use crate::model::worker::{Worker, WorkerState};
+use crate::plan::Change;
+use crate::plan::provider::ec2::{machine, warming};
 use crate::table::key::Key;
 use crate::table::snapshot::Snapshot;
 use crate::table::{Expected, Versioned, Write};
@@ -14,7 +15,7 @@ use crate::table::{Expected, Versioned, Write};
 /// Long enough that no stale listing can make a new worker of a machine that is gone.
 const TOMBSTONE: Duration = MINUTE.saturating_mul(5);
 
-pub(super) fn tidy(snapshot: &Snapshot, now: Time) -> Vec<Change> {
+pub(in crate::plan) fn tidy(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let workers = snapshot.touched_workers().filter_map(|(_, stored)| forget(snapshot, stored, now));
     let provider_news = snapshot.provider_news.iter().filter(|(_, news_item)| is_absorbed(snapshot, news_item, now));
     let provider_news = provider_news.map(|(name, _)| Write::delete(Key::stored_provider_news(name)));

@@ -38,7 +38,7 @@ impl Failure {
     }
 }
 
-pub(super) fn judge(
+pub(in crate::plan) fn judge(
     state: &mut GroupState,
     snapshot: &Snapshot,
     group: Option<&Group>,
@@ -98,7 +98,7 @@ fn recovery(
 }
 
 /// Machines that were started since the last failure and may yet come good.
-pub(super) fn probes<'a>(backoff: &LaunchBackoff, workers: impl Iterator<Item = &'a Worker>) -> u32 {
+pub(in crate::plan) fn probes<'a>(backoff: &LaunchBackoff, workers: impl Iterator<Item = &'a Worker>) -> u32 {
     let is_probe =
         |worker: &&Worker| matches!(worker.state, WorkerState::Booting { .. }) && worker.came_at > backoff.at;
     workers.filter(is_probe).count() as u32
@@ -226,7 +226,7 @@ fn keep_console(state: &mut GroupState, snapshot: &Snapshot, now: Time) -> Optio
 
 impl LaunchBackoff {
     /// The machine, if it ended before it became a worker and AWS has not said why.
-    pub(super) fn unexplained_end(&self) -> Option<&str> {
+    pub(in crate::plan) fn unexplained_end(&self) -> Option<&str> {
         self.instance.as_deref().filter(|_| !self.lasting)
     }
 

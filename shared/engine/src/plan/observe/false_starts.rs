@@ -4,13 +4,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::Change;
-use super::place::fits_a_cloud_pool;
 use crate::basics::text::{clip, tail};
 use crate::basics::time::{MINUTE, SECOND, Time};
 use crate::model::hold::{Hold, Starts, TaskState};
 use crate::model::mailbox::{AttemptReport, Ending};
 use crate::model::worker::{Held, TrackRecord, Worker, WorkerState};
+use crate::plan::Change;
+use crate::plan::place::fits_a_cloud_pool;
 use crate::table::key::Key;
 use crate::table::record::Record;
 use crate::table::snapshot::Snapshot;
@@ -53,13 +53,19 @@ fn false_start(snapshot: &Snapshot, held: &Held, report: &AttemptReport) -> Opti
 }
 
 /// Whether the attempt was lost to a fault of the task that is known, or was pushed over, by now. It then uses no retry.
-pub(super) fn is_spared(snapshot: &Snapshot, held: &Held, report: &AttemptReport) -> bool {
+pub(in crate::plan) fn is_spared(snapshot: &Snapshot, held: &Held, report: &AttemptReport) -> bool {
     let pushed_over = held.pushed_at != Time::default() && held.pushed_at != snapshot.config_pushed_at;
     let is_held = snapshot.hold_of(&held.task).is_some();
     (is_held || pushed_over) && false_start(snapshot, held, report).is_some_and(|start| is_held || start.never_ran)
 }
 
-pub(super) fn track(record: &mut TrackRecord, snapshot: &Snapshot, held: &Held, report: &AttemptReport, now: Time) {
+pub(in crate::plan) fn track(
+    record: &mut TrackRecord,
+    snapshot: &Snapshot,
+    held: &Held,
+    report: &AttemptReport,
+    now: Time,
+) {
     let pushed_at = snapshot.config_pushed_at;
     let failure = false_start(snapshot, held, report);
     let ran = matches!(report.ending, Some(Ending::Exited(_) | Ending::Signalled(_) | Ending::TimedOut));
@@ -85,7 +91,7 @@ pub(super) fn track(record: &mut TrackRecord, snapshot: &Snapshot, held: &Held, 
 }
 
 /// The workers on which one task has lately failed to start.
-pub(super) struct Failing<'a> {
+pub(in crate::plan) struct Failing<'a> {
     snapshot: &'a Snapshot,
     task: &'a str,
     workers: Vec<(&'a Worker, &'a Starts)>,
@@ -94,7 +100,7 @@ pub(super) struct Failing<'a> {
 }
 
 /// By task.
-pub(super) fn failing(snapshot: &Snapshot, now: Time) -> BTreeMap<&str, Failing<'_>> {
+pub(in crate::plan) fn failing(snapshot: &Snapshot, now: Time) -> BTreeMap<&str, Failing<'_>> {
     let mut tasks: BTreeMap<&str, Failing> = BTreeMap::new();
     for worker in snapshot.in_play() {
         for (task, starts) in &worker.record.starts {
@@ -165,7 +171,7 @@ impl<'a> Failing<'a> {
 }
 
 /// Holds the tasks that nobody can start, and notes which definitions have worked.
-pub(super) fn judge(snapshot: &Snapshot, now: Time) -> Vec<Change> {
+pub(in crate::plan) fn judge(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let stored = |task: &str| snapshot.task_states.get(task);
     let state = |task: &str| TaskState { task: task.to_owned(), ..stored(task).cloned().unwrap_or_default().value };
     let mut changed: BTreeMap<&str, TaskState> = BTreeMap::new();

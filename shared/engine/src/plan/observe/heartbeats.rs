@@ -4,11 +4,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Change;
 use crate::basics::time::{MINUTE, SECOND, Time, millis};
 use crate::model::mailbox::HEARTBEAT;
 use crate::model::state::{Heard, Heartbeats};
 use crate::model::worker::Worker;
+use crate::plan::Change;
 use crate::table::Write;
 use crate::table::key::Key;
 use crate::table::record::Record;
@@ -21,22 +21,22 @@ const LONGEST_GAP: Duration = SECOND.saturating_mul(100);
 /// After this a worker gets no more trials.
 const DOUBT: Duration = HEARTBEAT.saturating_mul(3);
 /// No excuse keeps a silent worker's attempts for longer. It outlasts an outage of an hour.
-pub(super) const CEILING: Duration = MINUTE.saturating_mul(75);
+pub(in crate::plan) const CEILING: Duration = MINUTE.saturating_mul(75);
 /// This many, if they are half of all, point at the network and not at the workers.
 const MANY: usize = 3;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Silence {
+pub(in crate::plan) enum Silence {
     Heard,
     Doubtful,
     Lost(Duration),
 }
 
-pub(super) fn update(snapshot: &Snapshot, now: Time) -> Vec<Change> {
+pub(in crate::plan) fn update(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let old = &snapshot.heartbeats;
     let gap = now.since(old.at);
     let looked = !matches!(snapshot.groups, Groups::Unread);
-    if gap < UPDATE_EVERY && !(looked && now.since(old.groups_read_at) >= super::groups::SOON) {
+    if gap < UPDATE_EVERY && !(looked && now.since(old.groups_read_at) >= crate::plan::provider::ec2::groups::SOON) {
         return Vec::new();
     }
     let listened = |worker: &&Worker| worker.state.is_live() && worker.session.is_some();
@@ -70,11 +70,11 @@ fn silent_for(snapshot: &Snapshot, worker: &Worker) -> Option<Duration> {
 
 /// Whether the scaler has been watching a sound network for a whole grace period, so that a missing report means
 /// something.
-pub(super) fn is_calm(snapshot: &Snapshot) -> bool {
+pub(in crate::plan) fn is_calm(snapshot: &Snapshot) -> bool {
     snapshot.heartbeats.at.since(snapshot.heartbeats.excused_at) >= snapshot.config.worker_grace.0
 }
 
-pub(super) fn silence(snapshot: &Snapshot, worker: &Worker) -> Silence {
+pub(in crate::plan) fn silence(snapshot: &Snapshot, worker: &Worker) -> Silence {
     let silent = silent_for(snapshot, worker).unwrap_or_default();
     let grace = snapshot.config.worker_grace.0;
     if silent >= grace && (is_calm(snapshot) || silent >= CEILING) {

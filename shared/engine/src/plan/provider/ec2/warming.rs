@@ -16,7 +16,7 @@ fn is_warm(snapshot: &Snapshot, pool: &str) -> bool {
 
 /// An agent that no group lists gets its pool's brief and no trial. So it runs the set-up and pulls the images before
 /// its machine is stopped, which is most of what a warm pool saves.
-pub(super) fn setup_ahead(snapshot: &Snapshot, mailbox: &str, status: &Status, now: Time) -> Vec<Write> {
+pub(in crate::plan) fn setup_ahead(snapshot: &Snapshot, mailbox: &str, status: &Status, now: Time) -> Vec<Write> {
     let wanted = status.joining && is_warm(snapshot, &status.pool) && !snapshot.config.observe_only;
     let Some(worker_setup) = snapshot.config.worker_setup(&status.pool).filter(|_| wanted) else { return Vec::new() };
     let orders = Orders {
@@ -32,14 +32,14 @@ pub(super) fn setup_ahead(snapshot: &Snapshot, mailbox: &str, status: &Status, n
 
 /// The last status from before the stop says that the agent is ready, or that it has left. Neither is so now. If the
 /// status was new after all, the agent writes it again.
-pub(super) fn forget_old_status(snapshot: &Snapshot, newcomer: &Worker) -> Option<Write> {
+pub(in crate::plan) fn forget_old_status(snapshot: &Snapshot, newcomer: &Worker) -> Option<Write> {
     let may_be_old =
         is_warm(snapshot, &newcomer.pool) && snapshot.status(newcomer).is_none_or(|status| !status.joining);
     may_be_old.then(|| Write::delete(Key::status(&newcomer.mailbox)))
 }
 
 /// Whether EC2's event may be a late one, of the first boot or of the stop after it.
-pub(super) fn is_of_earlier_life(snapshot: &Snapshot, worker: &Worker, news_item: &ProviderNews) -> bool {
+pub(in crate::plan) fn is_of_earlier_life(snapshot: &Snapshot, worker: &Worker, news_item: &ProviderNews) -> bool {
     // A pool that has left the config may have been warm.
     let may_be_warm = snapshot.config.pools.get(&worker.pool).is_none_or(|pool| pool.warm_workers > 0);
     matches!(news_item, ProviderNews::Machine { at, .. } if *at < worker.came_at) && may_be_warm

@@ -2,9 +2,6 @@
 
 use std::time::Duration;
 
-use super::change::Edit;
-use super::heartbeats::{self, Silence};
-use super::machine::Presence;
 use crate::basics::needs::Hardware;
 use crate::basics::text::{clip, count};
 use crate::basics::time::{MINUTE, SECOND, Time, show};
@@ -13,6 +10,9 @@ use crate::model::group::InstanceState;
 use crate::model::mailbox::{Condition, Ending, Status};
 use crate::model::state::PoolMode;
 use crate::model::worker::{BootFailure, Held, TrackRecord, Worker, WorkerState};
+use crate::plan::change::Edit;
+use crate::plan::observe::heartbeats::{self, Silence};
+use crate::plan::provider::ec2::machine::Presence;
 use crate::table::Write;
 use crate::table::key::Key;
 use crate::table::record::Record;
@@ -35,7 +35,7 @@ const MAX_LABEL_BYTES: usize = 256;
 const MAX_GPUS: u32 = 128;
 
 /// Copies into the record what the config, EC2 and the agent now say of the worker.
-pub(super) fn refresh_facts(edit: &mut Edit, snapshot: &Snapshot, status: Option<&Status>) {
+pub(in crate::plan) fn refresh_facts(edit: &mut Edit, snapshot: &Snapshot, status: Option<&Status>) {
     let worker = &mut edit.worker;
     let facts = worker.instance_type().and_then(|instance_type| snapshot.facts(instance_type));
     if let Some(hardware) = facts.or(status.map(|status| &status.hardware)) {
@@ -86,18 +86,18 @@ fn bound(hardware: &mut Hardware) {
 }
 
 /// Whoever restarts an agent may have mended what it could not start.
-pub(super) fn note_restart(record: &mut TrackRecord, now: Time) {
+pub(in crate::plan) fn note_restart(record: &mut TrackRecord, now: Time) {
     record.restarts.drain(..record.restarts.len().saturating_sub(RESTARTS_TO_SICKEN - 1));
     record.restarts.push(now);
     record.starts.retain(|_, starts| starts.failed.is_empty());
 }
 
-pub(super) fn keeps_restarting(record: &TrackRecord, now: Time) -> bool {
+pub(in crate::plan) fn keeps_restarting(record: &TrackRecord, now: Time) -> bool {
     let [first, .., last] = record.restarts[..] else { return false };
     record.restarts.len() >= RESTARTS_TO_SICKEN && last.since(first) <= RESTARTS_WITHIN && now.since(last) < STEADY
 }
 
-pub(super) fn track(record: &mut TrackRecord, held: &Held, ending: &Ending, now: Time) {
+pub(in crate::plan) fn track(record: &mut TrackRecord, held: &Held, ending: &Ending, now: Time) {
     match ending {
         Ending::Exited(0) => {
             record.failed.clear();
@@ -116,7 +116,7 @@ pub(super) fn track(record: &mut TrackRecord, held: &Held, ending: &Ending, now:
     }
 }
 
-pub(super) fn judge(
+pub(in crate::plan) fn judge(
     edit: &mut Edit,
     snapshot: &Snapshot,
     status: Option<&Status>,
@@ -149,7 +149,7 @@ pub(super) fn judge(
     }
 }
 
-pub(super) fn agent_is_ready(worker: &Worker, status: &Status) -> bool {
+pub(in crate::plan) fn agent_is_ready(worker: &Worker, status: &Status) -> bool {
     status.condition == Condition::Ready && status.worker_setup == worker.worker_setup
 }
 
@@ -175,7 +175,7 @@ fn unfitness(worker: &Worker, status: &Status, now: Time) -> Option<String> {
 }
 
 /// Why a whole pool, or one of its groups, is being emptied.
-pub(super) fn closure(worker: &Worker, snapshot: &Snapshot, now: Time) -> Option<String> {
+pub(in crate::plan) fn closure(worker: &Worker, snapshot: &Snapshot, now: Time) -> Option<String> {
     let name = &worker.pool;
     let same_kind = |pool: &&Pool| pool.base == worker.machine.is_none();
     let Some(pool) = snapshot.config.pools.get(name).filter(same_kind) else {
@@ -232,7 +232,7 @@ fn quarantine(worker: &mut Worker, snapshot: &Snapshot, now: Time) {
     }
 }
 
-pub(super) fn start_deadline(pool: &Pool, worker: &Worker, status: Option<&Status>, since: Time) -> Time {
+pub(in crate::plan) fn start_deadline(pool: &Pool, worker: &Worker, status: Option<&Status>, since: Time) -> Time {
     let setting_up = status.is_some_and(|status| !agent_is_ready(worker, status));
     since.max(worker.idle_since) + pool.boot_timeout.0 + if setting_up { pool.setup_timeout.0 } else { Duration::ZERO }
 }

@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use super::place::{Allocation, DemandSet, PoolSupply};
-use super::sizing::{Sizing, why_add};
 use crate::basics::time::{DAY, Time, show};
 use crate::model::adaptive::{self, Learnt, Load, MINIMUM_BILLED, RECHECK};
 use crate::model::worker::Worker;
+use crate::plan::place::{Allocation, DemandSet, PoolSupply};
+use crate::plan::size::sizing::{Sizing, why_add};
 
 /// A forecast can be wrong in ways that it never notices. So a trial gets its machine, whatever the forecast, once it
 /// has waited this many times as long as the policy would ever mean it to.
 const PATIENCE: f64 = 3.0;
 
-pub(super) fn size<'a>(allocation: &Allocation<'a>, pool: &PoolSupply<'a>, now: Time) -> Sizing<'a> {
+pub(in crate::plan) fn size<'a>(allocation: &Allocation<'a>, pool: &PoolSupply<'a>, now: Time) -> Sizing<'a> {
     let blank = Learnt::default();
     let learnt = pool.learnt.unwrap_or(&blank);
     let (boot, wait_cost) = (learnt.boot_time(), pool.settings.wait_cost.unwrap_or(1.0));

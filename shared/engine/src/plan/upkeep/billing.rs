@@ -3,13 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::{Change, Step};
 use crate::basics::time::{DAY, HOUR, MINUTE, Time};
 use crate::basics::units::Dollars;
 use crate::config::BudgetAction;
 use crate::model::event::Event;
 use crate::model::ledger::{Account, Usage};
 use crate::model::worker::{Tenancy, Worker};
+use crate::plan::{Change, Step};
 use crate::table::key::Key;
 use crate::table::record::Record;
 use crate::table::snapshot::Snapshot;
@@ -23,10 +23,10 @@ const MAX_LINES: usize = 35;
 const MAX_WORKERS: usize = 25;
 const WARN_AT_PERCENT: u64 = 80;
 
-pub(super) type Spending = BTreeMap<String, Dollars>;
+pub(in crate::plan) type Spending = BTreeMap<String, Dollars>;
 
 /// Empty where no tenant has a budget, as adding it up means reading every meter.
-pub(super) fn spending_under_budgets(snapshot: &Snapshot, now: Time) -> Spending {
+pub(in crate::plan) fn spending_under_budgets(snapshot: &Snapshot, now: Time) -> Spending {
     let config = &snapshot.config;
     let mut layers = snapshot.tenants.values().chain(config.tenants.values()).chain([&config.tenant_defaults]);
     if layers.any(|settings| settings.monthly_budget.is_some()) { snapshot.spending(now) } else { Spending::new() }
@@ -43,7 +43,7 @@ fn put_account(snapshot: &Snapshot, account: Account, now: Time) -> Write {
 }
 
 /// Once for each level, budget and month.
-pub(super) fn announce(snapshot: &Snapshot, spending: &Spending, now: Time) -> Vec<Change> {
+pub(in crate::plan) fn announce(snapshot: &Snapshot, spending: &Spending, now: Time) -> Vec<Change> {
     let changes = spending.iter().filter_map(|(tenant, &spent)| {
         let limits = snapshot.tenant(tenant);
         let budget = limits.monthly_budget?;
@@ -93,7 +93,7 @@ fn is_due(worker: &Worker, now: Time) -> bool {
 }
 
 /// One transaction at a time, as workers share rows.
-pub(super) fn bill(snapshot: &Snapshot, now: Time) -> Vec<Change> {
+pub(in crate::plan) fn bill(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let (mut lines, mut writes): (Vec<Usage>, Vec<Write>) = (Vec::new(), Vec::new());
     let due = snapshot.touched_workers().filter(|(_, stored)| is_due(&stored.value, now));
     let due = due.filter(|(name, _)| !snapshot.set_aside.contains(&Key::worker(name)));

@@ -4,20 +4,20 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::capacity;
 use crate::basics::time::{MINUTE, Time};
 use crate::model::group::{Group, GroupCall, Instance, InstanceState};
 use crate::model::state::GroupState;
 use crate::model::worker::WorkerState;
+use crate::plan::size::capacity;
 use crate::table::key::Key;
 use crate::table::snapshot::Snapshot;
 
 /// How long a fenced machine is left for the group to end.
-pub(super) const LINGER: Duration = MINUTE.saturating_mul(2);
+pub(in crate::plan) const LINGER: Duration = MINUTE.saturating_mul(2);
 /// The longest that a listing is taken to lag.
 const STALE_LOOK: Duration = MINUTE;
 
-pub(super) fn calls(snapshot: &Snapshot, now: Time) -> BTreeMap<String, Vec<GroupCall>> {
+pub(in crate::plan) fn calls(snapshot: &Snapshot, now: Time) -> BTreeMap<String, Vec<GroupCall>> {
     let Some(groups) = snapshot.groups.read().filter(|_| !snapshot.config.observe_only) else { return BTreeMap::new() };
     let at_cap = capacity::is_at_cap(snapshot);
     let calls = groups.iter().filter_map(|(name, group)| {

@@ -2,16 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use super::change::Edit;
-use super::place::Allocation;
-use super::{Change, groups, sizing, worker_state};
 use crate::basics::time::Time;
 use crate::model::state::{Action, Decision, GroupState};
 use crate::model::worker::{Worker, WorkerState};
+use crate::plan::Change;
+use crate::plan::change::Edit;
+use crate::plan::observe::worker_state;
+use crate::plan::place::Allocation;
+use crate::plan::provider::ec2::groups;
+use crate::plan::size::sizing;
 use crate::table::snapshot::Snapshot;
 
 #[derive(Default)]
-pub(super) struct Capacity<'a> {
+pub(in crate::plan) struct Capacity<'a> {
     pub fences: Vec<Change>,
     /// They count the machines that are live now, so they are committed only when no fence is left to store.
     pub targets: Vec<Change>,
@@ -57,11 +60,11 @@ fn all_footprints(snapshot: &Snapshot, counts: &BTreeMap<&str, Count>) -> u32 {
 }
 
 /// Whether the cap over all pools is reached at this moment. Machines that are leaving still count.
-pub(super) fn is_at_cap(snapshot: &Snapshot) -> bool {
+pub(in crate::plan) fn is_at_cap(snapshot: &Snapshot) -> bool {
     snapshot.config.max_workers.is_some_and(|cap| all_footprints(snapshot, &count_machines(snapshot)) >= cap)
 }
 
-pub(super) fn decide<'a>(snapshot: &Snapshot, allocation: &Allocation<'a>, now: Time) -> Capacity<'a> {
+pub(in crate::plan) fn decide<'a>(snapshot: &Snapshot, allocation: &Allocation<'a>, now: Time) -> Capacity<'a> {
     let mut capacity = Capacity::default();
     let counts = count_machines(snapshot);
     let mut releases: Vec<(&Worker, String)> = allocation.evicted().cloned().collect();

@@ -1,17 +1,17 @@
 //! Tells each adaptive pool's record what has happened. News is told from what was known by its time alone, so a pass
 //! that dies loses at most a few observations, and none counts twice.
 
-use super::Change;
-use super::place::{Allocation, PoolSupply};
 use crate::basics::time::Time;
 use crate::model::adaptive::{Learnt, News, Running};
+use crate::plan::Change;
+use crate::plan::place::{Allocation, PoolSupply};
 use crate::table::Write;
 use crate::table::key::Key;
 use crate::table::record::Record;
 use crate::table::snapshot::Snapshot;
 
 /// To be committed beside the allocation's own changes, after which the trials that it assigns are in no queue.
-pub(super) fn learn(snapshot: &Snapshot, allocation: &Allocation, now: Time) -> Vec<Change> {
+pub(in crate::plan) fn learn(snapshot: &Snapshot, allocation: &Allocation, now: Time) -> Vec<Change> {
     let pools = allocation.pools().filter(|pool| pool.settings.is_adaptive() && pool.group.is_some());
     let learnt = pools.filter_map(|pool| learn_in(pool, snapshot, allocation, now));
     learnt.map(|learnt| Change::of(Write::put(Key::learnt(&learnt.pool), Record::Learnt(learnt)))).collect()

@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use super::adapting;
-use super::place::{Allocation, PoolSupply};
 use crate::basics::text::count;
 use crate::basics::time::{HOUR, Time, show};
 use crate::model::worker::{Worker, WorkerState};
+use crate::plan::place::{Allocation, PoolSupply};
+use crate::plan::size::adapting;
 
 /// However many notices come, they hold an idle machine no longer than this past its idle timeout.
 const LONGEST_HOLD: Duration = HOUR;
 
 #[derive(Default)]
-pub(super) struct Sizing<'a> {
+pub(in crate::plan) struct Sizing<'a> {
     /// Machines to have on request, beside those that exist.
     pub add: u32,
     pub why_add: String,
@@ -27,7 +27,7 @@ impl Sizing<'_> {
     }
 }
 
-pub(super) fn size<'a>(allocation: &Allocation<'a>, pool: &PoolSupply<'a>, now: Time) -> Sizing<'a> {
+pub(in crate::plan) fn size<'a>(allocation: &Allocation<'a>, pool: &PoolSupply<'a>, now: Time) -> Sizing<'a> {
     if pool.settings.is_adaptive() { adapting::size(allocation, pool, now) } else { fixed_rule(allocation, pool, now) }
 }
 
@@ -54,7 +54,7 @@ fn fixed_rule<'a>(allocation: &Allocation<'a>, pool: &PoolSupply<'a>, now: Time)
     sizing
 }
 
-pub(super) fn why_add(allocation: &Allocation, pool: &PoolSupply) -> String {
+pub(in crate::plan) fn why_add(allocation: &Allocation, pool: &PoolSupply) -> String {
     match allocation.waiting_for(pool).count() {
         0 if pool.live < pool.floor => format!("the pool's minimum is {}", pool.floor),
         0 => format!("{} expected", count(allocation.expected_by(pool).count(), "trial")),

@@ -3,11 +3,13 @@
 
 use std::time::Duration;
 
-use super::change::Edit;
-use super::{Change, actuate, groups, worker_state};
 use crate::basics::time::{SECOND, Span, Time};
 use crate::model::mailbox::WakeTimer;
 use crate::model::worker::{SetWakeTimer, Worker, WorkerState};
+use crate::plan::Change;
+use crate::plan::change::Edit;
+use crate::plan::observe::worker_state;
+use crate::plan::provider::ec2::{actuate, groups};
 use crate::table::snapshot::Snapshot;
 
 /// A later deadline is left to the next scheduled pass to set.
@@ -18,7 +20,7 @@ const SHORTEST: Duration = Duration::from_millis(250);
 const LATE: Duration = SECOND.saturating_mul(5);
 
 /// The next deadline of any machine or group that is not a matter of demand.
-pub(super) fn next_deadline(snapshot: &Snapshot, now: Time) -> Option<Time> {
+pub(in crate::plan) fn next_deadline(snapshot: &Snapshot, now: Time) -> Option<Time> {
     let of_worker = |worker: &Worker| match &worker.state {
         WorkerState::Booting { since } if worker.machine.is_some() => {
             let pool = snapshot.config.pools.get(&worker.pool)?;
@@ -38,7 +40,7 @@ pub(super) fn next_deadline(snapshot: &Snapshot, now: Time) -> Option<Time> {
     deadlines.flatten().filter(|at| *at > now).min()
 }
 
-pub(super) fn set(snapshot: &Snapshot, wake_at: Option<Time>, now: Time) -> Vec<Change> {
+pub(in crate::plan) fn set(snapshot: &Snapshot, wake_at: Option<Time>, now: Time) -> Vec<Change> {
     let Some(due) = wake_at.filter(|at| at.since(now) <= HORIZON).map(|at| at.max(now + SHORTEST)) else {
         return Vec::new();
     };

@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use super::capacity::Capacity;
-use super::place::Allocation;
-use super::{Change, launches, worker_state};
 use crate::basics::names;
 use crate::basics::time::{MINUTE, SECOND, Span, Time};
 use crate::model::group::{Group, InstanceState};
 use crate::model::release::Features;
 use crate::model::state::{GroupState, ProviderNews};
 use crate::model::worker::{Worker, WorkerState};
+use crate::plan::Change;
+use crate::plan::observe::worker_state;
+use crate::plan::place::Allocation;
+use crate::plan::provider::ec2::launches;
+use crate::plan::size::capacity::Capacity;
 use crate::table::key::Key;
 use crate::table::record::Record;
 use crate::table::snapshot::{Groups, Snapshot};
@@ -19,13 +21,13 @@ use crate::table::{Expected, Versioned, Write};
 /// A little under the schedule's minute, so that every scheduled pass looks.
 const ROUTINE: Duration = SECOND.saturating_mul(50);
 /// Between looks while something is under way. Auto Scaling's rate limit is the whole account's.
-pub(super) const SOON: Duration = SECOND.saturating_mul(5);
+pub(in crate::plan) const SOON: Duration = SECOND.saturating_mul(5);
 /// For this long after a request is withdrawn, its machine may still appear.
-pub(super) const IN_FLIGHT: Duration = SECOND.saturating_mul(90);
+pub(in crate::plan) const IN_FLIGHT: Duration = SECOND.saturating_mul(90);
 const FORGET_MISSING: Duration = MINUTE.saturating_mul(10);
 const LAUNCH_HISTORY: Duration = MINUTE.saturating_mul(15);
 
-pub(super) fn put(before: &Versioned<GroupState>, after: GroupState) -> Option<Change> {
+pub(in crate::plan) fn put(before: &Versioned<GroupState>, after: GroupState) -> Option<Change> {
     let expect = Expected::Version(before.version);
     (after != before.value)
         .then(|| Change::of(Write::put(Key::group(&after.name), Record::Group(after)).expecting(expect)))
@@ -39,7 +41,7 @@ pub fn launches_wanted(snapshot: &Snapshot, group: &Group, now: Time) -> Option<
     (group.desired > group.size() || has_newcomer || awaits_cause).then(|| now - LAUNCH_HISTORY)
 }
 
-pub(super) fn discover(snapshot: &Snapshot, now: Time) -> Vec<Change> {
+pub(in crate::plan) fn discover(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let groups = snapshot.groups.read().into_iter().flat_map(|groups| groups.values());
     let first_sight = |group: &Group| {
         let adopted = snapshot.config.pools.get(&group.pool).is_some_and(|pool| pool.group.is_some());
@@ -57,7 +59,7 @@ pub(super) fn discover(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     groups.filter(|group| !snapshot.group_states.contains_key(&group.name)).map(first_sight).collect()
 }
 
-pub(super) fn observe(snapshot: &Snapshot, now: Time) -> Vec<Change> {
+pub(in crate::plan) fn observe(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let changes = snapshot.group_states.iter().filter_map(|(name, before)| {
         let workers: Vec<&Worker> = snapshot.in_play().filter(|worker| worker.group() == Some(name)).collect();
         let mut state = before.value.clone();
@@ -96,7 +98,7 @@ fn copy_settings(state: &mut GroupState, group: &Group, snapshot: &Snapshot) {
 }
 
 /// Machines that take up room: all that AWS is not yet ending, fenced or not.
-pub(super) fn takes_room(worker: &Worker) -> bool {
+pub(in crate::plan) fn takes_room(worker: &Worker) -> bool {
     !worker.state.is_gone() && worker.machine.as_ref().is_some_and(|m| m.state != InstanceState::Terminating)
 }
 
@@ -143,7 +145,7 @@ fn learn_agent(state: &mut GroupState, workers: &[&Worker], snapshot: &Snapshot)
 }
 
 /// A machine whose agent is ready gets work only after a look shows it in service and protected.
-pub(super) fn awaits_admission(snapshot: &Snapshot, worker: &Worker) -> bool {
+pub(in crate::plan) fn awaits_admission(snapshot: &Snapshot, worker: &Worker) -> bool {
     let is_booting = worker.machine.is_some() && matches!(worker.state, WorkerState::Booting { .. });
     is_booting && snapshot.status(worker).is_some_and(|status| worker_state::agent_is_ready(worker, status))
 }
@@ -154,7 +156,7 @@ fn is_under_way(snapshot: &Snapshot) -> bool {
 }
 
 /// A pass that only hands out trials does not call Auto Scaling, except for the routine look.
-pub(super) fn next_look(snapshot: &Snapshot, allocation: &Allocation, capacity: &Capacity) -> Time {
+pub(in crate::plan) fn next_look(snapshot: &Snapshot, allocation: &Allocation, capacity: &Capacity) -> Time {
     let is_stranger =
         |mailbox: &String| names::instance_of(mailbox).is_some_and(|id| !snapshot.workers.contains_key(id));
     let urgent = !capacity.fences.is_empty()

@@ -3,15 +3,17 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::change::Edit;
-use super::heartbeats::{self, Silence};
-use super::machine::{self, Presence};
-use super::{Change, false_starts, warming, worker_state};
 use crate::basics::time::{MINUTE, SECOND, Time, show};
 use crate::model::group::InstanceState;
 use crate::model::mailbox::{AttemptReport, Condition, Ending, Status};
 use crate::model::state::ProviderNews;
 use crate::model::worker::{BootFailure, Held, Parting, WorkerState};
+use crate::plan::Change;
+use crate::plan::change::Edit;
+use crate::plan::observe::heartbeats::{self, Silence};
+use crate::plan::observe::{false_starts, worker_state};
+use crate::plan::provider::ec2::machine::{self, Presence};
+use crate::plan::provider::ec2::warming;
 use crate::table::key::Key;
 use crate::table::snapshot::{ABSENCE, Snapshot};
 use crate::table::{Expected, Write};
@@ -21,7 +23,7 @@ const PATIENCE: Duration = MINUTE.saturating_mul(10);
 /// The agent enforces timeouts. The scaler steps in only well after, as the attempt may first have pulled an image.
 const OVERRUN: Duration = MINUTE.saturating_mul(60);
 
-pub(super) fn observe(snapshot: &Snapshot, now: Time) -> Vec<Change> {
+pub(in crate::plan) fn observe(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let mut provider_news: BTreeMap<&str, Vec<&ProviderNews>> = BTreeMap::new();
     for news_item in snapshot.provider_news.values() {
         machine::subject(news_item)
@@ -38,7 +40,7 @@ pub(super) fn observe(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     changes.collect()
 }
 
-pub(super) fn update(edit: &mut Edit, snapshot: &Snapshot, provider_news: &[&ProviderNews]) {
+pub(in crate::plan) fn update(edit: &mut Edit, snapshot: &Snapshot, provider_news: &[&ProviderNews]) {
     if edit.worker.state.is_gone() {
         return exhume(edit, snapshot, provider_news);
     }

@@ -2,18 +2,18 @@
 
 use std::time::Duration;
 
-use super::change::Edit;
 use crate::basics::time::{MINUTE, Time};
 use crate::model::group::InstanceState;
 use crate::model::state::{MachineNews, ProviderNews};
 use crate::model::worker::Machine;
+use crate::plan::change::Edit;
 use crate::table::snapshot::{ABSENCE, Snapshot};
 
 /// An unlisted machine stays tracked and charged until EC2 confirms its end or, failing that, for this long.
 const PRESUMED_ENDED: Duration = MINUTE.saturating_mul(20);
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Presence {
+pub(in crate::plan) enum Presence {
     There,
     /// Its group has left it out of every listing for a while.
     Unlisted,
@@ -22,7 +22,7 @@ pub(super) enum Presence {
 }
 
 /// The instance that a note is about, if any.
-pub(super) fn subject(news_item: &ProviderNews) -> Option<&str> {
+pub(in crate::plan) fn subject(news_item: &ProviderNews) -> Option<&str> {
     match news_item {
         ProviderNews::Machine { instance, .. } => Some(instance),
         ProviderNews::Launch { launch, .. } => launch.instance.as_deref().filter(|_| launch.failure.is_none()),
@@ -30,7 +30,7 @@ pub(super) fn subject(news_item: &ProviderNews) -> Option<&str> {
     }
 }
 
-pub(super) fn observe(edit: &mut Edit, snapshot: &Snapshot, provider_news: &[&ProviderNews]) -> Presence {
+pub(in crate::plan) fn observe(edit: &mut Edit, snapshot: &Snapshot, provider_news: &[&ProviderNews]) -> Presence {
     let (worker, now) = (&mut edit.worker, edit.now);
     let Some(machine) = &mut worker.machine else { return Presence::There };
     let group = snapshot.groups.read().and_then(|groups| groups.get(&machine.group));

@@ -1,7 +1,5 @@
 //! Gives a record to each machine that a group lists and to each base agent that asks to join.
 
-use super::Change;
-use super::change::Edit;
 use crate::basics::names;
 use crate::basics::text::{closest, quote};
 use crate::basics::time::{DAY, Time};
@@ -10,12 +8,14 @@ use crate::model::ledger::Meter;
 use crate::model::mailbox::{Condition, Orders, Status};
 use crate::model::state::Action;
 use crate::model::worker::{Machine, Worker, WorkerState};
+use crate::plan::Change;
+use crate::plan::change::Edit;
 use crate::table::key::Key;
 use crate::table::record::Record;
 use crate::table::snapshot::Snapshot;
 use crate::table::{Expected, Versioned, Write};
 
-pub(super) fn enrol(snapshot: &Snapshot, now: Time) -> Vec<Change> {
+pub(in crate::plan) fn enrol(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let groups = snapshot.groups.read().into_iter().flat_map(|groups| groups.values());
     let machines = groups.flat_map(|group| {
         let is_new = |instance: &&Instance| !snapshot.workers.contains_key(&instance.id);
@@ -55,11 +55,11 @@ fn machine(snapshot: &Snapshot, group: &Group, instance: &Instance, now: Time) -
     };
     let mut edit = Edit::replacing(None, worker, now);
     edit.decide(Action::Arrive, started_because);
-    if let Some(forget) = super::warming::forget_old_status(snapshot, &edit.worker) {
+    if let Some(forget) = crate::plan::provider::ec2::warming::forget_old_status(snapshot, &edit.worker) {
         edit.writes.push(forget);
         return edit.finish();
     }
-    super::reports::update(&mut edit, snapshot, &[]);
+    crate::plan::observe::reports::update(&mut edit, snapshot, &[]);
     edit.finish()
 }
 
@@ -92,7 +92,7 @@ fn base_worker(snapshot: &Snapshot, name: &str, stored: &Versioned<Status>, now:
     };
     let mut edit = Edit::replacing(before, worker, now);
     edit.decide(Action::Arrive, "its agent joined");
-    super::reports::update(&mut edit, snapshot, &[]);
+    crate::plan::observe::reports::update(&mut edit, snapshot, &[]);
     edit.finish()
 }
 

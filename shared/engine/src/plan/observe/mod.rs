@@ -1,0 +1,7 @@
+//! The first stage: brings the records up to date with what agents have reported.
+
+pub(in crate::plan) mod false_starts;
+pub(in crate::plan) mod heartbeats;
+pub(in crate::plan) mod newcomers;
+pub(in crate::plan) mod reports;
+pub(in crate::plan) mod worker_state;
