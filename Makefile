@@ -13,12 +13,14 @@ OLD_CURLS := $(CACHE)/curl-7.76.1 $(CACHE)/curl-7.81.0
 AWS_CHECKS := TOOLS="$(CACHE)" $(LINTERS)/bin/pytest --quiet -p no:cacheprovider
 NODE_TOOLS := node_modules/.package-lock.json
 WITH_CLIENTS := PATH="$(CLIENTS)/bin:$(CURDIR)/node_modules/.bin:$$PATH"
+PAGE_TYPES := node_modules/.bin/openapi-typescript schemas/openapi.json --output shared/ui/page/types.d.ts \
+	--root-types --root-types-no-schema-prefix
 # Add arm64 after `rustup target add aarch64-unknown-linux-gnu`.
 ARCHITECTURES ?= $(subst aarch64,arm64,$(shell uname -m))
 tracked = $(shell git ls-files --cached --others --exclude-standard $(1))
 
 .PHONY: build demo test bench dist lint lint-rust lint-python lint-shell lint-infra
-.PHONY: soak safeguards bench-scale bench-policy test-clients test-terraform bench-ui lint-web
+.PHONY: soak safeguards bench-scale bench-policy test-clients test-terraform bench-ui lint-web schemas
 
 build:
 	cargo build --workspace --locked
@@ -37,6 +39,11 @@ test-terraform: build $(LINTERS)/ready $(TOFU)/ready
 # The examples, the schemas and the page of `spillway ui`. It also needs Node.js 20 or later, Chromium and jq.
 test-clients: build $(CLIENTS)/ready $(NODE_TOOLS)
 	$(WITH_CLIENTS) cargo test --workspace --locked --test clients
+
+# Run it after a change to the config's types, to an event or to a view.
+schemas: $(NODE_TOOLS)
+	REWRITE_SCHEMAS=1 cargo test --locked -p spillway-control --test schemas
+	$(PAGE_TYPES)
 
 SEEDS ?= 100000
 soak:
@@ -74,6 +81,7 @@ lint-rust:
 	cargo clippy --workspace --locked --test clients -- -D warnings
 
 lint-web: $(NODE_TOOLS)
+	$(PAGE_TYPES) --check || { echo "run \`make schemas\`" >&2; exit 1; }
 	node_modules/.bin/biome ci --error-on-warnings
 	node_modules/.bin/tsc
 

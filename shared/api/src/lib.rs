@@ -5,11 +5,10 @@ mod logs;
 mod parameters;
 
 use serde::Serialize;
-use serde_json::json;
 use spillway_aws::logs::Logs;
 use spillway_control::contain;
 use spillway_control::store::{Store, StoreError};
-use spillway_control::view::{self, DecisionFilter, Grouping, TrialFilter, UsageFilter, ViewError};
+use spillway_control::view::{self, DecisionFilter, ErrorView, Grouping, Items, TrialFilter, UsageFilter, ViewError};
 use spillway_engine::basics::text::quote;
 use spillway_engine::basics::time::Time;
 
@@ -49,7 +48,7 @@ impl Answer {
     }
 
     pub fn error(status: u16, error: impl ToString) -> Answer {
-        Answer { status, body: json!({ "error": error.to_string() }).to_string() }
+        Answer { status, ..Answer::ok(&ErrorView { error: error.to_string() }) }
     }
 
     fn no_trial(id: &str) -> Answer {
@@ -67,12 +66,6 @@ impl From<StoreError> for Answer {
     fn from(error: StoreError) -> Answer {
         Answer::error(503, error)
     }
-}
-
-/// A list comes inside an object, so that paging can be added to it later.
-#[derive(Serialize)]
-struct Items<T> {
-    items: Vec<T>,
 }
 
 impl<S: Store> Api<S> {

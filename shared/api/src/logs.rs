@@ -1,29 +1,13 @@
 //! A trial's log, by the page. The stream comes from the trial's record, so a tenant can reach only its own.
 
-use serde::Serialize;
 use spillway_aws::logs::{Line, Stream};
 use spillway_control::store::{Store, read};
-use spillway_control::view::Stamp;
+use spillway_control::view::{LogLine, LogPage, Stamp};
 use spillway_engine::model::trial::Trial;
 use spillway_engine::table::key::Key;
 
 use crate::parameters::Parameters;
 use crate::{Answer, Api};
-
-#[derive(Default, Serialize)]
-struct LogPage {
-    /// Null before the trial's first.
-    attempt: Option<u32>,
-    lines: Vec<LogLine>,
-    next: Option<String>,
-    at_end: bool,
-}
-
-#[derive(Serialize)]
-struct LogLine {
-    at: Stamp,
-    text: String,
-}
 
 impl<S: Store> Api<S> {
     pub(crate) async fn logs(&self, asked: &Parameters) -> Result<Answer, Answer> {

@@ -1,5 +1,5 @@
 // Calls to the server, with the token that came in the address.
-/** @import { Query, Routes } from "./types" */
+/** @import { Query, Routes } from "./page" */
 
 /** Moves the token out of the address bar, so that a copied link does not carry it. */
 export function takeToken() {

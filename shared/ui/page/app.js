@@ -1,5 +1,5 @@
 // Shows the page that the address names, and keeps it fresh while it can be seen.
-/** @import { Page } from "./types" */
+/** @import { Page } from "./page" */
 
 import { address, cancel, takeToken } from "./api.js";
 import { decisions } from "./decisions.js";

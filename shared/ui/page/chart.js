@@ -1,5 +1,5 @@
 // The queue over time. Lines are SVG stretched to fit, and labels are HTML so that they keep their size.
-/** @import { History, Point } from "./types" */
+/** @import { History, Point } from "./page" */
 
 import { el, set } from "./dom.js";
 import { clock, count } from "./format.js";

@@ -1,5 +1,6 @@
 // Why machines came and went.
-/** @import { Decision, Page } from "./types" */
+/** @import { Page } from "./page" */
+/** @import { Decision } from "./types" */
 
 import { get } from "./api.js";
 import { badge, card, el, filters, pager, table } from "./dom.js";

@@ -1,5 +1,6 @@
 // Builds elements. Text only ever becomes text nodes, so nothing from a trial can become markup.
-/** @import { Child, Progress, Query } from "./types" */
+/** @import { Child, Query } from "./page" */
+/** @import { Progress } from "./types" */
 
 import { address } from "./api.js";
 

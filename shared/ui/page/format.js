@@ -1,5 +1,5 @@
 // Numbers and times as people read them, in the browser's time zone.
-/** @import { Hardware } from "./types" */
+/** @import { Hardware } from "./page" */
 
 const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const CENTS = new Intl.NumberFormat("en-US", { style: "currency", currency: "USD" });

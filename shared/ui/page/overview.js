@@ -1,5 +1,6 @@
 // The deployment at a glance.
-/** @import { History, Page, Point, Pool, Status } from "./types" */
+/** @import { History, Page, Point } from "./page" */
+/** @import { Pool, Status } from "./types" */
 
 import { get } from "./api.js";
 import { chart, legend } from "./chart.js";

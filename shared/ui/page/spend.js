@@ -1,5 +1,6 @@
 // A month's machine time and money.
-/** @import { Page, UsageRow } from "./types" */
+/** @import { Page } from "./page" */
+/** @import { UsageRow } from "./types" */
 
 import { get } from "./api.js";
 import { card, el, link, meter, set, switcher, table, tile } from "./dom.js";

@@ -1,5 +1,6 @@
 // One trial's story, with its log as it is written.
-/** @import { Child, Page, Story } from "./types" */
+/** @import { Child, Page } from "./page" */
+/** @import { Story } from "./types" */
 
 import { get } from "./api.js";
 import { badge, card, el, link, progressOf, set, switcher } from "./dom.js";

@@ -1,5 +1,5 @@
 // Trials, a page at a time.
-/** @import { Page } from "./types" */
+/** @import { Page } from "./page" */
 
 import { get } from "./api.js";
 import { badge, el, filters, link, pager, progressOf, switcher, table } from "./dom.js";

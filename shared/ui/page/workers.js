@@ -1,5 +1,6 @@
 // The workers, with what each runs and why it is there.
-/** @import { Page, Worker } from "./types" */
+/** @import { Page } from "./page" */
+/** @import { Worker } from "./types" */
 
 import { get } from "./api.js";
 import { badge, el, filters, link, pager, progressOf, table } from "./dom.js";

@@ -5,9 +5,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 use spillway_engine::basics::needs::Needs;
-use spillway_engine::config::{Config, MetricName, Pool, ScheduledMinimum, Settings, Task, TenantSettings, keys_of};
+use spillway_engine::config::{Config, keys_of};
 use spillway_engine::message::Message;
-use spillway_engine::model::event::Event;
 use spillway_tests::repository_file;
 
 use crate::validator::{assert_valid, errors, schema};
@@ -42,21 +41,9 @@ fn variants(start: &Value, pointer: &str, keys: BTreeSet<&str>, values: &Value) 
 }
 
 #[test]
-fn the_schemas_list_the_keys_that_the_types_have() {
-    let (config, message, event) = (schema("config.schema"), schema("message.schema"), schema("event.schema"));
-    for (described, keys) in [
-        (&config, keys_of::<Settings>()),
-        (&config["$defs"]["task"], keys_of::<Task>()),
-        (&config["$defs"]["pool"], keys_of::<Pool>()),
-        (&config["$defs"]["schedule"], keys_of::<ScheduledMinimum>()),
-        (&config["$defs"]["tenant"], keys_of::<TenantSettings>()),
-        (&config["$defs"]["metric"], keys_of::<MetricName>()),
-        (&config["$defs"]["needs"], keys_of::<Needs>()),
-        (&message["$defs"]["needs"], keys_of::<Needs>()),
-        (&event, keys_of::<Event>()),
-    ] {
-        assert_eq!(properties(described), keys.iter().copied().collect());
-    }
+fn the_message_schema_lists_every_need() {
+    let schema = schema("message.schema");
+    assert_eq!(properties(&schema["$defs"]["needs"]), keys_of::<Needs>().iter().copied().collect());
 }
 
 #[test]

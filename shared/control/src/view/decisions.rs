@@ -1,5 +1,6 @@
 //! Why machines came and went, the latest first.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use spillway_engine::basics::time::Time;
 use spillway_engine::model::state::Decision;
@@ -23,11 +24,14 @@ pub struct DecisionFilter {
     pub limit: usize,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "Decision")]
 pub struct DecisionView {
     pub at: Stamp,
     pub pool: String,
-    /// `scale_out`, `scale_in`, `arrive`, `release`, `leave`, `back_off`, `pause` or `resume`.
+    #[schemars(extend("examples" = [
+        "scale_out", "scale_in", "arrive", "release", "leave", "back_off", "pause", "resume",
+    ]))]
     pub action: String,
     pub worker: Option<String>,
     /// Afterwards, where it changed.

@@ -6,6 +6,7 @@
 mod decisions;
 mod estimate;
 mod list;
+mod log;
 mod pools;
 mod status;
 mod story;
@@ -17,6 +18,7 @@ mod trial;
 mod usage;
 mod workers;
 
+use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 use spillway_engine::basics::time::Time;
 use spillway_engine::plan::{Explanation, explain};
@@ -25,6 +27,7 @@ use spillway_engine::table::snapshot::Snapshot;
 
 pub use self::decisions::{DecisionFilter, DecisionView, decisions};
 pub use self::list::{TrialFilter, batch_ids, trials};
+pub use self::log::{LogLine, LogPage};
 pub use self::pools::{MachineType, PoolView, pools};
 pub use self::status::{QueueView, SCALER_OVERDUE, Status, status};
 pub use self::story::{AttemptView, CancelView, Place, Story, story};
@@ -51,7 +54,8 @@ pub enum ViewError {
 }
 
 /// A time that is written as RFC 3339.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[schemars(inline, with = "String", description = "", extend("format" = "date-time"))]
 pub struct Stamp(pub Time);
 
 impl Serialize for Stamp {
@@ -60,12 +64,27 @@ impl Serialize for Stamp {
     }
 }
 
-/// One page. It may be short, or empty, and still have more behind it.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+/// One page.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "{T}s")]
 pub struct Listing<T> {
     pub items: Vec<T>,
-    /// What to pass as `after` to go on.
+    /// Pass it as `after` to go on. A page may be short or empty and still have one.
     pub next: Option<String>,
+}
+
+/// A whole list. It comes inside an object, so that paging can be added to it later.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "{T}s")]
+pub struct Items<T> {
+    pub items: Vec<T>,
+}
+
+/// Why there is no answer.
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Error")]
+pub struct ErrorView {
+    pub error: String,
 }
 
 /// What `pools`, `workers` and `tenants` are made from: the state and the agents' reports, without the queues.

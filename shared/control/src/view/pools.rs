@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Serialize;
-use spillway_engine::basics::needs::Labels;
+use spillway_engine::basics::needs::{Labels, LabelsSchema};
 use spillway_engine::basics::time::Time;
 use spillway_engine::basics::units::Dollars;
 use spillway_engine::config::Pool;
@@ -14,12 +15,19 @@ use spillway_engine::table::snapshot::Snapshot;
 
 use super::HardwareView;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+/// By state, zeros included.
+#[derive(JsonSchema)]
+#[schemars(with = "BTreeMap<String, u32>", rename = "WorkerCounts")]
+pub(super) struct WorkerCounts;
+
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "Pool")]
 pub struct PoolView {
     pub name: String,
     pub base: bool,
     pub spot: bool,
-    /// `active`, `paused`, `draining`, `backing_off`, `not_deployed`, or `removed` while its last machines go.
+    /// It is `removed` while the last machines of a pool that left the config go.
+    #[schemars(extend("examples" = ["active", "paused", "draining", "backing_off", "not_deployed", "removed"]))]
     pub state: &'static str,
     /// Null while it is active.
     pub reason: Option<String>,
@@ -30,10 +38,11 @@ pub struct PoolView {
     pub min_workers: u32,
     pub max_workers: Option<u32>,
     pub slots: u32,
-    /// `base`, `fixed` or `adaptive`.
+    #[schemars(extend("examples" = ["base", "fixed", "adaptive"]))]
     pub policy: &'static str,
+    #[schemars(with = "LabelsSchema")]
     pub labels: Labels,
-    /// By state, zeros included.
+    #[schemars(with = "WorkerCounts")]
     pub workers: BTreeMap<&'static str, u32>,
     pub running: u32,
     /// Of its latest machine, from launch to ready.
@@ -41,7 +50,8 @@ pub struct PoolView {
     pub types: Vec<MachineType>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+/// One of the types that a pool may start.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct MachineType {
     pub instance_type: String,
     /// Whether EC2 has it in this region. Null until EC2 has been asked.

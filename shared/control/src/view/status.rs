@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use schemars::JsonSchema;
 use serde::Serialize;
 use spillway_engine::basics::needs::Needs;
 use spillway_engine::basics::text::quote;
@@ -13,7 +14,7 @@ use spillway_engine::model::trial::Entry;
 use spillway_engine::table::key::{self, Key};
 use spillway_engine::table::snapshot::Snapshot;
 
-use super::pools::count_by_state;
+use super::pools::{WorkerCounts, count_by_state};
 use super::workers::is_visible;
 use super::{PoolView, Scene, Stamp, ViewError, passes, pools, tenants};
 use crate::store::{Query, Store, StoreError};
@@ -21,7 +22,7 @@ use crate::store::{Query, Store, StoreError};
 /// The scaler runs each minute, so this is several missed passes. The alarm uses the same.
 pub const SCALER_OVERDUE: Duration = MINUTE.saturating_mul(3);
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Status {
     pub deployment: String,
     pub at: Stamp,
@@ -31,7 +32,7 @@ pub struct Status {
     /// Live `expect` notices.
     pub expected: u32,
     pub oldest_wait_seconds: f64,
-    /// By state, zeros included.
+    #[schemars(with = "WorkerCounts")]
     pub workers: BTreeMap<&'static str, u32>,
     pub desired_capacity: u32,
     /// What the machines that exist now cost together.
@@ -48,7 +49,8 @@ pub struct Status {
 }
 
 /// The waiting trials of one tenant, task and set of needs.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "Queue")]
 pub struct QueueView {
     pub tenant: String,
     pub task: String,

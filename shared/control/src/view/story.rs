@@ -1,5 +1,6 @@
 //! All that is known of one trial.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use spillway_engine::basics::json::Json;
 use spillway_engine::basics::needs::Needs;
@@ -20,7 +21,8 @@ const PLACE_PAGE: u32 = 1000;
 /// The latest successes, of any task, that run times are taken from.
 const HISTORY: u32 = 200;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+/// All that is known of one trial.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct Story {
     #[serde(flatten)]
     pub trial: TrialView,
@@ -38,7 +40,8 @@ pub struct Story {
     pub queue: Option<Place>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "Cancel")]
 pub struct CancelView {
     pub at: Stamp,
     pub by: Option<String>,
@@ -47,7 +50,8 @@ pub struct CancelView {
     pub batch: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "Attempt")]
 pub struct AttemptView {
     pub number: u32,
     pub worker: String,
@@ -66,7 +70,7 @@ pub struct AttemptView {
 }
 
 /// Among the waiting trials of the same tenant, task and needs.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Place {
     /// 1 is next.
     pub place: u32,

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use spillway_engine::basics::time::Time;
 use spillway_engine::basics::units::Dollars;
@@ -10,10 +11,12 @@ use spillway_engine::table::snapshot::Snapshot;
 
 use super::workers::owner;
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+/// A tenant, with its limits and what it uses.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "Tenant")]
 pub struct TenantView {
     pub name: String,
-    /// `active`, `suspended` or `over_budget`.
+    #[schemars(extend("examples" = ["active", "suspended", "over_budget"]))]
     pub state: &'static str,
     #[serde(flatten)]
     pub settings: Tenant,

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use spillway_engine::basics::json::Json;
 use spillway_engine::basics::time::Time;
@@ -20,22 +21,30 @@ use crate::store::{Store, StoreError};
 /// For a retry, past those that unrelated trials have taken.
 const IDS_TRIED: u32 = 8;
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "Trial")]
 pub struct TrialView {
     pub id: String,
+    #[schemars(extend("examples" = TrialState::NAMES))]
     pub state: &'static str,
+    /// A sentence: why it waits, where it runs, or how it ended.
     pub reason: String,
+    /// The reason, for programs. Later releases may add codes.
+    #[schemars(extend("examples" = [
+        "booting", "max_workers", "task_held", "retry_delay", "needs_upgrade", "started", "exit_code",
+    ]))]
     pub code: String,
     /// Like `tenant` and `submitted_at`, null only for a cancel whose submit has not come.
     pub task: Option<String>,
     pub tenant: Option<String>,
     pub batch: Option<String>,
     pub priority: i32,
+    /// The trial that this one runs again.
     pub retry_of: Option<String>,
     /// The trial that runs this one again.
     pub retried_as: Option<String>,
     pub submitted_at: Option<Stamp>,
-    /// Of the latest attempt, as are the four fields after `ended_at`.
+    /// Of the latest attempt, as are `attempt`, `worker`, `pool` and `instance_type`.
     pub started_at: Option<Stamp>,
     pub ended_at: Option<Stamp>,
     pub attempt: Option<u32>,

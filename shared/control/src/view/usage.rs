@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use futures::future::try_join_all;
+use schemars::JsonSchema;
 use serde::Serialize;
 use spillway_engine::basics::text::quote;
 use spillway_engine::basics::time::{DAY, Time};
@@ -36,7 +37,8 @@ pub struct Grouping {
     pub day: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "Usage")]
 pub struct UsageReport {
     pub from: String,
     pub to: String,
@@ -47,7 +49,7 @@ pub struct UsageReport {
 }
 
 /// What the rows are not told apart by is null.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct UsageRow {
     pub day: Option<String>,
     pub pool: Option<String>,

@@ -1,7 +1,8 @@
 //! The workers, each with where it came from and what it runs.
 
+use schemars::JsonSchema;
 use serde::Serialize;
-use spillway_engine::basics::needs::{Card, Hardware, Labels};
+use spillway_engine::basics::needs::{Card, Hardware, Labels, LabelsSchema};
 use spillway_engine::basics::time::Time;
 use spillway_engine::basics::units::{Dollars, Size};
 use spillway_engine::model::mailbox::Progress;
@@ -11,14 +12,17 @@ use spillway_engine::table::snapshot::Snapshot;
 use super::trial::progress;
 use super::{Stamp, discreet, passes};
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+/// A machine or a base worker, with what it runs.
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "Worker")]
 pub struct WorkerView {
     pub name: String,
     pub pool: String,
+    #[schemars(extend("examples" = Worker::STATES))]
     pub state: &'static str,
     /// Why it takes no trials, if it takes none.
     pub reason: Option<String>,
-    /// Like the next four, null for a base worker.
+    /// Null for a base worker, as are `instance_type`, `group`, `launch` and `started_because`.
     pub instance_id: Option<String>,
     pub instance_type: Option<String>,
     pub group: Option<String>,
@@ -29,6 +33,7 @@ pub struct WorkerView {
     pub ready_at: Option<Stamp>,
     pub idle_seconds: Option<f64>,
     pub dedicated_to: Option<String>,
+    #[schemars(with = "LabelsSchema")]
     pub labels: Labels,
     #[serde(flatten)]
     pub hardware: HardwareView,
@@ -40,25 +45,26 @@ pub struct WorkerView {
 }
 
 /// Sizes are as the machine is sold, which is what needs are held against. All is null until it is known.
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 pub struct HardwareView {
     pub cpus: Option<u32>,
     pub memory_gib: Option<f64>,
     pub gpus: Option<u32>,
     pub gpu: Option<String>,
     pub vram_gib: Option<f64>,
-    /// Each GPU, where they differ. The two fields above are then of the smallest.
+    /// Each GPU, where they differ. `gpu` and `vram_gib` are then of the smallest.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub cards: Vec<CardView>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "Card")]
 pub struct CardView {
     pub gpu: Option<String>,
     pub vram_gib: Option<f64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct RunningTrial {
     pub id: String,
     pub task: String,

@@ -1,5 +1,6 @@
 //! JSON that belongs to the user, carried byte for byte.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
@@ -10,8 +11,9 @@ pub const MAX_NUMBER_DIGITS: usize = 1000;
 
 /// Raw values do not survive serde's buffering, so nothing that holds one may be untagged, internally tagged or
 /// flattened.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
+#[schemars(inline, with = "serde_json::Value", description = "")]
 pub struct Json(Box<RawValue>);
 
 impl Json {

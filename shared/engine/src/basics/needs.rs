@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::basics::text::quote;
@@ -10,23 +11,35 @@ use crate::basics::units::{Cpus, Size};
 
 pub type Labels = BTreeMap<String, String>;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// An alias cannot carry a name into the API's description, so this stands for it there.
+#[derive(JsonSchema)]
+#[schemars(rename = "Labels", with = "Labels", description = "")]
+pub struct LabelsSchema;
+
+/// What a worker must have.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Needs {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpus: Option<Cpus>,
+    /// With a unit, such as "32GiB".
     #[serde(skip_serializing_if = "Option::is_none")]
     pub memory: Option<Size>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 1024))]
     pub gpus: Option<u32>,
+    /// A model, such as "A10G".
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 128))]
     pub gpu: Option<String>,
-    /// Of each GPU.
+    /// Of each GPU, such as "24GiB".
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vram: Option<Size>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(length(min = 1, max = 128))]
     pub instance_type: Option<String>,
     #[serde(skip_serializing_if = "Labels::is_empty")]
+    #[schemars(with = "LabelsSchema")]
     pub labels: Labels,
 }
 

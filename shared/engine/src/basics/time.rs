@@ -4,6 +4,7 @@ use std::fmt;
 use std::ops::{Add, AddAssign, Sub};
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -116,7 +117,9 @@ fn terms(text: &str) -> impl Iterator<Item = &str> {
 
 /// A duration that is written and stored as text, such as `5m`. Sums and what is stored stop at 100 years, so that
 /// whatever is written can be read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[schemars(rename = "duration", with = "String", description = "", extend("examples" = ["90s", "5m", "2h"]))]
+#[schemars(extend("pattern" = r"^\s*([0-9]+(\.[0-9]+)?\s*[a-zA-Zµ]+\s*)+$"))]
 pub struct Span(pub Duration);
 
 impl Add for Span {

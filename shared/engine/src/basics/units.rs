@@ -4,6 +4,7 @@ use std::fmt;
 use std::iter::Sum;
 use std::ops::{Add, AddAssign};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use crate::basics::text::quote;
@@ -15,7 +16,9 @@ const MOST_CPUS: f64 = 1e6;
 const MOST_DOLLARS: f64 = 1e9;
 
 /// Memory or disk, written with a unit: `32GiB`, `24 GB`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, JsonSchema)]
+#[schemars(inline, with = "String", description = "")]
+#[schemars(extend("pattern" = r"^\s*[0-9]+(\.[0-9]+)?\s*([kKmMgGtTpP][iI]?[bB]?|[bB])\s*$"))]
 pub struct Size {
     pub mib: u64,
 }
@@ -74,8 +77,9 @@ impl<'de> Deserialize<'de> for Size {
 }
 
 /// Virtual CPUs, written as a number that may have a fraction.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "f64", into = "f64")]
+#[schemars(inline, description = "", extend("minimum" = 0, "maximum" = MOST_CPUS as u64))]
 pub struct Cpus {
     pub thousandths: u64,
 }
@@ -109,8 +113,9 @@ impl fmt::Display for Cpus {
 }
 
 /// Money in millionths of a dollar, written as a number of dollars. Up to the limit, that round trip is exact.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(try_from = "f64", into = "f64")]
+#[schemars(inline, description = "", extend("minimum" = 0))]
 pub struct Dollars {
     pub micros: u64,
 }

@@ -7,6 +7,7 @@ mod pool;
 mod read;
 pub mod review;
 mod schedule;
+mod schema;
 pub mod selftest;
 mod task;
 mod tenant;
@@ -18,6 +19,7 @@ use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub use self::advice::keys_of;
@@ -25,6 +27,7 @@ pub use self::error::{ConfigError, Problem};
 pub use self::pool::{Pool, Price};
 use self::read::{Outline, read};
 pub use self::schedule::ScheduledMinimum;
+use self::schema::{KeyArn, Words};
 pub use self::task::Task;
 pub use self::tenant::{BudgetAction, Tenant, TenantSettings};
 use crate::basics::text::digest;
@@ -35,31 +38,38 @@ use crate::model::release::Features;
 /// The file is stored as one JSON string, in an item of 400 KB.
 const MAX_STORED_BYTES: usize = 384 * 1024;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "spillway.toml")]
+#[schemars(description = "For editors. `spillway check` also holds the rules that span several keys.")]
 pub struct Settings {
+    /// Names the deployment's AWS resources.
+    #[schemars(pattern("^[A-Za-z0-9][A-Za-z0-9-]{0,31}$"))]
     pub name: String,
     /// A cap on the machines of all cloud pools together.
     pub max_workers: Option<u32>,
-    /// How long an ended trial, and a cancel, is remembered.
+    /// How long an ended trial and a cancel are remembered. 30 days at least.
     #[serde(default = "default_retention")]
     pub retention: Span,
-    /// How long a worker may be silent before it loses its attempts.
+    /// How long a worker may be silent before it loses its attempts. 45 s at least.
     #[serde(default = "default_worker_grace")]
     pub worker_grace: Span,
     /// Decide and explain, but assign nothing and change no group.
     #[serde(default)]
     pub observe_only: bool,
+    /// Where alarms go.
     pub alarm_email: Option<String>,
-    /// How long a trial may wait before an alarm goes off. An hour unless it is set.
+    /// How long a trial may wait before an alarm goes off.
+    #[schemars(extend("default" = "1h"))]
     pub alarm_wait: Option<Span>,
-    /// A second name under which the number of pending trials is published.
     pub pending_metric: Option<MetricName>,
-    /// The ARNs of the KMS keys with which workers may decrypt secrets.
+    /// The customer managed KMS keys with which workers may decrypt secrets.
+    #[schemars(with = "Option<Vec<KeyArn>>", length(max = 20))]
     pub secret_keys: Option<Vec<String>>,
     #[serde(default)]
     pub tasks: BTreeMap<String, Task>,
     #[serde(default)]
+    #[schemars(extend("propertyNames" = {"pattern": "^[A-Za-z0-9][A-Za-z0-9._-]{0,31}$"}))]
     pub pools: BTreeMap<String, Pool>,
     #[serde(default)]
     pub tenants: BTreeMap<String, TenantSettings>,
@@ -67,12 +77,15 @@ pub struct Settings {
     pub tenant_defaults: TenantSettings,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A second name under which the number of pending trials is published.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "metric")]
 pub struct MetricName {
     pub namespace: String,
     pub name: String,
     #[serde(default)]
+    #[schemars(with = "Words", extend("maxProperties" = 30))]
     pub dimensions: BTreeMap<String, String>,
 }
 

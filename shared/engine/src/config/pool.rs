@@ -3,50 +3,89 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ScheduledMinimum;
+use super::schema::{KeyArn, Script, Words, base_or_cloud, one_or_list};
 use crate::basics::needs::Labels;
 use crate::basics::time::{HOUR, MINUTE, Span, Time};
 use crate::basics::units::{Dollars, Size};
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// One Auto Scaling group, or a set of base workers.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "pool", transform = base_or_cloud)]
 pub struct Pool {
+    /// Its workers are your own, and are never scaled.
     pub base: bool,
+    /// AWS picks among these.
+    #[schemars(inner(pattern(r"^[a-z0-9][a-z0-9-]*\.[a-z0-9][a-z0-9-]*$")), transform = one_or_list)]
+    #[schemars(length(min = 1), extend("uniqueItems" = true))]
     pub instance_types: Vec<String>,
+    /// The most machines at once.
     pub max_workers: Option<u32>,
+    /// Machines that stay up when idle.
     pub min_workers: u32,
+    /// How long a machine stays idle. Setting it turns the adaptive policy off.
     pub idle_timeout: Option<Span>,
+    /// Trials that each worker absorbs before a machine starts. Setting it turns the adaptive policy off.
     pub trials_per_worker: Option<u32>,
     /// How long base workers may hold a trial back from the cloud.
     pub max_wait: Option<Span>,
     /// What a second of a trial's wait is worth, in seconds of a machine.
+    #[schemars(extend("exclusiveMinimum" = 0, "maximum" = 1_000_000, "default" = 1))]
     pub wait_cost: Option<f64>,
+    #[schemars(transform = one_or_list)]
     pub schedule: Vec<ScheduledMinimum>,
+    /// Stopped machines kept for a faster start.
     pub warm_workers: u32,
+    /// Trials that may share a worker.
+    #[schemars(range(min = 1, max = Pool::MAX_SLOTS))]
     pub slots: u32,
+    /// Matched against a trial's needs.labels.
+    #[schemars(with = "Words")]
     pub labels: Labels,
+    /// Dollars: one figure, or one for each instance type.
+    #[schemars(with = "Option<Dollars>", extend("type" = ["number", "object"]))]
+    // To TOML, `g5.xlarge = 1.01` is a table inside a table.
+    #[schemars(extend("additionalProperties" = {"type": ["number", "object"], "minimum": 0}))]
     pub price_per_hour: Option<Price>,
+    /// How long a new machine has to report.
     pub boot_timeout: Span,
-    /// A script that each worker runs before its first trial.
+    /// Runs on each worker before its first trial.
+    #[schemars(with = "Option<Script>")]
     pub setup: Option<String>,
+    /// How long the setup may take.
     pub setup_timeout: Span,
+    /// A worker takes no trials while this fails.
+    #[schemars(with = "Script")]
     pub health_check: Vec<String>,
     /// An existing Auto Scaling group to adopt.
     pub group: Option<String>,
-    /// An AMI id, or the SSM parameter that holds one.
+    /// An image's id, or the SSM parameter that holds one.
+    #[schemars(pattern("^(ami-|/)"))]
     pub ami: Option<String>,
     /// The image's root device, where it is not the usual one of Ubuntu or Amazon Linux.
+    #[schemars(pattern("^/dev/"))]
     pub root_device: Option<String>,
     /// The ARNs of more IAM policies for the machines' role.
+    #[schemars(inner(pattern("^arn:.*:policy/")), transform = one_or_list)]
     pub policies: Vec<String>,
+    #[schemars(inner(pattern("^subnet-[A-Za-z0-9-]*$")), transform = one_or_list)]
     pub subnets: Vec<String>,
+    #[schemars(inner(pattern("^sg-[A-Za-z0-9-]*$")), transform = one_or_list)]
     pub security_groups: Vec<String>,
+    /// A size with its unit, or a number of GiB.
+    #[schemars(extend("type" = ["string", "integer"], "minimum" = 8, "maximum" = 16384))]
     pub disk_size: Option<Size>,
     /// The ARN of the KMS key that encrypts the disk.
+    #[schemars(with = "Option<KeyArn>")]
     pub disk_key: Option<String>,
+    /// Use spot machines.
     pub spot: bool,
+    /// Put on the group and its machines.
+    #[schemars(with = "Words", extend("maxProperties" = 40))]
     pub tags: BTreeMap<String, String>,
 }
 

@@ -2,6 +2,7 @@
 
 use jiff::civil;
 use jiff::tz::TimeZone;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::basics::text::quote;
@@ -10,15 +11,20 @@ use crate::basics::time::Time;
 const DAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const MINUTES_IN_DAY: u32 = 24 * 60;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A minimum that holds at certain hours.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "schedule")]
 pub struct ScheduledMinimum {
     pub min_workers: u32,
     #[serde(default)]
+    #[schemars(with = "Vec<String>", extend("type" = ["string", "array"], "examples" = ["mon-fri"]))]
     days: Days,
     #[serde(default)]
+    #[schemars(with = "String", extend("examples" = ["08:30-17:00"]))]
     hours: Hours,
     #[serde(default)]
+    #[schemars(with = "String", extend("examples" = ["Europe/Berlin"]))]
     time_zone: Zone,
 }
 

@@ -3,46 +3,66 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::schema::{VARIABLE, Word, Words, WrittenNeeds, one_or_list};
 use crate::basics::needs::Needs;
 use crate::basics::time::{DAY, SECOND, Span};
 
 const MAX_DOUBLINGS: u32 = 6;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// A command that may be run.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(rename = "task")]
 pub struct Task {
+    /// A program and its arguments. No shell reads it.
+    #[schemars(with = "Vec<Word>", length(min = 1))]
     pub command: Vec<String>,
+    /// Of one attempt.
     #[serde(default = "default_timeout")]
     pub timeout: Span,
     /// Further attempts after the command itself fails.
     #[serde(default)]
+    #[schemars(range(max = 1000))]
     pub retries: u32,
     /// Further attempts after a worker is lost.
     #[serde(default = "default_lost_retries")]
+    #[schemars(range(max = 1000))]
     pub lost_retries: u32,
-    /// The wait before a failed trial runs again. It doubles with each failure.
+    /// The wait before a failed trial runs again, 1 h at most. It doubles with each failure.
+    #[schemars(extend("default" = "1s"))]
     pub retry_delay: Option<Span>,
+    /// From SIGTERM to SIGKILL.
     #[serde(default = "default_kill_grace")]
     pub kill_grace: Span,
+    /// A submit may add arguments.
     #[serde(default)]
     pub accepts_args: bool,
+    /// Environment variables.
     #[serde(default)]
+    #[schemars(with = "Words", extend("propertyNames" = {"pattern": VARIABLE}))]
     pub env: BTreeMap<String, String>,
     #[serde(default)]
+    #[schemars(with = "WrittenNeeds")]
     pub needs: Needs,
+    /// Runs the command in this container image.
+    #[schemars(pattern("^[A-Za-z0-9][A-Za-z0-9._/:@-]*$"))]
     pub image: Option<String>,
     /// Patterns, with `*`, of the images that a submit may name instead.
     #[serde(default)]
+    #[schemars(inner(pattern("^[A-Za-z0-9*][A-Za-z0-9._/:@*-]*$")), transform = one_or_list)]
     pub allowed_images: Vec<String>,
     /// The command stays up and takes trial after trial.
     #[serde(default)]
     pub resident: bool,
     /// An IAM role that the agent assumes for the command.
+    #[schemars(pattern("^arn:.*:role/"))]
     pub role: Option<String>,
     /// Environment variables, each with the Secrets Manager secret that fills it.
     #[serde(default)]
+    #[schemars(extend("propertyNames" = {"pattern": VARIABLE}))]
     pub secrets: BTreeMap<String, String>,
 }
 

@@ -1,24 +1,37 @@
 //! Whoever pays, and their limits.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::basics::units::Dollars;
 
 /// One layer of a tenant's settings. What it leaves out comes from the layer below.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
+#[schemars(rename = "tenant", description = "Whoever pays.")]
 pub struct TenantSettings {
+    /// Its machines run nobody else's trials.
+    #[schemars(extend("default" = false))]
     pub dedicated: Option<bool>,
+    /// The most cloud machines that it may use.
     pub max_workers: Option<u32>,
+    /// The most trials that it may run at once.
     pub max_running: Option<u32>,
+    /// Its share when tenants compete.
+    #[schemars(extend("exclusiveMinimum" = 0, "maximum" = 1_000_000, "default" = 1))]
     pub weight: Option<f64>,
+    /// Dollars. It needs prices.
     pub monthly_budget: Option<Dollars>,
+    #[schemars(extend("default" = "stop"))]
     pub budget_action: Option<BudgetAction>,
+    /// None of its trials start.
+    #[schemars(extend("default" = false))]
     pub suspended: Option<bool>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
+#[schemars(inline)]
 pub enum BudgetAction {
     #[default]
     Stop,
@@ -26,7 +39,7 @@ pub enum BudgetAction {
 }
 
 /// A tenant's settings with every layer applied.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Tenant {
     pub dedicated: bool,
     /// Cloud machines that it owns or runs trials on.

@@ -25,9 +25,9 @@ const MAX_SECRET_KEYS: usize = 20;
 const KEY_ARN: &str = "a KMS key's ARN, such as \"arn:aws:kms:eu-west-1:123456789012:key/1234abcd-...\"; \
     `aws kms describe-key --key-id ID_OR_ALIAS` shows it";
 
-const LAUNCH_KEYS: &[&str] =
+pub(super) const LAUNCH_KEYS: &[&str] =
     &["ami", "root_device", "policies", "subnets", "security_groups", "disk_size", "disk_key", "tags"];
-const SCALING_KEYS: &[&str] = &[
+pub(super) const SCALING_KEYS: &[&str] = &[
     "instance_types",
     "max_workers",
     "min_workers",

@@ -1,5 +1,6 @@
 //! What applications read from the events queue. The field names and codes are a public contract.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::basics::json::Json;
@@ -10,21 +11,37 @@ use crate::table::key::Key;
 use crate::table::record::Record;
 use crate::table::{Wake, Write};
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// The body of a message on the events queue. Later releases may add fields, states and codes.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
+#[schemars(title = "Spillway event")]
 pub struct Event {
-    /// Null unless the event is about a trial.
+    /// The trial. Null in an event that is no trial's own.
     pub id: Option<String>,
+    #[schemars(extend("examples" = [
+        "running", "succeeded", "failed", "cancelled", "rejected", "budget_warning", "budget_exceeded",
+    ]))]
     pub state: String,
     /// Rises with each event of one trial, so a reader can drop late and repeated ones.
     pub seq: u32,
     /// RFC 3339.
+    #[schemars(extend("format" = "date-time"))]
     pub at: String,
+    #[schemars(range(min = 1))]
     pub attempt: Option<u32>,
     pub worker: Option<String>,
+    /// A sentence for people.
     pub reason: String,
+    /// The reason, for programs.
+    #[schemars(extend("examples" = [
+        "started", "succeeded", "exit_code", "signal", "timeout", "out_of_memory", "bad_output", "not_started",
+        "cancelled", "handed_back", "interrupted", "worker_lost", "no_fit", "unknown_task", "invalid_json",
+        "unknown_field", "missing_field", "invalid_field", "too_large", "args_not_accepted", "image_not_allowed",
+        "id_taken", "internal_error", "budget_warning", "budget_exceeded",
+    ]))]
     pub code: String,
     pub exit_code: Option<i32>,
+    /// What the command wrote to $SPILLWAY_OUTPUT, or null.
     pub output: Option<Json>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
@@ -32,22 +49,26 @@ pub struct Event {
     pub tenant: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub batch: Option<String>,
+    /// The trial that this one runs again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_of: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub instance_type: Option<String>,
-    /// Of all attempts together.
+    /// Run time of all attempts.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub seconds: Option<f64>,
-    /// Of all attempts together; in a budget's event, of the month so far.
+    /// Dollars: of all attempts, or of the month so far in a budget's event.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cost: Option<Dollars>,
+    /// Dollars.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub budget: Option<Dollars>,
+    /// SQS's id of a rejected message.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub message_id: Option<String>,
+    /// The id that a rejected message named.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refers_to: Option<String>,
 }
