@@ -193,7 +193,7 @@ impl Placement<'_> {
     /// A machine that others could use is traded only for a better claim or, once it is past its tenure, for a trial
     /// that no machine will ever come free for or that has waited much longer than they have.
     fn make_room(&mut self, ticket: TrialIndex, capped: &[(usize, Caps)]) -> bool {
-        let is_served = |(pool, _): &(usize, _)| self.find(*pool, ticket, |_| true).is_some();
+        let is_served = |(pool, _): &(usize, _)| self.usable(*pool, ticket, |_| true).next().is_some();
         let has_prospect = !capped.is_empty() && self.lines[ticket.line].pools.iter().any(is_served);
         for (pool, caps) in capped {
             let idle = self.in_the_way(*pool, caps, ticket).filter(|room| self.rooms[*room].is_spare());
