@@ -3,6 +3,7 @@
 //! Nothing fails in a replay, and the same arguments give the same schedule. The policy is told of a job when it is
 //! submitted and of its run time when it ends, and `plan` runs only when production would wake it.
 
+mod error;
 pub mod hardware;
 mod peers;
 pub mod report;
@@ -17,18 +18,12 @@ use serde::Serialize;
 use spillway_engine::basics::text::count;
 use spillway_engine::basics::time::{SECOND, show};
 
+pub use self::error::ReplayError;
 use self::peers::{HINDSIGHT_TIMEOUTS, Rule, USUAL_RULES};
 pub use self::scenario::{Options, Scenario};
 pub use self::schedule::{Schedule, Score};
 use self::trace::Trace;
-pub use self::world::{Replayed, replay};
-
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{0}")]
-pub struct ReplayError(String);
-
-/// Told of each job as it ends, in any replay and from any thread.
-pub type Progress<'a> = &'a (dyn Fn() + Sync);
+pub use self::world::{Progress, Replayed, replay};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Comparison {

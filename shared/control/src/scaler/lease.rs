@@ -9,11 +9,12 @@ use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::{Expected, Versioned, Wake, Write};
 
-use super::WIND_DOWN;
 use crate::cloud::Clock;
 use crate::retry;
 use crate::store::{Store, StoreError, read};
 
+/// The deadline is when the scaler starts nothing new. Its function is ended at most this long after.
+pub const WIND_DOWN: Duration = Duration::from_secs(10);
 /// For clocks that disagree, and for a write that lands after its sender has died.
 const MARGIN: Duration = Duration::from_secs(10);
 /// AWS does not stop a loop through DynamoDB. The only write of the scaler that wakes the scaler is `hand_on`, and

@@ -5,19 +5,15 @@ mod lease;
 mod pass;
 mod suspects;
 
-use std::time::Duration;
-
 use spillway_engine::basics::time::Time;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::{Wake, Write};
 
 use self::lease::Held;
+pub use self::lease::WIND_DOWN;
 use crate::cloud::{Clock, Fleet};
 use crate::store::{Store, StoreError};
-
-/// The deadline is when the scaler starts nothing new. Its function is ended at most this long after.
-pub const WIND_DOWN: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Report {

@@ -4,6 +4,7 @@
 //! line and the fix; nothing is guessed in silence.
 
 mod columns;
+mod error;
 mod instants;
 mod numbers;
 mod table;
@@ -14,11 +15,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use spillway_engine::basics::needs::Needs;
-use spillway_engine::basics::text::{count, digest, quote};
+use spillway_engine::basics::text::{count, digest};
 use spillway_engine::basics::time::{DAY, Time};
 
 use self::columns::{Column, Role};
-use self::table::{Cell, Row, Table};
+pub use self::error::TraceError;
+use self::table::{Row, Table};
 
 pub const MAX_TRACE_BYTES: u64 = 1 << 30;
 /// A replay takes a step for each minute, so one wrong date must not ask for centuries of them.
@@ -49,16 +51,6 @@ pub struct Job {
     pub task: Option<String>,
     pub tenant: Option<String>,
     pub needs: Needs,
-}
-
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-#[error("{0}")]
-pub struct TraceError(String);
-
-impl Cell<'_> {
-    fn error(&self, column: &Column, complaint: impl std::fmt::Display) -> TraceError {
-        TraceError(format!("line {}, column {}: {} {complaint}", self.line, quote(&column.name), quote(self.text)))
-    }
 }
 
 impl Trace {

@@ -29,6 +29,12 @@ pub struct Cell<'a> {
     pub text: &'a str,
 }
 
+impl Cell<'_> {
+    pub fn error(&self, column: &Column, complaint: impl std::fmt::Display) -> TraceError {
+        TraceError(format!("line {}, column {}: {} {complaint}", self.line, quote(&column.name), quote(self.text)))
+    }
+}
+
 impl Row {
     pub fn cell(&self, column: &Column) -> Cell<'_> {
         Cell { line: self.line, text: unwrapped(self.fields.get(column.index).unwrap_or_default()) }

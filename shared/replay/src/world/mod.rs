@@ -26,7 +26,10 @@ use self::backlog::Backlog;
 use self::fleet::Fleet;
 use super::schedule::{Run, Schedule};
 use super::trace::Trace;
-use super::{Progress, ReplayError, Scenario};
+use super::{ReplayError, Scenario};
+
+/// Told of each job as it ends, in any replay and from any thread.
+pub type Progress<'a> = &'a (dyn Fn() + Sync);
 
 /// From the plan's assignment until the command starts.
 const DISPATCH: Duration = SECOND;
