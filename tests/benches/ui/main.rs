@@ -17,6 +17,7 @@ use spillway_engine::message::Message;
 use spillway_engine::model::group::InstanceState;
 use spillway_engine::model::ledger::{Meter, Usage};
 use spillway_engine::model::mailbox::{AttemptId, Condition, Status};
+use spillway_engine::model::reason::Cause;
 use spillway_engine::model::state::{Action, Decision, GroupState, Heartbeats, PushedConfig, TypeFacts};
 use spillway_engine::model::trial::{Attempt, Code, Outcome, Trial, TrialState};
 use spillway_engine::model::worker::{Held, Machine, Tenancy, Worker, WorkerState};
@@ -94,7 +95,7 @@ fn fleet(now: Time) -> Vec<Write> {
         let (day, tenant) = ((now - DAY * (number / TENANTS)).day(), Some(format!("lab-{}", number % TENANTS)));
         let cost = Dollars { micros: 1_200_000 };
         let usage = Usage { day, pool: "gpu".into(), tenant, machine_ms: 3_600_000, cost, attempts: 9 };
-        let (at, pool, reason) = (now - MINUTE * number, "gpu".into(), "trials wait".into());
+        let (at, pool, reason) = (now - MINUTE * number, "gpu".into(), Cause::TrialsWaiting { trials: 9 }.into());
         let decision = Decision { at, pool, action: Action::ScaleOut, worker: None, desired: Some(WORKERS), reason };
         writes.extend([Write::put(usage.key(), Record::Usage(usage)), decision.into_write()]);
     }
@@ -112,7 +113,7 @@ fn trial(number: u32, now: Time) -> Vec<Write> {
     } else if number < TRIALS / 2 {
         writes.push(Write::put(trial.entry().key(), Record::Entry(trial.entry())));
     } else {
-        let outcome = Outcome { at: now, code: Code::Succeeded, reason: "it succeeded".into(), exit_code: Some(0) };
+        let outcome = Outcome { at: now, code: Code::Succeeded, reason: Cause::Succeeded.into(), exit_code: Some(0) };
         (trial.state, trial.ran_for) = (TrialState::Succeeded(outcome), Span(MINUTE * 5));
     }
     writes.push(Write::put(Key::trial(&trial.id), Record::Trial(trial)));

@@ -5,6 +5,7 @@ use spillway_control::memory::MemoryStore;
 use spillway_control::store::{Query, Store, StoreError, query_all};
 use spillway_engine::basics::json::Json;
 use spillway_engine::basics::time::Time;
+use spillway_engine::model::reason::Cause;
 use spillway_engine::model::trial::{Code, Outcome, Trial, TrialState};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::{Record, trial_list};
@@ -163,7 +164,12 @@ async fn a_page_ends_near_one_megabyte(store: &impl Store) {
 }
 
 async fn the_index_follows_a_trial(store: &impl Store) {
-    let outcome = || Outcome { at: Time(9), code: Code::ExitCode, reason: String::new(), exit_code: None };
+    let outcome = || Outcome {
+        at: Time(9),
+        code: Code::ExitCode,
+        reason: Cause::Exited { exit_code: 1, stderr: None }.into(),
+        exit_code: None,
+    };
     let trial = |id: &str, at, state| {
         Write::put(
             Key::trial(id),

@@ -204,7 +204,7 @@ fn log(write: &Write) {
     match record.as_ref() {
         Record::Decision(decision) => {
             let (pool, worker, desired) = (&decision.pool, &decision.worker, decision.desired);
-            tracing::info!(action = ?decision.action, pool, worker, desired, reason = decision.reason, "decided");
+            tracing::info!(action = ?decision.action, pool, worker, desired, reason = &*decision.reason, "decided");
         }
         Record::Event(event) => {
             tracing::info!(id = event.id, state = event.state, worker = event.worker, code = event.code, "recorded");

@@ -3,10 +3,11 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 use spillway_engine::basics::time::Time;
+use spillway_engine::model::reason::Reader;
 use spillway_engine::model::state::Decision;
 use spillway_engine::table::key;
 
-use super::{Listing, Stamp, ViewError, code_of, discreet, passes};
+use super::{Listing, Stamp, ViewError, passes};
 use crate::store::{Query, Store};
 
 const LARGEST_PAGE: usize = 1000;
@@ -56,7 +57,8 @@ pub async fn decisions(store: &impl Store, filter: &DecisionFilter) -> Result<Li
                 if items.len() == limit {
                     return Ok(Listing { items, next: query.after });
                 }
-                let (action, reason) = (code_of(&action), discreet(&reason, filter.tenant.as_deref()));
+                let (action, reason) =
+                    (action.to_string(), reason.cause().sentence(Reader::of(filter.tenant.as_deref())));
                 items.push(DecisionView { at: Stamp(at), pool, action, worker, desired_capacity: desired, reason });
             }
             query.after = Some(item.key.sk);

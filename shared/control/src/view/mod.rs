@@ -122,19 +122,3 @@ impl Scene {
 fn passes(filter: Option<&str>, value: &str) -> bool {
     filter.is_none_or(|wanted| wanted == value)
 }
-
-/// The reason that a machine came or went may name the tenant that it made room for.
-fn discreet(reason: &str, tenant: Option<&str>) -> String {
-    let Some((own, (before, named))) = tenant.zip(reason.split_once("tenant ")) else { return reason.to_owned() };
-    let after_own = named.strip_prefix(own);
-    if after_own.is_some_and(|after| after.is_empty() || after == " is over its max_workers") {
-        reason.to_owned()
-    } else {
-        format!("{before}another tenant{}", if named.ends_with("max_workers") { "'s limit" } else { "" })
-    }
-}
-
-/// The name under which a plain variant is stored, which is also its public code.
-fn code_of(variant: &impl Serialize) -> String {
-    serde_json::to_value(variant).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
-}

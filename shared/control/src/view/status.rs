@@ -164,7 +164,7 @@ fn warnings(snapshot: &Snapshot, pools: &[PoolView], tenant: Option<&str>, now: 
         warnings.push("the config says observe_only = true, so no trial starts and no group changes".to_owned());
     }
     warnings.extend(pools.iter().filter_map(|pool| pool.reason.clone()));
-    warnings.extend(snapshot.holds_on_tasks().map(|(task, hold)| hold.sentence(task)));
+    warnings.extend(snapshot.holds_on_tasks().map(|(task, hold)| hold.of_task(task).to_string()));
     for worker in snapshot.all_workers().filter(|worker| is_visible(worker, tenant)) {
         let first_line = worker.sickness().and_then(|cause| cause.lines().next());
         warnings.extend(first_line.map(|cause| format!("worker {} takes no trials, as {cause}", worker.name)));

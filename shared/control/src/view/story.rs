@@ -12,7 +12,7 @@ use spillway_engine::table::record::{Record, trial_list};
 
 use super::estimate::estimate;
 use super::trial::{find_retries, scene_for};
-use super::{Scene, Stamp, TrialView, ViewError, code_of, passes};
+use super::{Scene, Stamp, TrialView, ViewError, passes};
 use crate::store::{Query, Store, StoreError, read};
 
 /// A place further back than this is not worth the reads.
@@ -155,8 +155,8 @@ impl AttemptView {
             number: attempt.number,
             started_at: Stamp(attempt.started_at),
             ended_at: outcome.map(|outcome| Stamp(outcome.at)),
-            code: outcome.map(|outcome| code_of(&outcome.code)),
-            reason: outcome.map(|outcome| outcome.reason.clone()),
+            code: outcome.map(|outcome| outcome.code.to_string()),
+            reason: outcome.map(|outcome| outcome.reason.to_string()),
             exit_code: outcome.and_then(|outcome| outcome.exit_code),
             worker: attempt.worker,
             pool: attempt.pool,

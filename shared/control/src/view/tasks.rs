@@ -21,7 +21,7 @@ pub fn tasks(snapshot: &Snapshot) -> Vec<TaskView> {
         TaskView {
             name: name.clone(),
             state: if hold.is_some() { "held" } else { "active" },
-            reason: hold.map(|hold| hold.sentence(name)),
+            reason: hold.map(|hold| hold.of_task(name).to_string()),
             held_at: hold.map(|hold| Stamp(hold.at)),
             running: snapshot.all_workers().flat_map(|w| &w.attempts).filter(|held| held.task == *name).count(),
         }

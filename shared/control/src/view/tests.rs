@@ -7,6 +7,7 @@ use spillway_engine::basics::units::Dollars;
 use spillway_engine::config::Config;
 use spillway_engine::message::Message;
 use spillway_engine::model::ledger::{Meter, Usage};
+use spillway_engine::model::reason::Cause;
 use spillway_engine::model::state::{Action, Decision, GroupState};
 use spillway_engine::model::trial::{Cancel, Code, Outcome, Trial, TrialState};
 use spillway_engine::model::worker::{Held, Machine, Tenancy, Worker, WorkerState};
@@ -107,7 +108,7 @@ fn a_waiting_trial_has_a_reason_a_place_and_an_estimate() {
     let mut world = World::new();
     world.busy_machine("i-1", "default", MINUTE * 4);
     world.busy_machine("i-2", "default", MINUTE);
-    let outcome = Outcome { at: NOW, code: Code::Succeeded, reason: String::new(), exit_code: Some(0) };
+    let outcome = Outcome { at: NOW, code: Code::Succeeded, reason: Cause::Succeeded.into(), exit_code: Some(0) };
     let state = TrialState::Succeeded(outcome);
     let done = Trial { id: "done".into(), task: "pose".into(), state, ran_for: Span(MINUTE * 5), ..Trial::default() };
     world.put(Key::trial("done"), Record::Trial(done));
@@ -225,7 +226,7 @@ fn a_tenant_sees_nothing_of_another() {
     world.busy_machine("i-2", "rival", MINUTE);
     world.submit("own-1", json!({"tenant": "own"}));
     world.submit("rival-1", json!({"tenant": "rival"}));
-    let reason = "it makes room for a machine of pool gpu for tenant rival".to_owned();
+    let reason = Cause::MakesRoom { pool: "gpu".into(), tenant: "rival".into() }.into();
     let decision =
         Decision { at: NOW, pool: "gpu".into(), action: Action::Release, worker: None, desired: None, reason };
     world.store.commit_now(&[decision.into_write()]).unwrap();
@@ -255,8 +256,14 @@ fn decisions_are_paged_from_the_latest() {
     let world = World::new();
     for n in 0..9 {
         let (at, pool) = (NOW + SECOND * n, if n % 3 == 0 { "cpu" } else { "gpu" }.to_owned());
-        let decision =
-            Decision { at, pool, action: Action::ScaleOut, worker: None, desired: Some(n), reason: String::new() };
+        let decision = Decision {
+            at,
+            pool,
+            action: Action::ScaleOut,
+            worker: None,
+            desired: Some(n),
+            reason: Cause::MoreForecast.into(),
+        };
         world.store.commit_now(&[decision.into_write()]).unwrap();
     }
     let mut filter =

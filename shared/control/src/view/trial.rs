@@ -15,7 +15,7 @@ use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::snapshot::Snapshot;
 
-use super::{Scene, Stamp, ViewError, code_of};
+use super::{Scene, Stamp, ViewError};
 use crate::store::{Store, StoreError};
 
 /// For a retry, past those that unrelated trials have taken.
@@ -70,9 +70,9 @@ impl TrialView {
     pub(super) fn new(trial: &Trial, scene: Option<&Scene>, now: Time) -> TrialView {
         let (latest, current, outcome) = (trial.attempts.last(), trial.current_attempt(), trial.state.outcome());
         let (code, reason) = match (outcome, current, &trial.cancel) {
-            (Some(outcome), ..) => (code_of(&outcome.code), outcome.reason.clone()),
+            (Some(outcome), ..) => (outcome.code.to_string(), outcome.reason.to_string()),
             (None, Some(attempt), Some(cancel)) => {
-                ("cancelling".into(), format!("{}; {} is ending its processes", cancel.sentence(), attempt.worker))
+                ("cancelling".into(), format!("{}; {} is ending its processes", cancel.cause(), attempt.worker))
             }
             (None, Some(attempt), None) => {
                 ("started".into(), format!("attempt {} runs on {}", attempt.number, attempt.worker))
@@ -116,7 +116,7 @@ impl TrialView {
         TrialView {
             id: id.to_owned(),
             state: "cancelled",
-            reason: format!("{}; its submit has not come, and will not run", cancel.sentence()),
+            reason: format!("{}; its submit has not come, and will not run", cancel.cause()),
             code: "cancelled".into(),
             ended_at: Some(Stamp(cancel.at)),
             ..TrialView::default()

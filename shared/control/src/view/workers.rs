@@ -6,11 +6,12 @@ use spillway_engine::basics::needs::{Card, Hardware, Labels, LabelsSchema};
 use spillway_engine::basics::time::Time;
 use spillway_engine::basics::units::{Dollars, Size};
 use spillway_engine::model::mailbox::Progress;
+use spillway_engine::model::reason::{Cause, Reader};
 use spillway_engine::model::worker::{Held, Tenancy, Worker, WorkerState};
 use spillway_engine::table::snapshot::Snapshot;
 
 use super::trial::progress;
-use super::{Stamp, discreet, passes};
+use super::{Stamp, passes};
 
 /// A machine or a base worker, with what it runs.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -93,12 +94,12 @@ pub(super) fn owner(worker: &Worker) -> Option<&str> {
 impl WorkerView {
     fn new(snapshot: &Snapshot, worker: &Worker, tenant: Option<&str>, now: Time) -> WorkerView {
         let (machine, status) = (worker.machine.as_ref(), snapshot.status(worker));
-        let reason = match &worker.state {
-            WorkerState::Booting { .. } if status.is_none() => Some("its agent has not reported yet"),
-            WorkerState::Booting { .. } => Some("it is being set up"),
-            WorkerState::Silent => Some("its agent has missed heartbeats"),
-            WorkerState::Inherited => Some("it was in the group before the adoption, and has no agent that reports"),
-            state => state.reason(),
+        let cause = match &worker.state {
+            WorkerState::Booting { .. } if status.is_none() => Some(Cause::NotReportedYet),
+            WorkerState::Booting { .. } => Some(Cause::BeingSetUp),
+            WorkerState::Silent => Some(Cause::MissedHeartbeats),
+            WorkerState::Inherited => Some(Cause::InheritedWithoutAgent),
+            state => state.cause(),
         };
         let running = |held: &Held| RunningTrial {
             id: held.trial.clone(),
@@ -112,7 +113,7 @@ impl WorkerView {
             name: worker.name.clone(),
             pool: worker.pool.clone(),
             state: worker.state(),
-            reason: reason.map(|reason| discreet(reason, tenant)),
+            reason: cause.map(|cause| cause.sentence(Reader::of(tenant))),
             instance_id: machine.map(|_| worker.name.clone()),
             instance_type: worker.instance_type().map(str::to_owned),
             group: worker.group().map(str::to_owned),

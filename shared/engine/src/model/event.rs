@@ -78,7 +78,7 @@ impl Event {
         Event {
             state: "rejected".into(),
             at: now.to_string(),
-            code: code_of(&rejection.code),
+            code: rejection.code.to_string(),
             reason: rejection.reason,
             message_id: Some(message_id.to_owned()),
             refers_to: rejection.refers_to,
@@ -99,9 +99,4 @@ impl Event {
         };
         Write::put(Key::event(now, &subject, self.seq), Record::Event(self)).waking(Wake::Notifier)
     }
-}
-
-/// The name under which an enum's plain variant is serialised.
-pub(crate) fn code_of(code: &impl Serialize) -> String {
-    serde_json::to_value(code).ok().and_then(|value| value.as_str().map(str::to_owned)).unwrap_or_default()
 }

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::basics::text::{count, quote};
 use crate::basics::time::Time;
+use crate::model::reason::{Cause, if_known};
 
 /// What the scaler keeps about one task.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -24,8 +24,10 @@ pub struct Hold {
     /// The push of the config under which it failed.
     pub pushed_at: Time,
     pub trials: u32,
-    /// Of the last failure.
+    /// The sentence of `failure`, which is the last one.
     pub cause: String,
+    #[serde(default, deserialize_with = "if_known", skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Box<Cause>>,
 }
 
 impl TaskState {
@@ -37,15 +39,9 @@ impl TaskState {
 }
 
 impl Hold {
-    pub fn sentence(&self, task: &str) -> String {
-        let is_plain = task.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c));
-        let word = if is_plain { task.to_owned() } else { quote(task) };
-        format!(
-            "task {task} is held: {} in a row failed to start ({}); mend it and run `spillway config push`, \
-             or run `spillway config rollback` or `spillway task resume {word}`",
-            count(self.trials as usize, "trial"),
-            self.cause
-        )
+    pub fn of_task(&self, task: &str) -> Cause {
+        let last = Box::new(Cause::stored(self.failure.as_deref(), &self.cause));
+        Cause::TaskHeld { task: task.to_owned(), trials: self.trials, last }
     }
 }
 
@@ -60,9 +56,11 @@ pub struct Starts {
     /// The trials that have failed to start since, each with the time.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub failed: Vec<(String, Time)>,
-    /// Of the last of them.
+    /// The sentence of `failure`, which is the last of them.
     #[serde(skip_serializing_if = "String::is_empty")]
     pub cause: String,
+    #[serde(default, deserialize_with = "if_known", skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Box<Cause>>,
     /// The last of them could not be run at all, which may be this worker's fault.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub never_ran: bool,

@@ -6,6 +6,7 @@ pub mod group;
 pub mod hold;
 pub mod ledger;
 pub mod mailbox;
+pub mod reason;
 pub mod release;
 pub mod state;
 pub mod trial;

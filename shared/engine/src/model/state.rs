@@ -9,6 +9,7 @@ use crate::basics::needs::{Hardware, Needs};
 use crate::basics::time::{DAY, MINUTE, Span, Time};
 use crate::config::{Config, Price, TenantSettings};
 use crate::model::group::Launch;
+use crate::model::reason::{Cause, Reason, if_known};
 use crate::model::release::Features;
 use crate::model::trial::Cancel;
 use crate::table::key::Key;
@@ -149,6 +150,8 @@ pub struct GroupState {
     pub owed_since: Option<Time>,
     /// Why the target was last raised. New machines take it as their reason.
     pub raised_because: String,
+    #[serde(default, deserialize_with = "if_known", skip_serializing_if = "Option::is_none")]
+    pub raise_cause: Option<Box<Cause>>,
     pub min: u32,
     pub max: u32,
     pub template: Option<String>,
@@ -180,7 +183,10 @@ pub struct GroupState {
 pub struct LaunchBackoff {
     /// Tries in a row. Machines that were started together count once.
     pub failures: u32,
+    /// The sentence of `failure`, which is the last one.
     pub cause: String,
+    #[serde(default, deserialize_with = "if_known", skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Box<Cause>>,
     /// Waiting will not mend it.
     pub lasting: bool,
     pub at: Time,
@@ -200,6 +206,21 @@ impl LaunchBackoff {
     /// When one machine may be tried, or `None` if that takes a person.
     pub fn next_try(&self) -> Option<Time> {
         (!(self.pauses() && self.lasting)).then_some(self.retry_at)
+    }
+
+    pub fn last_failure(&self) -> Cause {
+        Cause::stored(self.failure.as_deref(), &self.cause)
+    }
+
+    /// Why the pool holds its launches back.
+    pub fn of_pool(&self, pool: &str) -> Cause {
+        let (pool, because) = (pool.to_owned(), Box::new(self.last_failure()));
+        let (failures, next_try, console) = (self.failures, self.next_try(), self.console.clone());
+        if self.pauses() {
+            Cause::LaunchesPaused { pool, failures, because, next_try, console }
+        } else {
+            Cause::BackingOff { pool, because, next_try, console }
+        }
     }
 }
 
@@ -243,11 +264,13 @@ pub struct Decision {
     pub worker: Option<String>,
     /// The desired capacity afterwards, where it changed.
     pub desired: Option<u32>,
-    pub reason: String,
+    #[serde(flatten)]
+    pub reason: Reason,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Action {
     ScaleOut,
     ScaleIn,

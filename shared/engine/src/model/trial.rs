@@ -8,6 +8,7 @@ use crate::basics::text::digest;
 use crate::basics::time::{Span, Time};
 use crate::basics::units::Dollars;
 use crate::model::mailbox::AttemptId;
+use crate::model::reason::{Cause, Reason};
 use crate::table::key::Key;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -63,12 +64,14 @@ pub enum TrialState {
 pub struct Outcome {
     pub at: Time,
     pub code: Code,
-    pub reason: String,
+    #[serde(flatten)]
+    pub reason: Reason,
     pub exit_code: Option<i32>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Code {
     Succeeded,
     ExitCode,
@@ -212,10 +215,7 @@ impl Entry {
 }
 
 impl Cancel {
-    pub fn sentence(&self) -> String {
-        let batch = self.batch.as_ref().map(|batch| format!(" with batch {batch}")).unwrap_or_default();
-        let by = self.by.as_ref().map(|by| format!(" by {by}")).unwrap_or_default();
-        let reason = self.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-        format!("cancelled{batch}{by}{reason}")
+    pub fn cause(&self) -> Cause {
+        Cause::Cancelled { batch: self.batch.clone(), by: self.by.clone(), note: self.reason.clone() }
     }
 }

@@ -11,6 +11,7 @@ use crate::model::group::InstanceState;
 use crate::model::hold::Starts;
 use crate::model::ledger::Meter;
 use crate::model::mailbox::{AttemptId, Order, Orders, WakeTimer};
+use crate::model::reason::{Cause, Reason, if_known};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -61,6 +62,8 @@ pub struct Machine {
     /// The scaling activity that started it.
     pub launch: Option<String>,
     pub started_because: String,
+    #[serde(default, deserialize_with = "if_known", skip_serializing_if = "Option::is_none")]
+    pub start_cause: Option<Box<Cause>>,
     /// Since when its group's listings have left it out.
     pub unlisted_since: Option<Time>,
     pub spot_warning: bool,
@@ -80,7 +83,8 @@ pub enum WorkerState {
     /// It finishes what it has and gets no more. A machine is then released.
     #[serde(rename = "retiring")]
     Draining {
-        reason: String,
+        #[serde(flatten)]
+        reason: Reason,
     },
     /// An adopted group's machine that has never reported. It is left alone.
     Inherited,
@@ -93,7 +97,8 @@ pub enum WorkerState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Parting {
     pub at: Time,
-    pub reason: String,
+    #[serde(flatten)]
+    pub reason: Reason,
     /// Set if its launch gave no worker.
     #[serde(rename = "dud")]
     pub boot_failure: Option<BootFailure>,
@@ -196,9 +201,17 @@ impl WorkerState {
     }
 
     pub fn reason(&self) -> Option<&str> {
+        self.stored_reason().map(|reason| &**reason)
+    }
+
+    pub fn cause(&self) -> Option<Cause> {
+        self.stored_reason().map(Reason::cause)
+    }
+
+    fn stored_reason(&self) -> Option<&Reason> {
         match self {
             WorkerState::Draining { reason } => Some(reason),
-            _ => self.parting().map(|parting| parting.reason.as_str()),
+            _ => self.parting().map(|parting| &parting.reason),
         }
     }
 }

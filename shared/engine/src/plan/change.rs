@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use crate::basics::time::{MINUTE, Span, Time};
 use crate::config::Config;
 use crate::model::ledger::Usage;
-use crate::model::mailbox::{AttemptReport, Ending};
+use crate::model::mailbox::AttemptReport;
+use crate::model::reason::Cause;
 use crate::model::state::{Action, Decision};
 use crate::model::trial::{Cancel, Entry, Outcome};
 use crate::model::worker::{BootFailure, Ended, Parting, Worker, WorkerState};
 use crate::table::key::Key;
 use crate::table::record::Record;
 use crate::table::{Expected, Item, Versioned, Write};
-use crate::transition::{self, Settlement, Start};
+use crate::transition::{self, AttemptEnd, Settlement, Start};
 
 /// Eight inputs of the largest size fit one transaction's 4 MB.
 pub(super) const MAX_STEPS: usize = 8;
@@ -129,7 +130,7 @@ impl<'a> Edit<'a> {
     }
 
     /// Ends the attempt at `index`. False if this transaction is full, and the next must do it.
-    pub fn settle(&mut self, index: usize, ending: Ending, report: Option<&AttemptReport>) -> bool {
+    pub fn settle(&mut self, index: usize, end: AttemptEnd, report: Option<&AttemptReport>) -> bool {
         if self.steps.len() == MAX_STEPS {
             return false;
         }
@@ -145,7 +146,7 @@ impl<'a> Edit<'a> {
         }
         self.steps.push(Step::Settle(Box::new(Settlement {
             mailbox: self.worker.mailbox.clone(),
-            ending,
+            end,
             ran_for: report.map_or(held_for, |report| report.ran_for.min(held_for)),
             has_output: report.is_some_and(|report| report.has_output),
             stderr_tail: report.and_then(|report| report.stderr_tail.clone()),
@@ -163,26 +164,27 @@ impl<'a> Edit<'a> {
     }
 
     /// The one way to a machine's end. It refuses a worker that holds an attempt, and cannot be undone.
-    pub fn fence(&mut self, reason: String, boot_failure: Option<BootFailure>) {
+    pub fn fence(&mut self, cause: Cause, boot_failure: Option<BootFailure>) {
         if self.worker.attempts.is_empty() && self.worker.state.is_live() {
-            self.decide(Action::Release, &reason);
-            self.worker.state = WorkerState::Leaving(Parting { at: self.now, reason, boot_failure });
+            self.decide(Action::Release, cause.clone());
+            self.worker.state = WorkerState::Leaving(Parting { at: self.now, reason: cause.into(), boot_failure });
             self.worker.wake_timer = None;
         }
     }
 
     /// The worker is no more, and costs no more. A fenced one keeps the reason that it was fenced for.
-    pub fn bury(&mut self, reason: String, boot_failure: Option<BootFailure>) {
-        self.decide(Action::Leave, &reason);
+    pub fn bury(&mut self, cause: Cause, boot_failure: Option<BootFailure>) {
+        self.decide(Action::Leave, cause.clone());
+        let reason = cause.into();
         self.worker.read_meter(self.metered_until);
         let parting = self.worker.state.parting().cloned().unwrap_or(Parting { at: self.now, reason, boot_failure });
         self.worker.state = WorkerState::Gone(Parting { at: self.now, ..parting });
         self.worker.wake_timer = None;
     }
 
-    pub fn decide(&mut self, action: Action, reason: &str) {
+    pub fn decide(&mut self, action: Action, cause: Cause) {
         let (pool, worker) = (self.worker.pool.clone(), Some(self.worker.name.clone()));
-        let decision = Decision { at: self.now, pool, action, worker, desired: None, reason: reason.to_owned() };
+        let decision = Decision { at: self.now, pool, action, worker, desired: None, reason: cause.into() };
         self.writes.push(decision.into_write());
     }
 

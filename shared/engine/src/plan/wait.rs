@@ -5,6 +5,7 @@ use std::fmt;
 
 use crate::basics::time::{Span, Time};
 use crate::basics::units::Dollars;
+use crate::model::reason::{Cause, Shortfall};
 use crate::model::release::Features;
 use crate::model::state::LaunchBackoff;
 use crate::model::trial::Entry;
@@ -41,8 +42,8 @@ pub enum Wait {
         worker: String,
         why: Misfit,
     },
-    /// With the hold's sentence.
-    Held(String),
+    /// With the hold's cause.
+    Held(Cause),
     RetryDelay(Time),
     /// No pool that fits can start a machine, each for its own reason.
     Blocked(Vec<(String, Block)>),
@@ -54,7 +55,7 @@ pub enum Wait {
     MaxRunning(u32),
     BatchCancelled,
     UnknownTask(String),
-    NoFit(String),
+    NoFit(Vec<Shortfall>),
     ObserveOnly,
     /// Further back in its queue than the plan had to look.
     Queued,
@@ -170,7 +171,7 @@ impl fmt::Display for Wait {
                     }
                 }
             }
-            Wait::Held(sentence) => f.write_str(sentence),
+            Wait::Held(cause) => cause.fmt(f),
             Wait::RetryDelay(until) => write!(f, "its last attempt went wrong, and the next may start from {until}"),
             Wait::Blocked(blocks) => {
                 let sentences: Vec<String> = blocks.iter().map(|(pool, block)| block.sentence(pool)).collect();
@@ -180,8 +181,8 @@ impl fmt::Display for Wait {
             Wait::Budget { spent, budget } => write!(f, "its tenant has spent {spent} of a monthly_budget of {budget}"),
             Wait::MaxRunning(limit) => write!(f, "its tenant is at max_running = {limit}"),
             Wait::BatchCancelled => f.write_str("its batch is being cancelled"),
-            Wait::UnknownTask(task) => write!(f, "task {task} was removed from the config"),
-            Wait::NoFit(why) => write!(f, "no pool can run it: {why}"),
+            Wait::UnknownTask(task) => Cause::UnknownTask { task: task.clone() }.fmt(f),
+            Wait::NoFit(pools) => Cause::NoFit { pools: pools.clone() }.fmt(f),
             Wait::ObserveOnly => f.write_str("the config says observe_only = true, so nothing is started"),
             Wait::Queued => f.write_str("other trials are ahead of it"),
         }
@@ -209,7 +210,7 @@ impl Block {
             Block::TenantFull(limit) => format!("its tenant is at max_workers = {limit}"),
             Block::PausedByHand => format!("pool {pool} is paused; run `spillway pool resume {pool}`"),
             Block::Draining => format!("pool {pool} is being drained; run `spillway pool resume {pool}`"),
-            Block::LaunchBackoff(backoff) => backoff.sentence(pool),
+            Block::LaunchBackoff(backoff) => backoff.of_pool(pool).to_string(),
             Block::LaunchSuspended => format!("somebody suspended the Launch process of pool {pool}'s group"),
             Block::NoGroup => format!("pool {pool} has no Auto Scaling group; run `spillway deploy`"),
             Block::FactsPending(name) => format!("EC2 has not yet said what a {name} of pool {pool} has"),

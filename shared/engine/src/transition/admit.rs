@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use super::{end, put_entry, put_member, put_trial};
-use crate::basics::text::{closest, quote};
+use crate::basics::text::closest;
 use crate::basics::time::{MINUTE, Time};
 use crate::config::{Config, Task, selftest};
 use crate::message::{Expect, Rejection, RejectionCode, Submit};
+use crate::model::reason::Cause;
 use crate::model::state::ExpectedTrial;
 use crate::model::trial::{Cancel, Payload, Trial};
 use crate::table::key::Key;
@@ -28,9 +29,8 @@ pub fn admit(
         // A repeat stays a repeat even if its task has since been removed.
         Some(Record::Trial(trial)) if trial.digest == submit.digest => return Ok(Vec::new()),
         Some(Record::Trial(trial)) => {
-            let (id, at) = (quote(&submit.id), trial.submitted_at);
-            let reason = format!("the id {id} was submitted at {at} with other content; use a new id");
-            return Err(reject(&submit.id, RejectionCode::IdTaken, reason));
+            let cause = Cause::IdTaken { id: submit.id.clone(), at: trial.submitted_at };
+            return Err(reject(&submit.id, RejectionCode::IdTaken, &cause));
         }
         Some(Record::Cancel(cancel)) => Some(cancel),
         _ => batch_cancel,
@@ -116,33 +116,28 @@ pub fn note_expected(
 fn check(submit: &Submit, config: &Config) -> Result<(), Rejection> {
     let task = task_of(&submit.id, &submit.task, config)?;
     let name = &submit.task;
-    if submit.tenant != *name && [name, &submit.tenant].iter().any(|name| selftest::pool_of(name).is_some()) {
-        let reason = "a task or a tenant of that name belongs to `spillway selftest`".to_owned();
-        return Err(reject(&submit.id, RejectionCode::InvalidField, reason));
-    }
-    if !submit.args.is_empty() && !task.accepts_args {
-        let reason = format!("task {name} takes no args; leave them out, or set accepts_args = true for the task");
-        return Err(reject(&submit.id, RejectionCode::ArgsNotAccepted, reason));
-    }
-    if let Some(image) = submit.image.as_ref().filter(|image| !task.allows_image(image)) {
-        let reason = format!("the image {} is not among the allowed_images of task {name}", quote(image));
-        return Err(reject(&submit.id, RejectionCode::ImageNotAllowed, reason));
-    }
-    if let Some(timeout) = submit.timeout.filter(|timeout| *timeout > task.timeout) {
-        let reason = format!("a timeout of {timeout} is longer than the {} that task {name} allows", task.timeout);
-        return Err(reject(&submit.id, RejectionCode::InvalidField, reason));
-    }
-    Ok(())
+    let is_of_selftest = [name, &submit.tenant].iter().any(|name| selftest::pool_of(name).is_some());
+    let (code, cause) = if submit.tenant != *name && is_of_selftest {
+        (RejectionCode::InvalidField, Cause::NameOfSelftest)
+    } else if !submit.args.is_empty() && !task.accepts_args {
+        (RejectionCode::ArgsNotAccepted, Cause::ArgsNotAccepted { task: name.clone() })
+    } else if let Some(image) = submit.image.clone().filter(|image| !task.allows_image(image)) {
+        (RejectionCode::ImageNotAllowed, Cause::ImageNotAllowed { task: name.clone(), image })
+    } else if let Some(timeout) = submit.timeout.filter(|timeout| *timeout > task.timeout) {
+        (RejectionCode::InvalidField, Cause::TimeoutTooLong { task: name.clone(), timeout, allowed: task.timeout })
+    } else {
+        return Ok(());
+    };
+    Err(reject(&submit.id, code, &cause))
 }
 
 fn task_of<'a>(id: &str, name: &str, config: &'a Config) -> Result<&'a Task, Rejection> {
     config.task(name).ok_or_else(|| {
-        let near = closest(name, config.tasks.keys().map(String::as_str));
-        let hint = near.map(|near| format!("; did you mean {}?", quote(near))).unwrap_or_default();
-        reject(id, RejectionCode::UnknownTask, format!("there is no task {} in the config{hint}", quote(name)))
+        let near = closest(name, config.tasks.keys().map(String::as_str)).map(str::to_owned);
+        reject(id, RejectionCode::UnknownTask, &Cause::NoSuchTask { task: name.to_owned(), near })
     })
 }
 
-fn reject(id: &str, code: RejectionCode, reason: String) -> Rejection {
-    Rejection { code, reason, refers_to: Some(id.to_owned()) }
+fn reject(id: &str, code: RejectionCode, cause: &Cause) -> Rejection {
+    Rejection { code, reason: cause.to_string(), refers_to: Some(id.to_owned()) }
 }

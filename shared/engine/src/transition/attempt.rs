@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use super::{end, next_event, put_entry, put_trial};
 use crate::basics::json::Json;
-use crate::basics::text::{clip, count, tail};
+use crate::basics::text::{clip, tail};
 use crate::basics::time::{Span, Time};
 use crate::config::Config;
 use crate::message::MAX_OUTPUT_BYTES;
 use crate::model::event::Event;
 use crate::model::mailbox::{AttemptSpec, AttemptTask, Ending};
+use crate::model::reason::{Allowance, Cause};
 use crate::model::trial::{Attempt, Cancel, Code, Entry, Outcome, Payload, Setback, Trial, TrialState};
 use crate::model::worker::Held;
 use crate::table::key::Key;
@@ -34,12 +35,19 @@ pub struct Start {
 pub struct Settlement {
     pub held: Held,
     pub mailbox: String,
-    pub ending: Ending,
+    pub end: AttemptEnd,
     pub ran_for: Span,
     pub has_output: bool,
     pub stderr_tail: Option<String>,
     /// It failed through a fault of its task that is being dealt with, so it uses no retry.
     pub is_spared: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum AttemptEnd {
+    Reported(Ending),
+    /// No report will come, for this cause.
+    Unreported(Cause),
 }
 
 fn waits_at(trial: &Trial, entry: &Entry) -> bool {
@@ -70,7 +78,7 @@ pub fn start(step: &Start, stored: Versioned<Trial>, payload: Payload, config: &
     (trial.state, trial.setback) = (TrialState::Running, None);
     trial.attempts.drain(..trial.attempts.len().saturating_sub(ATTEMPTS_KEPT - 1));
     trial.attempts.push(step.attempt.clone());
-    let reason = format!("attempt {number} runs on {worker}");
+    let reason = Cause::Started { attempt: *number, worker: worker.clone() }.to_string();
     let event = Event { reason, code: "started".into(), ..next_event(&mut trial, *started_at) };
     Some(vec![
         Write::delete(step.entry.key()),
@@ -110,14 +118,14 @@ pub fn settle(
     let output = output.filter(|output| output.text().len() <= MAX_OUTPUT_BYTES);
     let unreadable = output.as_ref().and_then(|output| output.check_limits().err());
     let output = output.filter(|_| unreadable.is_none());
-    let ending = match (&step.ending, unreadable) {
-        (Ending::Exited(0), Some(cause)) => &Ending::BadOutput(cause),
-        (Ending::Exited(0), _) if step.has_output && output.is_none() => {
-            &Ending::Lost("its output went missing".into())
+    let mut outcome = match (&step.end, unreadable) {
+        (AttemptEnd::Reported(Ending::Exited(0)), Some(said)) => reported(&Ending::BadOutput(said), step, now),
+        (AttemptEnd::Reported(Ending::Exited(0)), _) if step.has_output && output.is_none() => {
+            unreported(Cause::OutputMissing, now)
         }
-        (ending, _) => ending,
+        (AttemptEnd::Reported(ending), _) => reported(ending, step, now),
+        (AttemptEnd::Unreported(cause), _) => unreported(cause.clone(), now),
     };
-    let mut outcome = describe(ending, step, now);
     trial.cancel = trial.cancel.or(batch_cancel);
     if let Some(cancel) = &trial.cancel {
         outcome = Outcome { exit_code: outcome.exit_code, ..cancel.outcome(now) };
@@ -142,15 +150,15 @@ pub fn settle(
 /// Counts the attempt against the allowance for its kind of end, and says in the outcome when that is used up.
 fn runs_again(trial: &mut Trial, outcome: &mut Outcome, config: &Config) -> bool {
     let task = config.task(&trial.task);
-    let (used, allowed, kind) = match outcome.code {
+    let (used, allowed, of) = match outcome.code {
         Code::Succeeded | Code::Cancelled => return false,
-        Code::WorkerLost => (&mut trial.losses, task.map_or(0, |task| task.lost_retries), "lost attempt"),
-        Code::Interrupted | Code::HandedBack => (&mut trial.interruptions, MAX_INTERRUPTIONS, "interrupted attempt"),
-        _ => (&mut trial.failures, task.map_or(0, |task| task.retries), "failed attempt"),
+        Code::WorkerLost => (&mut trial.losses, task.map_or(0, |task| task.lost_retries), Allowance::Lost),
+        Code::Interrupted | Code::HandedBack => (&mut trial.interruptions, MAX_INTERRUPTIONS, Allowance::Interrupted),
+        _ => (&mut trial.failures, task.map_or(0, |task| task.retries), Allowance::Failed),
     };
     *used += 1;
     if *used > allowed && allowed > 0 {
-        outcome.reason = format!("gave up after {}; in the last, {}", count(*used as usize, kind), outcome.reason);
+        outcome.reason = Cause::GaveUp { attempts: *used, of, last: Box::new(outcome.reason.cause()) }.into();
     }
     *used <= allowed
 }
@@ -167,29 +175,38 @@ fn setback(trial: &Trial, code: Code, config: &Config, now: Time) -> Option<Setb
     Some(Setback { until: now + delay, worker: trial.attempts.last()?.worker.clone() })
 }
 
-fn describe(ending: &Ending, step: &Settlement, now: Time) -> Outcome {
-    let short = |cause| clip(cause, MAX_CAUSE_BYTES);
+fn reported(ending: &Ending, step: &Settlement, now: Time) -> Outcome {
+    let short = |said| clip(said, MAX_CAUSE_BYTES).to_owned();
+    let agent_said = |said| Box::new(Cause::AgentSaid { said: short(said) });
     let stderr = step.stderr_tail.as_deref().map(|text| tail(text.trim(), MAX_CAUSE_BYTES));
-    let stderr = stderr.filter(|text| !text.is_empty()).map(|text| format!(": {text}")).unwrap_or_default();
-    let (code, reason) = match ending {
-        Ending::Exited(0) => (Code::Succeeded, "the command succeeded".to_owned()),
-        Ending::Exited(code) => (Code::ExitCode, format!("the command exited with code {code}{stderr}")),
-        Ending::Signalled(signal) => (Code::Signal, format!("the command was killed by signal {signal}{stderr}")),
+    let stderr = stderr.filter(|text| !text.is_empty()).map(str::to_owned);
+    let (code, cause) = match ending {
+        Ending::Exited(0) => (Code::Succeeded, Cause::Succeeded),
+        Ending::Exited(code) => (Code::ExitCode, Cause::Exited { exit_code: *code, stderr }),
+        Ending::Signalled(signal) => (Code::Signal, Cause::Signalled { signal: *signal, stderr }),
         // Without a cancel, only the scaler's backstop for the timeout orders a stop.
-        Ending::TimedOut | Ending::Stopped => {
-            (Code::Timeout, format!("the command ran past its timeout of {}", step.held.timeout))
-        }
-        Ending::OutOfMemory => (Code::OutOfMemory, "the command ran out of memory".to_owned()),
-        Ending::BadOutput(cause) => (Code::BadOutput, format!("the output was refused: {}", short(cause))),
-        Ending::NotStarted(cause) => (Code::NotStarted, format!("the command could not start: {}", short(cause))),
-        Ending::HandedBack(cause) => (Code::HandedBack, format!("the worker handed it back: {}", short(cause))),
-        Ending::Interrupted => (Code::Interrupted, "a spot interruption took its machine".to_owned()),
-        Ending::Lost(cause) => (Code::WorkerLost, format!("its worker was lost: {}", short(cause))),
+        Ending::TimedOut | Ending::Stopped => (Code::Timeout, Cause::TimedOut { timeout: step.held.timeout }),
+        Ending::OutOfMemory => (Code::OutOfMemory, Cause::OutOfMemory),
+        Ending::BadOutput(said) => (Code::BadOutput, Cause::BadOutput { said: short(said) }),
+        Ending::NotStarted(said) => (Code::NotStarted, Cause::NotStarted { said: short(said) }),
+        Ending::HandedBack(said) => (Code::HandedBack, Cause::HandedBack { because: agent_said(said) }),
+        Ending::Interrupted => (Code::Interrupted, Cause::SpotInterruption),
+        Ending::Lost(said) => (Code::WorkerLost, Cause::WorkerLost { because: agent_said(said) }),
     };
     let exit_code = match ending {
         Ending::Exited(code) => Some(*code),
         Ending::BadOutput(_) => Some(0),
         _ => None,
     };
-    Outcome { at: now, code, reason, exit_code }
+    Outcome { at: now, code, reason: cause.into(), exit_code }
+}
+
+/// A worker that goes in good order costs its trials none of their `lost_retries`.
+fn unreported(cause: Cause, now: Time) -> Outcome {
+    let (code, cause) = match cause {
+        Cause::SpotInterruption => (Code::Interrupted, cause),
+        Cause::AgentStopped => (Code::HandedBack, Cause::HandedBack { because: Box::new(cause) }),
+        _ => (Code::WorkerLost, Cause::WorkerLost { because: Box::new(cause) }),
+    };
+    Outcome { at: now, code, reason: cause.into(), exit_code: None }
 }

@@ -13,7 +13,7 @@ use crate::table::{Expected, Item, Versioned, Wake, Write};
 
 impl Cancel {
     pub(super) fn outcome(&self, now: Time) -> Outcome {
-        Outcome { at: now, code: Code::Cancelled, reason: self.sentence(), exit_code: None }
+        Outcome { at: now, code: Code::Cancelled, reason: self.cause().into(), exit_code: None }
     }
 }
 
@@ -60,7 +60,7 @@ pub fn cancel_trial(
     writes
 }
 
-/// Later submits see the tombstone, and the scaler sweeps up the members that are there already.
+/// Later submits see the tombstone, and the scaler cancels the members that are there already.
 pub fn cancel_batch(batch: &str, cancel: &Cancel, retention: Duration) -> Vec<Write> {
     let tombstone = Write::put(Key::batch_cancel(batch), Record::Cancel(cancel.clone()));
     let cancel_progress = CancelProgress { batch: batch.to_owned(), cancel: cancel.clone(), after: None };

@@ -8,10 +8,10 @@ mod cancel;
 use std::time::Duration;
 
 pub use self::admit::{admit, link_retry, note_expected};
-pub use self::attempt::{Settlement, Start, refuse, settle, start};
+pub use self::attempt::{AttemptEnd, Settlement, Start, refuse, settle, start};
 pub use self::cancel::{cancel_batch, cancel_trial};
 use crate::basics::json::Json;
-use crate::model::event::{Event, code_of};
+use crate::model::event::Event;
 use crate::model::trial::{Code, Outcome, Trial, TrialState};
 use crate::model::worker::Worker;
 use crate::table::key::Key;
@@ -62,8 +62,8 @@ fn end(mut trial: Trial, expect: Expected, outcome: Outcome, output: Option<Json
         _ => TrialState::Failed(outcome.clone()),
     };
     let event = Event {
-        reason: outcome.reason,
-        code: code_of(&outcome.code),
+        reason: outcome.reason.to_string(),
+        code: outcome.code.to_string(),
         exit_code: outcome.exit_code,
         output: output.clone(),
         seconds: Some(trial.ran_for.0.as_secs_f64()),

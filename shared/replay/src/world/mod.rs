@@ -296,7 +296,7 @@ impl<'a> World<'a> {
         self.unfinished -= 1;
         match &trial.state {
             TrialState::Failed(outcome) if outcome.code == Code::Timeout => self.result.timed_out += 1,
-            TrialState::Failed(outcome) => return self.give_up(trial, outcome.reason.clone()),
+            TrialState::Failed(outcome) => return self.give_up(trial, outcome.reason.to_string()),
             _ => {}
         }
         (self.progress)();

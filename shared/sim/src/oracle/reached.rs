@@ -44,7 +44,7 @@ pub(super) fn news_item(world: &mut World, caller: &Caller, record: &Record) {
         Record::Event(event) if event.state == "rejected" => Some(Recovery::Rejected),
         Record::Event(event) if event.state == "budget_exceeded" => Some(Recovery::BudgetReached),
         Record::Task(state) => state.hold.as_ref().map(|hold| {
-            world.log(|| hold.sentence(&state.task));
+            world.log(|| hold.of_task(&state.task).to_string());
             Recovery::TaskHeld
         }),
         Record::Group(group) => group.older_agent.map(|_| Recovery::AwaitedUpgrade),

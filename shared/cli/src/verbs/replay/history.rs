@@ -136,6 +136,8 @@ mod tests {
     use spillway_engine::table::record::Record;
     use spillway_replay::trace::Trace;
 
+    use spillway_engine::model::reason::Cause;
+
     use super::*;
 
     const START: Time = Time(1_800_000_000_000);
@@ -163,7 +165,12 @@ mod tests {
                 tenant: "=lab, \"a\"".to_owned(),
                 needs: serde_json::from_str(r#"{"gpus": 2, "memory": "32GiB"}"#).unwrap(),
                 submitted_at: START + SECOND * submit,
-                state: state(Outcome { at: START, code: Code::Succeeded, reason: String::new(), exit_code: None }),
+                state: state(Outcome {
+                    at: START,
+                    code: Code::Succeeded,
+                    reason: Cause::Succeeded.into(),
+                    exit_code: None,
+                }),
                 attempts: ran_for.map(|_| attempt).into_iter().collect(),
                 ran_for: Span(SECOND * ran_for.unwrap_or(0)),
                 ..Trial::default()

@@ -12,7 +12,7 @@ pub enum Verdict {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Cause {
+enum Kind {
     DiskKey,
     FreePlan,
     SmallDisk,
@@ -24,12 +24,12 @@ enum Cause {
 
 /// In lower case. The first row that matches counts, since codes such as `InvalidFleetConfiguration` stand before
 /// sentences that mean something else.
-const FRAGMENTS: [(Cause, &[&str]); 7] = [
-    (Cause::DiskKey, &["invalidkmskey", "kms key", "client error on launch"]),
-    (Cause::FreePlan, &["not eligible for free tier"]),
-    (Cause::SmallDisk, &["expect size"]),
+const FRAGMENTS: [(Kind, &[&str]); 7] = [
+    (Kind::DiskKey, &["invalidkmskey", "kms key", "client error on launch"]),
+    (Kind::FreePlan, &["not eligible for free tier"]),
+    (Kind::SmallDisk, &["expect size"]),
     (
-        Cause::Zone,
+        Kind::Zone,
         &[
             "availability zone",
             "do not have sufficient",
@@ -43,10 +43,10 @@ const FRAGMENTS: [(Cause, &[&str]); 7] = [
             "configuration is currently not supported",
         ],
     ),
-    (Cause::VcpuQuota, &["vcpu limit", "max spot instance count"]),
-    (Cause::NotYet, &["limit exceeded", "limitexceeded", "being verified", "is pending"]),
+    (Kind::VcpuQuota, &["vcpu limit", "max spot instance count"]),
+    (Kind::NotYet, &["limit exceeded", "limitexceeded", "being verified", "is pending"]),
     (
-        Cause::Mistake,
+        Kind::Mistake,
         &[
             "does not exist",
             "not authorized",
@@ -64,38 +64,43 @@ const FRAGMENTS: [(Cause, &[&str]); 7] = [
     ),
 ];
 
-fn cause(message: &str) -> Option<Cause> {
+fn kind(message: &str) -> Option<Kind> {
     let words = message.to_lowercase();
     let row = FRAGMENTS.iter().find(|(_, fragments)| fragments.iter().any(|fragment| words.contains(fragment)));
-    row.map(|(cause, _)| *cause)
+    row.map(|(kind, _)| *kind)
 }
 
 pub fn verdict(message: &str) -> Verdict {
-    match cause(message) {
-        Some(Cause::DiskKey | Cause::FreePlan | Cause::SmallDisk | Cause::Mistake) => Verdict::Lasting,
-        Some(Cause::Zone) => Verdict::OfOneZone,
-        Some(Cause::VcpuQuota | Cause::NotYet) | None => Verdict::Passing,
+    match kind(message) {
+        Some(Kind::DiskKey | Kind::FreePlan | Kind::SmallDisk | Kind::Mistake) => Verdict::Lasting,
+        Some(Kind::Zone) => Verdict::OfOneZone,
+        Some(Kind::VcpuQuota | Kind::NotYet) | None => Verdict::Passing,
     }
 }
 
 pub fn blames_disk_key(message: &str) -> bool {
-    cause(message) == Some(Cause::DiskKey)
+    kind(message) == Some(Kind::DiskKey)
 }
 
-/// The message, and after it the mend, where AWS's words do not give one. `disk_key` is the pool's.
-pub fn with_advice(message: &str, disk_key: Option<&str>) -> String {
-    let advice = match cause(message) {
-        Some(Cause::DiskKey) => &disk_key_advice(disk_key),
-        Some(Cause::FreePlan) => "The account is on AWS's Free plan, which starts no such machine; upgrade it",
-        Some(Cause::SmallDisk) => "Raise the pool's disk_size, and run `spillway deploy`",
-        Some(Cause::VcpuQuota) => "`spillway doctor` names the quota, and gives the command that asks for more",
-        _ => return message.to_owned(),
+/// The mend, where AWS's words do not give one. `disk_key` is the pool's.
+pub fn advice(message: &str, disk_key: Option<&str>) -> Option<String> {
+    let advice = match kind(message)? {
+        Kind::DiskKey => &disk_key_advice(disk_key),
+        Kind::FreePlan => "The account is on AWS's Free plan, which starts no such machine; upgrade it",
+        Kind::SmallDisk => "Raise the pool's disk_size, and run `spillway deploy`",
+        Kind::VcpuQuota => "`spillway doctor` names the quota, and gives the command that asks for more",
+        Kind::Zone | Kind::NotYet | Kind::Mistake => return None,
     };
-    format!("{}. {advice}", message.trim_end_matches(['.', ' ']))
+    Some(advice.to_owned())
+}
+
+/// For a machine that ended before it could have booted.
+pub fn early_end_advice(disk_key: Option<&str>) -> String {
+    format!("It ended at once, as one does that cannot decrypt its disk. {}", disk_key_advice(disk_key))
 }
 
 /// AWS never says which key it could not use.
-pub fn disk_key_advice(disk_key: Option<&str>) -> String {
+fn disk_key_advice(disk_key: Option<&str>) -> String {
     let key = match disk_key {
         Some(key) => format!("the pool's disk_key, {key}"),
         None => "the KMS key of the disk, which is the image's or the account's default EBS key".to_owned(),
@@ -121,12 +126,12 @@ mod tests {
     #[test]
     fn an_unknown_wording_may_pass_and_is_left_as_it_is() {
         let message = "Server.InternalError: Internal error on launch";
-        assert_eq!((verdict(message), with_advice(message, None).as_str()), (Verdict::Passing, message));
+        assert_eq!((verdict(message), advice(message, None)), (Verdict::Passing, None));
     }
 
     #[test]
     fn advice_follows_aws_words_and_changes_no_verdict() {
-        for (fragment, advice) in [
+        for (fragment, mend) in [
             ("InvalidKMSKey", "disk_key, alias/disks"),
             ("Client error on launch", "disk_key, alias/disks"),
             ("Free Tier", "Free plan"),
@@ -135,8 +140,8 @@ mod tests {
             ("Max spot instance count", "names the quota"),
         ] {
             let wording = WORDINGS.iter().find(|wording| wording.message.contains(fragment)).unwrap();
-            let advised = with_advice(wording.message, Some("alias/disks"));
-            assert!(advised.contains(fragment) && advised.contains(advice), "{advised}");
+            let advised = format!("{}. {}", wording.message, advice(wording.message, Some("alias/disks")).unwrap());
+            assert!(advised.contains(mend), "{advised}");
             assert_eq!(verdict(&advised), wording.verdict);
         }
     }

@@ -8,6 +8,7 @@ use crate::basics::text::{clip, tail};
 use crate::basics::time::{MINUTE, SECOND, Time};
 use crate::model::hold::{Hold, Starts, TaskState};
 use crate::model::mailbox::{AttemptReport, Ending};
+use crate::model::reason::Cause;
 use crate::model::worker::{Held, TrackRecord, Worker, WorkerState};
 use crate::plan::Change;
 use crate::plan::place::fits_a_cloud_pool;
@@ -26,7 +27,7 @@ const TASKS_TRACKED: usize = 8;
 const MAX_CAUSE_BYTES: usize = 300;
 
 struct FalseStart {
-    cause: String,
+    cause: Cause,
     never_ran: bool,
 }
 
@@ -36,20 +37,21 @@ fn false_start(snapshot: &Snapshot, held: &Held, report: &AttemptReport) -> Opti
     let task = snapshot.config.tasks.get(&held.task).filter(|_| !held.own_image && held.stop.is_none())?;
     let proven = snapshot.task_states.get(&held.task).and_then(|stored| stored.value.proven.as_deref());
     let is_proven = proven == snapshot.config.definition(&held.task);
-    let (code, what) = match report.ending.as_ref()? {
-        Ending::NotStarted(cause) => {
-            return Some(FalseStart { cause: clip(cause, MAX_CAUSE_BYTES).to_owned(), never_ran: true });
+    let last_line = report.stderr_tail.as_deref().and_then(|text| text.trim().lines().next_back());
+    let stderr = last_line.map(|line| tail(line, MAX_CAUSE_BYTES).to_owned());
+    let (code, cause) = match report.ending.as_ref()? {
+        Ending::NotStarted(said) => {
+            let cause = Cause::AgentSaid { said: clip(said, MAX_CAUSE_BYTES).to_owned() };
+            return Some(FalseStart { cause, never_ran: true });
         }
         _ if is_proven || report.ran_for.0 >= AT_ONCE => return None,
-        Ending::Exited(code) if *code != 0 => (*code, format!("the command exited at once with code {code}")),
-        Ending::Signalled(signal) => (0, format!("the command was killed at once by signal {signal}")),
+        Ending::Exited(code) if *code != 0 => (*code, Cause::ExitedAtOnce { exit_code: *code, stderr }),
+        Ending::Signalled(signal) => (0, Cause::KilledAtOnce { signal: *signal, stderr }),
         _ => return None,
     };
     // A shell's codes for a program that is not there, or cannot be run.
     let never_ran = matches!(code, 126 | 127) && !task.accepts_args;
-    let said = report.stderr_tail.as_deref().and_then(|text| text.trim().lines().next_back());
-    let said = said.map(|line| format!(": {}", tail(line, MAX_CAUSE_BYTES))).unwrap_or_default();
-    (never_ran || proven.is_some()).then(|| FalseStart { cause: what + &said, never_ran })
+    (never_ran || proven.is_some()).then_some(FalseStart { cause, never_ran })
 }
 
 /// Whether the attempt was lost to a fault of the task that is known, or was pushed over, by now. It then uses no retry.
@@ -87,7 +89,7 @@ pub(in crate::plan) fn track(
     starts.failed.retain(|(trial, _)| *trial != held.trial);
     starts.failed.drain(..starts.failed.len().saturating_sub(TRIALS_TO_HOLD - 1));
     starts.failed.push((held.trial.clone(), now));
-    (starts.cause, starts.never_ran) = (cause, never_ran);
+    (starts.cause, starts.failure, starts.never_ran) = (cause.to_string(), Some(Box::new(cause)), never_ran);
 }
 
 /// The workers on which one task has lately failed to start.
@@ -166,7 +168,13 @@ impl<'a> Failing<'a> {
         }
         let (_, last) = self.workers.iter().max_by_key(|(_, starts)| starts.failed.last().map(|(_, at)| *at))?;
         let pushed_at = self.snapshot.config_pushed_at;
-        Some(Hold { at: now, pushed_at, trials: trials as u32, cause: last.cause.clone() })
+        Some(Hold {
+            at: now,
+            pushed_at,
+            trials: trials as u32,
+            cause: last.cause.clone(),
+            failure: last.failure.clone(),
+        })
     }
 }
 

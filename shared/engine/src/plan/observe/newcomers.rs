@@ -1,11 +1,12 @@
 //! Gives a record to each machine that a group lists and to each base agent that asks to join.
 
 use crate::basics::names;
-use crate::basics::text::{closest, quote};
+use crate::basics::text::closest;
 use crate::basics::time::{DAY, Time};
 use crate::model::group::{Group, Instance, InstanceState};
 use crate::model::ledger::Meter;
 use crate::model::mailbox::{Condition, Orders, Status};
+use crate::model::reason::Cause;
 use crate::model::state::Action;
 use crate::model::worker::{Machine, Worker, WorkerState};
 use crate::plan::Change;
@@ -31,16 +32,17 @@ pub(in crate::plan) fn enrol(snapshot: &Snapshot, now: Time) -> Vec<Change> {
 fn machine(snapshot: &Snapshot, group: &Group, instance: &Instance, now: Time) -> Option<Change> {
     let state = &snapshot.group_states.get(&group.name)?.value;
     let inherited = state.inherited.contains(&instance.id) || snapshot.config.observe_only;
-    let started_because = match instance.state {
-        _ if inherited => "it was in the group before Spillway took charge",
-        InstanceState::Terminating => "it was already ending when it was first seen",
-        _ if state.raised_because.is_empty() => "the group started it by itself",
-        _ => &state.raised_because,
+    let cause = match instance.state {
+        _ if inherited => Cause::Inherited,
+        InstanceState::Terminating => Cause::EndingWhenSeen,
+        _ if state.raised_because.is_empty() => Cause::StartedByGroup,
+        _ => Cause::stored(state.raise_cause.as_deref(), &state.raised_because),
     };
     let machine = Machine {
         group: group.name.clone(),
         instance_type: instance.instance_type.clone(),
-        started_because: started_because.to_owned(),
+        started_because: cause.to_string(),
+        start_cause: Some(Box::new(cause.clone())),
         ..Machine::default()
     };
     let worker = Worker {
@@ -54,7 +56,7 @@ fn machine(snapshot: &Snapshot, group: &Group, instance: &Instance, now: Time) -
         ..Worker::default()
     };
     let mut edit = Edit::replacing(None, worker, now);
-    edit.decide(Action::Arrive, started_because);
+    edit.decide(Action::Arrive, cause);
     if let Some(forget) = crate::plan::provider::ec2::warming::forget_old_status(snapshot, &edit.worker) {
         edit.writes.push(forget);
         return edit.finish();
@@ -74,7 +76,8 @@ fn base_worker(snapshot: &Snapshot, name: &str, stored: &Versioned<Status>, now:
     if status.condition == Condition::Left {
         return Some(dismissal);
     }
-    if let Err(refusal) = names::check_worker_name(name).and_then(|()| check_pool(snapshot, &status.pool)) {
+    let wrong_pool = || why_not_join(snapshot, &status.pool).map(|cause| cause.to_string());
+    if let Some(refusal) = names::check_worker_name(name).err().or_else(wrong_pool) {
         let orders = Orders { session: Some(status.session.clone()), refusal: Some(refusal), ..Orders::default() };
         dismissal.writes.push(Write::put(Key::orders(name), Record::Orders(orders)).expiring(now + DAY));
         return Some(dismissal);
@@ -91,20 +94,19 @@ fn base_worker(snapshot: &Snapshot, name: &str, stored: &Versioned<Status>, now:
         ..Worker::default()
     };
     let mut edit = Edit::replacing(before, worker, now);
-    edit.decide(Action::Arrive, "its agent joined");
+    edit.decide(Action::Arrive, Cause::AgentJoined);
     crate::plan::observe::reports::update(&mut edit, snapshot, &[]);
     edit.finish()
 }
 
-fn check_pool(snapshot: &Snapshot, name: &str) -> Result<(), String> {
+fn why_not_join(snapshot: &Snapshot, name: &str) -> Option<Cause> {
     let pools = &snapshot.config.pools;
     match pools.get(name) {
-        Some(pool) if pool.base => Ok(()),
-        Some(_) => Err(format!("pool {name} takes only the machines of its group; join a pool with base = true")),
+        Some(pool) if pool.base => None,
+        Some(_) => Some(Cause::NotABasePool { pool: name.to_owned() }),
         None => {
-            let near = closest(name, pools.keys().map(String::as_str));
-            let hint = near.map(|near| format!("; did you mean {}?", quote(near))).unwrap_or_default();
-            Err(format!("there is no pool {} in the config{hint}", quote(name)))
+            let near = closest(name, pools.keys().map(String::as_str)).map(str::to_owned);
+            Some(Cause::NoSuchPool { pool: name.to_owned(), near })
         }
     }
 }

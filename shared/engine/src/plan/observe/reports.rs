@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::basics::time::{MINUTE, SECOND, Time, show};
+use crate::basics::time::{MINUTE, SECOND, Span, Time};
 use crate::model::group::InstanceState;
 use crate::model::mailbox::{AttemptReport, Condition, Ending, Status};
+use crate::model::reason::Cause;
 use crate::model::state::ProviderNews;
 use crate::model::worker::{BootFailure, Held, Parting, WorkerState};
 use crate::plan::Change;
@@ -17,6 +18,7 @@ use crate::plan::provider::ec2::warming;
 use crate::table::key::Key;
 use crate::table::snapshot::{ABSENCE, Snapshot};
 use crate::table::{Expected, Write};
+use crate::transition::AttemptEnd;
 
 /// How long an agent that is otherwise heard may leave an order unanswered.
 const PATIENCE: Duration = MINUTE.saturating_mul(10);
@@ -51,7 +53,7 @@ pub(in crate::plan) fn update(edit: &mut Edit, snapshot: &Snapshot, provider_new
         // Even a fenced worker's agent is answered, or it would go on asking to join.
         edit.worker.session = status.map(|status| status.session.clone()).or(edit.worker.session.take());
         if presence == Presence::Ended {
-            edit.bury("AWS confirmed that the machine is gone".into(), None);
+            edit.bury(Cause::MachineGone, None);
         }
         return;
     }
@@ -59,8 +61,8 @@ pub(in crate::plan) fn update(edit: &mut Edit, snapshot: &Snapshot, provider_new
         return;
     }
     let silence = heartbeats::silence(snapshot, &edit.worker);
-    if let Some((reason, ending)) = doom(edit, status, presence, silence) {
-        return part(edit, snapshot, presence, reason, &ending);
+    if let Some(cause) = doom(edit, status, presence, silence) {
+        return part(edit, snapshot, presence, cause);
     }
     if let Some(status) = status {
         if !follow_session(edit, status) || !give_up_on_restarts(edit) {
@@ -87,7 +89,7 @@ fn take_results(edit: &mut Edit, snapshot: &Snapshot, status: &Status) -> bool {
         else {
             continue;
         };
-        if !edit.settle(index, ending.clone(), Some(report)) {
+        if !edit.settle(index, AttemptEnd::Reported(ending.clone()), Some(report)) {
             return false;
         }
         worker_state::track(&mut edit.worker.record, &held, ending, edit.now);
@@ -104,31 +106,24 @@ fn take_results(edit: &mut Edit, snapshot: &Snapshot, status: &Status) -> bool {
     true
 }
 
-/// Why the worker will finish nothing more, and what that makes of its attempts.
-fn doom(edit: &Edit, status: Option<&Status>, presence: Presence, silence: Silence) -> Option<(String, Ending)> {
+/// Why the worker will finish nothing more.
+fn doom(edit: &Edit, status: Option<&Status>, presence: Presence, silence: Silence) -> Option<Cause> {
     let worker = &edit.worker;
-    let reason = match (presence, silence) {
-        (Presence::Ended | Presence::Ending, _) => "its machine was terminated or stopped".to_owned(),
-        (Presence::Unlisted, _) if silence != Silence::Heard || status.is_none() => {
-            "its machine vanished from the group".to_owned()
-        }
-        (_, Silence::Lost(silent)) => format!("its agent was silent for {}", show(silent)),
-        _ if status?.condition == Condition::Left => {
-            let reason = "its agent was stopped".to_owned();
-            return Some((reason.clone(), Ending::HandedBack(reason)));
-        }
-        _ if worker.machine.is_none() && status?.pool != worker.pool => "its agent joined another pool".to_owned(),
+    let cause = match (presence, silence) {
+        (Presence::Ended | Presence::Ending, _) => Cause::MachineTerminated,
+        (Presence::Unlisted, _) if silence != Silence::Heard || status.is_none() => Cause::MachineVanished,
+        (_, Silence::Lost(silent)) => Cause::AgentSilent { silent: Span(silent) },
+        _ if status?.condition == Condition::Left => Cause::AgentStopped,
+        _ if worker.machine.is_none() && status?.pool != worker.pool => Cause::AgentChangedPool,
         _ => return None,
     };
-    if worker.machine.as_ref().is_some_and(|machine| machine.spot_warning) {
-        return Some(("a spot interruption took its machine".to_owned(), Ending::Interrupted));
-    }
-    Some((reason.clone(), Ending::Lost(reason)))
+    let is_reclaimed = worker.machine.as_ref().is_some_and(|machine| machine.spot_warning);
+    Some(if is_reclaimed { Cause::SpotInterruption } else { cause })
 }
 
-fn part(edit: &mut Edit, snapshot: &Snapshot, presence: Presence, reason: String, ending: &Ending) {
+fn part(edit: &mut Edit, snapshot: &Snapshot, presence: Presence, cause: Cause) {
     while !edit.worker.attempts.is_empty() {
-        if !edit.settle(0, ending.clone(), None) {
+        if !edit.settle(0, AttemptEnd::Unreported(cause.clone()), None) {
             return;
         }
     }
@@ -138,13 +133,13 @@ fn part(edit: &mut Edit, snapshot: &Snapshot, presence: Presence, reason: String
         let version = snapshot.statuses.get(&worker.mailbox).map(|status| status.version);
         edit.writes.push(Write::delete(Key::status(&worker.mailbox)).expecting(Expected::read(version)));
         worker.session = None;
-        return edit.bury(reason, None);
+        return edit.bury(cause, None);
     }
     let never_ready = worker.first_ready_at.is_none() && worker.state != WorkerState::Inherited;
     let boot_failure = never_ready.then_some(BootFailure::EndedEarly);
     match presence {
-        Presence::Ended => edit.bury(reason, boot_failure),
-        Presence::There | Presence::Unlisted | Presence::Ending => edit.fence(reason, boot_failure),
+        Presence::Ended => edit.bury(cause, boot_failure),
+        Presence::There | Presence::Unlisted | Presence::Ending => edit.fence(cause, boot_failure),
     }
 }
 
@@ -155,7 +150,7 @@ fn follow_session(edit: &mut Edit, status: &Status) -> bool {
         return true;
     }
     while let Some(index) = edit.worker.attempts.iter().position(|held| report_of(status, held).is_none()) {
-        if !edit.settle(index, Ending::Lost("its agent restarted".into()), None) {
+        if !edit.settle(index, AttemptEnd::Unreported(Cause::AgentRestarted), None) {
             return false;
         }
     }
@@ -170,7 +165,7 @@ fn follow_session(edit: &mut Edit, status: &Status) -> bool {
 /// nothing.
 fn give_up_on_restarts(edit: &mut Edit) -> bool {
     while !edit.worker.attempts.is_empty() && worker_state::keeps_restarting(&edit.worker.record, edit.now) {
-        if !edit.settle(0, Ending::Lost("its agent keeps restarting".into()), None) {
+        if !edit.settle(0, AttemptEnd::Unreported(Cause::AgentKeepsRestarting), None) {
             return false;
         }
     }
@@ -183,17 +178,15 @@ fn enforce_orders(edit: &mut Edit, status: &Status) {
     for index in (0..edit.worker.attempts.len()).rev() {
         let held = &mut edit.worker.attempts[index];
         let cause = match (report_of(status, held), held.stop) {
-            (None, _) if now.since(held.started_at) > PATIENCE => "its agent never took up the attempt",
-            (Some(_), Some(told)) if now.since(told) > held.kill_grace.0 + PATIENCE => {
-                "its agent never confirmed a stop"
-            }
+            (None, _) if now.since(held.started_at) > PATIENCE => Cause::AttemptNotTakenUp,
+            (Some(_), Some(told)) if now.since(told) > held.kill_grace.0 + PATIENCE => Cause::StopNotConfirmed,
             (Some(_), None) if now.since(held.started_at) > held.timeout.0 + held.kill_grace.0 + OVERRUN => {
                 held.stop = Some(now);
                 continue;
             }
             _ => continue,
         };
-        edit.settle(index, Ending::Lost(cause.into()), None);
+        edit.settle(index, AttemptEnd::Unreported(cause), None);
     }
 }
 

@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use crate::basics::needs::Hardware;
-use crate::basics::text::{clip, count};
-use crate::basics::time::{MINUTE, SECOND, Time, show};
+use crate::basics::text::clip;
+use crate::basics::time::{MINUTE, SECOND, Span, Time};
 use crate::config::Pool;
 use crate::model::group::InstanceState;
 use crate::model::mailbox::{Condition, Ending, Status};
+use crate::model::reason::Cause;
 use crate::model::state::PoolMode;
 use crate::model::worker::{BootFailure, Held, TrackRecord, Worker, WorkerState};
 use crate::plan::change::Edit;
@@ -130,11 +131,11 @@ pub(in crate::plan) fn judge(
     quarantine(worker, snapshot, now);
     let unfit = status.and_then(|status| unfitness(worker, status, now));
     worker.is_sick = unfit.is_some() || worker.record.quarantined_until.is_some();
-    if let Some(reason) = unfit.clone().filter(|_| worker.machine.is_some() && worker.first_ready_at.is_none()) {
-        return edit.fence(reason, Some(BootFailure::Unfit));
+    if let Some(cause) = unfit.clone().filter(|_| worker.machine.is_some() && worker.first_ready_at.is_none()) {
+        return edit.fence(cause, Some(BootFailure::Unfit));
     }
-    if let Some(reason) = unfit.or_else(|| reason_to_retire(worker, snapshot, status, presence, now)) {
-        worker.state = WorkerState::Draining { reason };
+    if let Some(cause) = unfit.or_else(|| cause_to_drain(worker, snapshot, status, presence, now)) {
+        worker.state = WorkerState::Draining { reason: cause.into() };
     } else if silence != Silence::Heard {
         worker.state = WorkerState::Silent;
     } else if status.is_some_and(|status| is_ready(worker, status)) {
@@ -159,63 +160,60 @@ fn is_ready(worker: &Worker, status: &Status) -> bool {
     agent_is_ready(worker, status) && safe
 }
 
-fn unfitness(worker: &Worker, status: &Status, now: Time) -> Option<String> {
+fn unfitness(worker: &Worker, status: &Status, now: Time) -> Option<Cause> {
     let (found, expected) = (status.hardware.gpus, worker.hardware.gpus);
     match &status.condition {
-        _ if keeps_restarting(&worker.record, now) => Some(format!(
-            "it is unhealthy: its agent keeps restarting, {RESTARTS_TO_SICKEN} times within {}; its log says why",
-            show(RESTARTS_WITHIN)
-        )),
-        Condition::Unhealthy(cause) => Some(format!("it is unhealthy: {}", clip(cause, MAX_CAUSE_BYTES))),
-        Condition::Ready if found < expected => {
-            Some(format!("its agent found {} where its type has {expected}", count(found as usize, "GPU")))
+        _ if keeps_restarting(&worker.record, now) => {
+            Some(Cause::KeepsRestarting { restarts: RESTARTS_TO_SICKEN, within: Span(RESTARTS_WITHIN) })
         }
+        Condition::Unhealthy(said) => Some(Cause::Unhealthy { said: clip(said, MAX_CAUSE_BYTES).to_owned() }),
+        Condition::Ready if found < expected => Some(Cause::GpusMissing { found, expected }),
         _ => None,
     }
 }
 
 /// Why a whole pool, or one of its groups, is being emptied.
-pub(in crate::plan) fn closure(worker: &Worker, snapshot: &Snapshot, now: Time) -> Option<String> {
+pub(in crate::plan) fn closure(worker: &Worker, snapshot: &Snapshot, now: Time) -> Option<Cause> {
     let name = &worker.pool;
     let same_kind = |pool: &&Pool| pool.base == worker.machine.is_none();
     let Some(pool) = snapshot.config.pools.get(name).filter(same_kind) else {
-        return Some(format!("pool {name} was removed from the config"));
+        return Some(Cause::PoolRemoved { pool: name.clone() });
     };
     match snapshot.pool_mode(name) {
-        PoolMode::Draining => Some(format!("pool {name} is being drained")),
-        PoolMode::Paused if pool.base => Some(format!("pool {name} is paused")),
+        PoolMode::Draining => Some(Cause::PoolDraining { pool: name.clone() }),
+        PoolMode::Paused if pool.base => Some(Cause::PoolPaused { pool: name.clone() }),
         _ => (snapshot.group_of(name, now).filter(|group| Some(group.name.as_str()) != worker.group()))
-            .map(|group| format!("pool {name} has moved to the group {}", group.name)),
+            .map(|group| Cause::PoolMoved { pool: name.clone(), group: group.name.clone() }),
     }
 }
 
-fn reason_to_retire(
+fn cause_to_drain(
     worker: &Worker,
     snapshot: &Snapshot,
     status: Option<&Status>,
     presence: Presence,
     now: Time,
-) -> Option<String> {
+) -> Option<Cause> {
     let machine = worker.machine.as_ref();
     let mut running = status.into_iter().flat_map(|status| &status.attempts).filter(|report| report.ending.is_none());
-    let reason = if let Some(Condition::Leaving(cause)) = status.map(|status| &status.condition) {
-        return Some(format!("it is leaving: {}", clip(cause, MAX_CAUSE_BYTES)));
+    let cause = if let Some(Condition::Leaving(said)) = status.map(|status| &status.condition) {
+        Cause::AgentLeaving { said: clip(said, MAX_CAUSE_BYTES).to_owned() }
     } else if snapshot.drains.contains_key(&worker.name) {
-        "it was drained by hand"
+        Cause::DrainedByHand
     } else if machine.is_some_and(|machine| machine.spot_warning) {
-        "EC2 is about to reclaim its spot machine"
+        Cause::SpotWarning
     } else if machine.is_some_and(|machine| machine.outdated) {
-        "its launch template is out of date"
+        Cause::Outdated
     } else if presence == Presence::Unlisted {
-        "its machine is no longer in the group"
+        Cause::Unlisted
     } else if worker.record.quarantined_until.is_some() {
-        "it is in quarantine: it failed five trials in a row while other workers passed the same task"
+        Cause::Quarantined { trials: FAILURES_TO_QUARANTINE }
     } else if running.any(|report| worker.attempts.iter().all(|held| held.attempt != report.attempt)) {
-        "it is still ending the processes of an attempt that it lost"
+        Cause::EndingLostAttempt
     } else {
         return closure(worker, snapshot, now);
     };
-    Some(reason.to_owned())
+    Some(cause)
 }
 
 fn quarantine(worker: &mut Worker, snapshot: &Snapshot, now: Time) {
@@ -246,17 +244,13 @@ fn give_up_if_late(edit: &mut Edit, snapshot: &Snapshot, status: Option<&Status>
     if edit.now < deadline || excused && edit.now < deadline + heartbeats::CEILING {
         return;
     }
-    let limit = show(pool.boot_timeout.0);
-    let (reason, boot_failure) = match status {
-        None => (format!("its agent did not report within the boot_timeout of {limit}"), BootFailure::NeverReported),
+    let Pool { boot_timeout, setup_timeout, .. } = *pool;
+    let (cause, boot_failure) = match status {
+        None => (Cause::NeverReported { boot_timeout }, BootFailure::NeverReported),
         // That the machine is not in service is known only from a fresh look.
         Some(status) if agent_is_ready(worker, status) && snapshot.groups.read().is_none() => return,
-        Some(status) if agent_is_ready(worker, status) => {
-            (format!("it was not in service and protected within the boot_timeout of {limit}"), BootFailure::Unfit)
-        }
-        Some(_) => {
-            (format!("its set-up did not end within the setup_timeout of {}", pool.setup_timeout), BootFailure::Unfit)
-        }
+        Some(status) if agent_is_ready(worker, status) => (Cause::NeverInService { boot_timeout }, BootFailure::Unfit),
+        Some(_) => (Cause::SetupTimedOut { setup_timeout }, BootFailure::Unfit),
     };
-    edit.fence(reason, worker.first_ready_at.is_none().then_some(boot_failure));
+    edit.fence(cause, worker.first_ready_at.is_none().then_some(boot_failure));
 }

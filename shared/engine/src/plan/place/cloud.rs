@@ -6,6 +6,7 @@ use super::fit::{self, Fit};
 use super::placement::{Placement, QueueHead, TENURE, TrialIndex};
 use super::room::{MachineRoom, Stage, Use};
 use crate::config::selftest;
+use crate::model::reason::Cause;
 use crate::model::release::Features;
 use crate::plan::{Block, Wait};
 
@@ -30,20 +31,20 @@ impl Placement<'_> {
                 continue;
             }
             let owner = if let Use::Only(owner) = room.usage { Some(&self.tenants[owner]) } else { None };
-            let reason = if pool.live.saturating_sub(pool.unlisted) > pool.cap {
-                format!("pool {} is over its limit of {}", pool.name, pool.cap)
+            let cause = if pool.live.saturating_sub(pool.unlisted) > pool.cap {
+                Cause::PoolOverLimit { pool: pool.name.to_owned(), limit: pool.cap }
             } else if self.machines.saturating_sub(unlisted) > fleet_cap
                 && pool.live > pool.group.map_or(0, |group| group.min)
             {
-                format!("all pools together are over max_workers = {fleet_cap}")
+                Cause::FleetOverLimit { limit: fleet_cap }
             } else if let Some(owner) =
                 owner.filter(|owner| owner.limits.max_workers.is_some_and(|max| owner.machines > max))
             {
-                format!("tenant {} is over its max_workers", owner.name)
+                Cause::TenantOverLimit { tenant: owner.name.to_owned() }
             } else {
                 continue;
             };
-            self.evict(place, reason);
+            self.evict(place, cause);
         }
     }
 
@@ -54,7 +55,7 @@ impl Placement<'_> {
             if matches!(room.usage, Use::Only(owner) if selftest::pool_of(self.tenants[owner].name).is_some())
                 && room.is_spare()
             {
-                self.evict(place, "its self-test is over".to_owned());
+                self.evict(place, Cause::SelftestOver);
             }
         }
     }
@@ -175,7 +176,7 @@ impl Placement<'_> {
         place
     }
 
-    fn evict(&mut self, place: usize, reason: String) {
+    fn evict(&mut self, place: usize, cause: Cause) {
         let room = &mut self.rooms[place];
         room.evicted = true;
         for tenant in &room.tenants {
@@ -184,7 +185,7 @@ impl Placement<'_> {
         }
         self.pools[room.pool].live -= 1;
         self.machines -= 1;
-        self.evicted.extend(room.worker.map(|worker| (worker, reason)));
+        self.evicted.extend(room.worker.map(|worker| (worker, cause)));
     }
 
     /// Trades an idle machine that the trial cannot use for a new one that it can. Failing that, it keeps later trials
@@ -219,7 +220,7 @@ impl Placement<'_> {
                 let tenant = self.tenants[self.lines[ticket.line].tenant].name;
                 self.evict(
                     victim,
-                    format!("it makes room for a machine of pool {} for tenant {tenant}", self.pools[*pool].name),
+                    Cause::MakesRoom { pool: self.pools[*pool].name.to_owned(), tenant: tenant.to_owned() },
                 );
                 let room = self.add_machine(*pool);
                 self.seat(ticket, room, false);

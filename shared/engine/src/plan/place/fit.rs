@@ -2,6 +2,7 @@
 
 use crate::basics::needs::{Needs, Resources, Unmet};
 use crate::config::Pool;
+use crate::model::reason::Shortfall;
 use crate::plan::Block;
 use crate::table::snapshot::Snapshot;
 
@@ -54,13 +55,17 @@ pub(super) fn least(snapshot: &Snapshot, pool: &Pool) -> Resources {
 }
 
 /// Names, for each pool, the need that it does not meet.
-pub(super) fn why_none(snapshot: &Snapshot, needs: &Needs, dedicated: bool) -> String {
-    let reasons = snapshot.config.pools_by_preference().filter_map(|(name, pool)| match cloud(snapshot, pool, needs) {
-        _ if pool.base && dedicated => Some(format!("base pool {name} is shared, and its tenant is dedicated")),
-        _ if pool.base => base(needs).map(|unmet| format!("it needs {unmet}, which base pool {name} does not have")),
-        Fit::No(unmet, lacking) => Some(format!("it needs {unmet}, which the {lacking} of pool {name} does not have")),
-        Fit::Yes | Fit::Unknown(_) => None,
+pub(super) fn why_none(snapshot: &Snapshot, needs: &Needs, dedicated: bool) -> Vec<Shortfall> {
+    let shortfalls = snapshot.config.pools_by_preference().filter_map(|(name, settings)| {
+        let pool = name.to_owned();
+        match cloud(snapshot, settings, needs) {
+            _ if settings.base && dedicated => Some(Shortfall::BaseIsShared { pool }),
+            _ if settings.base => base(needs).map(|unmet| Shortfall::BaseLacks { pool, need: unmet.to_string() }),
+            Fit::No(unmet, lacking) => {
+                Some(Shortfall::TypeLacks { pool, instance_type: lacking.to_owned(), need: unmet.to_string() })
+            }
+            Fit::Yes | Fit::Unknown(_) => None,
+        }
     });
-    let reasons: Vec<String> = reasons.take(8).collect();
-    if reasons.is_empty() { "the config has no pool".to_owned() } else { reasons.join("; ") }
+    shortfalls.take(8).collect()
 }

@@ -20,6 +20,7 @@ use self::placement::{Placement, TrialIndex};
 use self::room::{MachineRoom, Stage};
 use crate::basics::time::{DAY, MINUTE, Time};
 use crate::model::mailbox::AttemptId;
+use crate::model::reason::Cause;
 use crate::model::state::Shares;
 use crate::model::trial::{Attempt, Code, Entry, Outcome};
 use crate::model::worker::{Held, Tenancy, Worker};
@@ -109,7 +110,7 @@ impl<'a> Allocation<'a> {
     }
 
     /// Machines that must go now, to make room or to get back under a cap.
-    pub fn evicted(&self) -> impl Iterator<Item = &(&'a Worker, String)> {
+    pub fn evicted(&self) -> impl Iterator<Item = &(&'a Worker, Cause)> {
         self.placement.evicted.iter()
     }
 
@@ -127,16 +128,16 @@ impl<'a> Allocation<'a> {
         let mut changes: Vec<Change> = self.placement.rooms.iter().filter_map(|room| self.assign(room, now)).collect();
         changes.extend(self.shares().filter(|_| !changes.is_empty()));
         for line in self.placement.lines.iter().filter(|line| !line.expected) {
-            let (code, wait) = match &line.rest {
-                Some(wait @ Wait::NoFit(_)) => (Code::NoFit, wait),
-                Some(wait @ Wait::UnknownTask(_)) => (Code::UnknownTask, wait),
+            let (code, cause) = match &line.rest {
+                Some(Wait::NoFit(pools)) => (Code::NoFit, Cause::NoFit { pools: pools.clone() }),
+                Some(Wait::UnknownTask(task)) => (Code::UnknownTask, Cause::UnknownTask { task: task.clone() }),
                 _ => continue,
             };
             let pushed_at = snapshot.config_pushed_at;
             let hopeless =
                 line.entries.iter().filter(|e| e.submitted_at >= pushed_at || now.since(pushed_at) >= STRANDED);
             changes.extend(hopeless.map(|entry| {
-                let outcome = Outcome { at: now, code, reason: wait.to_string(), exit_code: None };
+                let outcome = Outcome { at: now, code, reason: cause.clone().into(), exit_code: None };
                 let step = Step::Refuse(Box::new(entry.as_ref().clone()), outcome);
                 Change { subject: entry.key(), writes: Vec::new(), steps: vec![step] }
             }));

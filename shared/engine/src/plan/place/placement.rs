@@ -12,6 +12,7 @@ use crate::basics::time::{MINUTE, SECOND, Time};
 use crate::config::{BudgetAction, Pool, Task, Tenant, selftest};
 use crate::model::adaptive::Learnt;
 use crate::model::mailbox::Status;
+use crate::model::reason::Cause;
 use crate::model::release::Features;
 use crate::model::state::{ExpectedTrial, GroupState, PoolMode};
 use crate::model::trial::Entry;
@@ -40,7 +41,7 @@ pub(super) struct Placement<'a> {
     pub rooms: Vec<MachineRoom<'a>>,
     /// The machines of all groups, once those that are leaving have gone and those that are wanted have come.
     pub machines: u32,
-    pub evicted: Vec<(&'a Worker, String)>,
+    pub evicted: Vec<(&'a Worker, Cause)>,
     /// By task: the workers that could not start it, each with the cause.
     passed_over: BTreeMap<&'a str, Vec<(&'a str, &'a str)>>,
     pub wake_at: Option<Time>,
@@ -388,7 +389,7 @@ impl<'a> Placement<'a> {
         } else if pools.is_empty() && !may_use_base {
             Some(Wait::NoFit(fit::why_none(snapshot, &needs, limits.dedicated)))
         } else if let Some(hold) = snapshot.hold_of(task_name) {
-            Some(Wait::Held(hold.sentence(task_name)))
+            Some(Wait::Held(hold.of_task(task_name)))
         } else if limits.suspended {
             Some(Wait::Suspended)
         } else {

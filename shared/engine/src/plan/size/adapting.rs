@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
-use crate::basics::time::{DAY, Time, show};
+use crate::basics::time::{DAY, Span, Time};
 use crate::model::adaptive::{self, Learnt, Load, MINIMUM_BILLED, RECHECK};
+use crate::model::reason::Cause;
 use crate::model::worker::Worker;
 use crate::plan::place::{Allocation, DemandSet, PoolSupply};
 use crate::plan::size::sizing::{Sizing, why_add};
@@ -51,12 +52,12 @@ pub(in crate::plan) fn size<'a>(allocation: &Allocation<'a>, pool: &PoolSupply<'
     let for_the_floor = pool.floor.saturating_sub(pool.live).min(pool.new);
     sizing.add = sizing.add.max(for_the_floor).min(pool.cap.saturating_sub(pool.live));
     if sizing.add > 0 {
-        sizing.why_add = match sizing.add.checked_sub(pool.new) {
-            _ if pool.new == 0 => "more trials are likely to come before a machine could boot".to_owned(),
+        sizing.why_add = Some(match sizing.add.checked_sub(pool.new) {
+            _ if pool.new == 0 => Cause::MoreForecast,
             Some(0) => why_add(allocation, pool),
-            Some(_) => format!("{}, and more are likely to come", why_add(allocation, pool)),
-            None => format!("{}; slots that come free should take some", why_add(allocation, pool)),
-        };
+            Some(_) => Cause::AndMoreForecast { because: Box::new(why_add(allocation, pool)) },
+            None => Cause::LessFreedSlots { because: Box::new(why_add(allocation, pool)) },
+        });
     }
     sizing
 }
@@ -93,11 +94,9 @@ fn wanted(learnt: &Learnt, lot: &DemandSet, on_request: u32, wait_cost: f64, now
     adaptive::advise(learnt, &load).total().max(for_backlog).max(lot.overdue)
 }
 
-fn why_release(worker: &Worker, now: Time) -> String {
+fn why_release(worker: &Worker, now: Time) -> Cause {
     match worker.first_ready_at {
-        None => "it was still booting, and is no longer likely to be needed".to_owned(),
-        Some(_) => {
-            format!("it was idle for {}, and no trial is likely to need it soon", show(now.since(worker.idle_since)))
-        }
+        None => Cause::BootingUnneeded,
+        Some(_) => Cause::IdleUnneeded { idle: Span(now.since(worker.idle_since)) },
     }
 }

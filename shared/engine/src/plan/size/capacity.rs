@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::basics::time::Time;
+use crate::model::reason::Cause;
 use crate::model::state::{Action, Decision, GroupState};
 use crate::model::worker::{Worker, WorkerState};
 use crate::plan::Change;
@@ -67,9 +68,9 @@ pub(in crate::plan) fn is_at_cap(snapshot: &Snapshot) -> bool {
 pub(in crate::plan) fn decide<'a>(snapshot: &Snapshot, allocation: &Allocation<'a>, now: Time) -> Capacity<'a> {
     let mut capacity = Capacity::default();
     let counts = count_machines(snapshot);
-    let mut releases: Vec<(&Worker, String)> = allocation.evicted().cloned().collect();
+    let mut releases: Vec<(&Worker, Cause)> = allocation.evicted().cloned().collect();
     releases.extend(retirements(snapshot, &counts, now));
-    let mut wanted: BTreeMap<&str, (u32, String)> = BTreeMap::new();
+    let mut wanted: BTreeMap<&str, (u32, Option<Cause>)> = BTreeMap::new();
     for pool in allocation.pools() {
         let sizing = sizing::size(allocation, pool, now);
         releases.extend(sizing.release.into_iter().take(pool.live.saturating_sub(pool.floor) as usize));
@@ -80,9 +81,9 @@ pub(in crate::plan) fn decide<'a>(snapshot: &Snapshot, allocation: &Allocation<'
         );
     }
     if !snapshot.config.observe_only {
-        let fence = |(worker, reason): (&Worker, String)| {
+        let fence = |(worker, cause): (&Worker, Cause)| {
             let mut edit = Edit::of(snapshot.workers.get(&worker.name)?, now);
-            edit.fence(reason, None);
+            edit.fence(cause, None);
             edit.finish()
         };
         capacity.fences = releases.into_iter().filter_map(fence).collect();
@@ -91,7 +92,7 @@ pub(in crate::plan) fn decide<'a>(snapshot: &Snapshot, allocation: &Allocation<'
     let (cap, mut taken) = (snapshot.config.max_workers.unwrap_or(u32::MAX), all_footprints(snapshot, &counts));
     for (name, before) in &snapshot.group_states {
         let live = counts.get(name.as_str()).map_or(0, |count| count.live);
-        let (wanted, why_add) = wanted.remove(name.as_str()).unwrap_or((live, String::new()));
+        let (wanted, why_add) = wanted.remove(name.as_str()).unwrap_or((live, None));
         // A machine that may be dead is no reason to lower the target, and none to raise it.
         let unlisted = counts.get(name.as_str()).map_or(0, |count| count.unlisted);
         let wanted = wanted.saturating_sub(unlisted).max(wanted.min(before.value.target));
@@ -112,16 +113,16 @@ pub(in crate::plan) fn decide<'a>(snapshot: &Snapshot, allocation: &Allocation<'
 }
 
 /// Idle machines that will take no more trials. One that has fallen silent is not worth its grace period either.
-fn retirements<'a>(snapshot: &'a Snapshot, counts: &BTreeMap<&str, Count>, now: Time) -> Vec<(&'a Worker, String)> {
+fn retirements<'a>(snapshot: &'a Snapshot, counts: &BTreeMap<&str, Count>, now: Time) -> Vec<(&'a Worker, Cause)> {
     let mut above_minimum: BTreeMap<&str, u32> = BTreeMap::new();
     let retire = |worker: &'a Worker| {
         let group = worker.group().filter(|_| worker.attempts.is_empty())?;
-        let reason = match &worker.state {
-            WorkerState::Draining { reason } => reason.clone(),
+        let cause = match &worker.state {
+            WorkerState::Draining { reason } => reason.cause(),
             WorkerState::Silent
                 if now.since(worker.idle_since) >= snapshot.config.pools.get(&worker.pool)?.idle_time() =>
             {
-                "it was idle, and its agent has fallen silent".to_owned()
+                Cause::IdleAndSilent
             }
             _ => return None,
         };
@@ -131,7 +132,7 @@ fn retirements<'a>(snapshot: &'a Snapshot, counts: &BTreeMap<&str, Count>, now: 
             let left = above_minimum.entry(group).or_insert_with(|| counts[group].live.saturating_sub(min));
             *left = left.checked_sub(1)?;
         }
-        Some((worker, reason))
+        Some((worker, cause))
     };
     snapshot.in_play().filter_map(retire).collect()
 }
@@ -141,36 +142,37 @@ fn retarget(
     before: &GroupState,
     target: u32,
     live: u32,
-    why_add: String,
+    why_add: Option<Cause>,
     now: Time,
 ) -> (GroupState, Decision) {
     let mut state = GroupState { target, ..before.clone() };
-    let (action, reason) = if target > before.target {
+    let (action, cause) = if target > before.target {
         if target >= state.requested {
             (state.requested, state.withdrawn_at) = (target, None);
         }
-        let reason = if target > live { why_add } else { "the group has machines that were not asked for".to_owned() };
-        if target > live {
-            state.raised_because.clone_from(&reason);
+        let why_add = why_add.filter(|_| target > live);
+        if let Some(cause) = &why_add {
+            (state.raised_because, state.raise_cause) = (cause.to_string(), Some(Box::new(cause.clone())));
         }
-        (Action::ScaleOut, reason)
+        (Action::ScaleOut, why_add.unwrap_or(Cause::UnaskedMachines))
     } else {
         state.lowered_at = now;
         let left = snapshot
             .in_play()
             .filter(|worker| worker.group() == Some(&state.name))
             .filter_map(|worker| worker.state.parting());
-        let reason = match (
+        let cause = match (
             left.filter(|parting| parting.at > before.lowered_at).max_by_key(|parting| parting.at),
             &state.backoff,
         ) {
-            (Some(parting), _) => format!("a machine left: {}", parting.reason),
-            (None, Some(backoff)) => format!("a request failed: {}", backoff.cause),
-            (None, None) => "machines that were requested are no longer needed".to_owned(),
+            (Some(parting), _) => Cause::MachineLeft { because: Box::new(parting.reason.cause()) },
+            (None, Some(backoff)) => Cause::RequestFailed { because: Box::new(backoff.last_failure()) },
+            (None, None) => Cause::RequestsNotNeeded,
         };
-        (Action::ScaleIn, reason)
+        (Action::ScaleIn, cause)
     };
-    let reason = if snapshot.config.observe_only { format!("observed only, not done: {reason}") } else { reason };
+    let reason =
+        if snapshot.config.observe_only { Cause::ObservedOnly { because: Box::new(cause) } } else { cause }.into();
     let decision = Decision { at: now, pool: state.pool.clone(), action, worker: None, desired: Some(target), reason };
     (state, decision)
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::basics::text::count;
-use crate::basics::time::{HOUR, Time, show};
+use crate::basics::time::{HOUR, Span, Time};
+use crate::model::reason::Cause;
 use crate::model::worker::{Worker, WorkerState};
 use crate::plan::place::{Allocation, PoolSupply};
 use crate::plan::size::adapting;
@@ -15,9 +15,9 @@ const LONGEST_HOLD: Duration = HOUR;
 pub(in crate::plan) struct Sizing<'a> {
     /// Machines to have on request, beside those that exist.
     pub add: u32,
-    pub why_add: String,
+    pub why_add: Option<Cause>,
     /// The first are released first, as far as the pool's floor allows.
-    pub release: Vec<(&'a Worker, String)>,
+    pub release: Vec<(&'a Worker, Cause)>,
     pub wake_at: Option<Time>,
 }
 
@@ -37,15 +37,15 @@ fn fixed_rule<'a>(allocation: &Allocation<'a>, pool: &PoolSupply<'a>, now: Time)
     let held = allocation.held_for_notices(pool);
     let mut sizing = Sizing { add: pool.new, ..Sizing::default() };
     if pool.new > 0 {
-        sizing.why_add = why_add(allocation, pool);
+        sizing.why_add = Some(why_add(allocation, pool));
     }
     for worker in allocation.spare(pool).filter(|worker| worker.state == WorkerState::Ready) {
         let timed_out_at = worker.idle_since + timeout;
         let held_until = held.get(worker.name.as_str()).copied().unwrap_or_default();
         let release_at = held_until.clamp(timed_out_at, timed_out_at + LONGEST_HOLD);
         if release_at <= now {
-            let (idle, timeout) = (show(now.since(worker.idle_since)), show(timeout));
-            sizing.release.push((worker, format!("it was idle for {idle}, and the idle_timeout is {timeout}")));
+            let (idle, timeout) = (Span(now.since(worker.idle_since)), Span(timeout));
+            sizing.release.push((worker, Cause::IdleTimeout { idle, timeout }));
         } else {
             sizing.wake_by(release_at);
         }
@@ -54,10 +54,10 @@ fn fixed_rule<'a>(allocation: &Allocation<'a>, pool: &PoolSupply<'a>, now: Time)
     sizing
 }
 
-pub(in crate::plan) fn why_add(allocation: &Allocation, pool: &PoolSupply) -> String {
+pub(in crate::plan) fn why_add(allocation: &Allocation, pool: &PoolSupply) -> Cause {
     match allocation.waiting_for(pool).count() {
-        0 if pool.live < pool.floor => format!("the pool's minimum is {}", pool.floor),
-        0 => format!("{} expected", count(allocation.expected_by(pool).count(), "trial")),
-        waiting => format!("{} waiting with no free worker", count(waiting, "trial")),
+        0 if pool.live < pool.floor => Cause::PoolMinimum { minimum: pool.floor },
+        0 => Cause::TrialsExpected { trials: allocation.expected_by(pool).count() },
+        trials => Cause::TrialsWaiting { trials },
     }
 }

@@ -8,6 +8,7 @@ use crate::basics::units::Dollars;
 use crate::config::BudgetAction;
 use crate::model::event::Event;
 use crate::model::ledger::{Account, Usage};
+use crate::model::reason::Cause;
 use crate::model::worker::{Tenancy, Worker};
 use crate::plan::{Change, Step};
 use crate::table::key::Key;
@@ -56,12 +57,11 @@ pub(in crate::plan) fn announce(snapshot: &Snapshot, spending: &Spending, now: T
         account.announced = Some((percent, budget));
         let state = if percent < 100 { "budget_warning" } else { "budget_exceeded" };
         let stops = percent == 100 && limits.budget_action == BudgetAction::Stop;
-        let consequence = if stops { "; no more of its trials start" } else { "" };
         let event = Event {
             state: state.into(),
             code: state.into(),
             at: now.to_string(),
-            reason: format!("tenant {tenant} has spent {spent} of its monthly_budget of {budget}{consequence}"),
+            reason: Cause::BudgetSpent { tenant: tenant.clone(), spent, budget, stops }.to_string(),
             tenant: Some(tenant.clone()),
             cost: Some(spent),
             budget: Some(budget),

@@ -45,7 +45,7 @@ fn put(key: &Key, record: &Record, before: &World) -> Vec<Line> {
         Record::Decision(made) => Some(decision(made)),
         Record::Event(event) if event.id.is_none() => Some(format!("event {}: {}", event.code, event.reason)),
         Record::Orders(orders) => orders.refusal.as_ref().map(|why| format!("refuse an agent: {why}")),
-        Record::Task(TaskState { task, hold: Some(hold), .. }) => Some(hold.sentence(task)),
+        Record::Task(TaskState { task, hold: Some(hold), .. }) => Some(hold.of_task(task).to_string()),
         _ => None,
     };
     action.map(Line::Action).into_iter().collect()

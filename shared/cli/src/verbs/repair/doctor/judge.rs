@@ -70,7 +70,7 @@ fn pools(evidence: &Evidence, now: Time) -> Vec<Finding> {
 fn tasks(evidence: &Evidence) -> Vec<Finding> {
     let mend = "`spillway config history` shows what changed last";
     let held = evidence.snapshot.holds_on_tasks();
-    held.map(|(task, hold)| Finding::problem("tasks", hold.sentence(task), mend)).collect()
+    held.map(|(task, hold)| Finding::problem("tasks", hold.of_task(task).to_string(), mend)).collect()
 }
 
 fn triggers(evidence: &Evidence) -> Vec<Finding> {

@@ -8,6 +8,7 @@ use spillway_engine::model::group::wordings::UNUSABLE_KEY;
 use spillway_engine::model::group::{Group, Suspension};
 use spillway_engine::model::hold::{Hold, TaskState};
 use spillway_engine::model::mailbox::Status;
+use spillway_engine::model::reason::Cause;
 use spillway_engine::model::release::Features;
 use spillway_engine::model::state::{GroupState, LaunchBackoff, PushedConfig, TypeFacts};
 use spillway_engine::model::worker::{Parting, Worker, WorkerState};
@@ -190,7 +191,8 @@ fn what_the_table_shows_is_found() {
         let backoff = LaunchBackoff { failures: 3, cause: cause.into(), lasting, ..LaunchBackoff::default() };
         check(|e| e.snapshot.group_states.get_mut("g").unwrap().value.backoff = Some(backoff), "problem", words);
     }
-    let fenced = WorkerState::Leaving(Parting { at: NOW - HOUR, reason: String::new(), boot_failure: None });
+    let fenced =
+        WorkerState::Leaving(Parting { at: NOW - HOUR, reason: Cause::DrainedByHand.into(), boot_failure: None });
     check(|e| e.snapshot.workers.get_mut("w").unwrap().value.state = fenced, "problem", "is still there");
     check(|e| e.snapshot.heartbeats.version = "0.0.9".into(), "warning", "the scaler is 0.0.9");
     let status = Status { agent_version: "0.0.9".into(), ..Status::default() };
@@ -288,14 +290,15 @@ fn a_function_that_keeps_failing_is_found() {
 fn a_sick_worker_and_a_held_task_are_named_with_their_causes() {
     let retire = |evidence: &mut Evidence, is_sick| {
         let worker = &mut evidence.snapshot.workers.get_mut("w").unwrap().value;
-        (worker.state, worker.is_sick) = (WorkerState::Draining { reason: "it is unhealthy: no GPU".into() }, is_sick);
+        (worker.state, worker.is_sick) =
+            (WorkerState::Draining { reason: Cause::Unhealthy { said: "no GPU".into() }.into() }, is_sick);
     };
     check(|e| retire(e, true), "problem", "w takes no trials: it is unhealthy: no GPU");
     let mut drained = sound();
     retire(&mut drained, false);
     assert_eq!(unsound(&drained), [""; 0]);
 
-    let hold = Hold { at: NOW, pushed_at: NOW - HOUR, trials: 3, cause: "no such program".into() };
+    let hold = Hold { at: NOW, pushed_at: NOW - HOUR, trials: 3, cause: "no such program".into(), failure: None };
     let state = TaskState { task: "t".into(), hold: Some(hold), ..TaskState::default() };
     check(|e| e.snapshot.task_states = [("t".to_owned(), stored(state))].into(), "problem", "no such program");
 }

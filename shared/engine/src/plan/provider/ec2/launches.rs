@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use crate::basics::text::clip;
-use crate::basics::time::{MINUTE, SECOND, Time, show};
+use crate::basics::time::{MINUTE, SECOND, Span, Time};
 use crate::model::group::refusal::{self, Verdict};
 use crate::model::group::{Group, Launch};
+use crate::model::reason::Cause;
 use crate::model::state::{Action, Decision, GroupState, LaunchBackoff, PoolMode, ProviderNews};
 use crate::model::worker::{BootFailure, Worker, WorkerState};
 use crate::table::snapshot::Snapshot;
@@ -14,7 +15,7 @@ const FIRST_BACK_OFF: Duration = SECOND.saturating_mul(30);
 const LONGEST_BACK_OFF: Duration = MINUTE.saturating_mul(15);
 /// A request that has brought neither a machine nor an error for this long has failed.
 const STALLED: Duration = MINUTE.saturating_mul(5);
-/// Trouble that may pass is forgotten when no trial has needed the pool for this long.
+/// Failures that may pass are forgotten when no trial has needed the pool for this long.
 const LAPSE: Duration = MINUTE.saturating_mul(30);
 /// For this long after the target falls, a pending machine may be the group's own choice of victim.
 const SCALING_IN: Duration = MINUTE.saturating_mul(5);
@@ -25,7 +26,7 @@ const AT_ONCE: Duration = MINUTE.saturating_mul(2);
 const OTHER_ZONES: Duration = SECOND.saturating_mul(90);
 
 struct Failure {
-    cause: String,
+    cause: Cause,
     lasting: bool,
     /// The machine, if nothing says yet what went wrong with it.
     unexplained: Option<String>,
@@ -34,7 +35,8 @@ struct Failure {
 impl Failure {
     fn of_message(message: &str, disk_key: Option<&str>) -> Failure {
         let lasting = refusal::verdict(message) == Verdict::Lasting;
-        Failure { cause: refusal::with_advice(message, disk_key), lasting, unexplained: None }
+        let (said, advice) = (clip(message, MAX_CAUSE_BYTES).to_owned(), refusal::advice(message, disk_key));
+        Failure { cause: Cause::LaunchRefused { said, advice }, lasting, unexplained: None }
     }
 }
 
@@ -57,10 +59,10 @@ pub(in crate::plan) fn judge(
         let last_delivery = workers.iter().map(|worker| worker.came_at).max().unwrap_or_default();
         state.owed_since = owed.then(|| state.owed_since.unwrap_or(now).max(last_delivery));
     }
-    let (action, reason) = if let Some(reason) = recovery(state, snapshot, group, workers, now) {
+    let (action, cause) = if let Some(cause) = recovery(state, snapshot, group, workers, now) {
         state.backoff = None;
         state.judged_until = state.judged_until.min(now);
-        (Action::Resume, reason.to_owned())
+        (Action::Resume, cause)
     } else if let Some(failure) = new_failure(state, snapshot, group, workers, now) {
         back_off(state, failure, now)
     } else if let Some(decision) = explain_early_end(state, snapshot, group) {
@@ -68,7 +70,7 @@ pub(in crate::plan) fn judge(
     } else {
         return keep_console(state, snapshot, now);
     };
-    Some(Decision { at: now, pool: state.pool.clone(), action, worker: None, desired: None, reason })
+    Some(Decision { at: now, pool: state.pool.clone(), action, worker: None, desired: None, reason: cause.into() })
 }
 
 fn recovery(
@@ -77,21 +79,21 @@ fn recovery(
     group: Option<&Group>,
     workers: &[&Worker],
     now: Time,
-) -> Option<&'static str> {
+) -> Option<Cause> {
     let backoff = state.backoff.as_ref()?;
     let switch = snapshot.pool_switches.get(&state.pool);
     let live = workers.iter().filter(|worker| worker.state.is_live()).count() as u32;
     let trying = state.target > live || probes(backoff, workers.iter().copied()) > 0;
     if workers.iter().any(|worker| worker.came_at > backoff.at && worker.first_ready_at.is_some()) {
-        Some("a launch gave a worker again")
+        Some(Cause::LaunchSucceeded)
     } else if switch.is_some_and(|switch| switch.mode == PoolMode::Running && switch.at > backoff.at) {
-        Some("it was resumed by hand")
+        Some(Cause::ResumedByHand)
     } else if snapshot.config_pushed_at > backoff.at {
-        Some("the config changed")
+        Some(Cause::ConfigPushed)
     } else if group.is_some_and(|group| group.template != state.template) {
-        Some("the launch template changed")
+        Some(Cause::TemplateChanged)
     } else if !trying && backoff.next_try().is_some_and(|at| now.since(at) >= LAPSE) {
-        Some("nothing has failed for a while")
+        Some(Cause::FailuresLapsed)
     } else {
         None
     }
@@ -118,17 +120,18 @@ fn new_failure(
         let boot_failure = parting.boot_failure.filter(|boot_failure| {
             *boot_failure != BootFailure::EndedEarly || parting.at.since(state.lowered_at) > SCALING_IN
         })?;
-        let mut cause = format!("machine {} never became a worker: {}", worker.name, parting.reason);
+        let mut advice = None;
         if boot_failure == BootFailure::EndedEarly {
             if let Some(failure) = reported_failure(state, snapshot, group, &worker.name) {
                 return Some(failure);
             }
             let is_reclaimed = worker.machine.as_ref().is_some_and(|machine| machine.spot_warning);
             if worker.session.is_none() && !is_reclaimed && parting.at.since(worker.came_at) < AT_ONCE {
-                let advice = refusal::disk_key_advice(disk_key(state, snapshot));
-                cause = format!("{cause}. It ended at once, as one does that cannot decrypt its disk. {advice}");
+                advice = Some(refusal::early_end_advice(disk_key(state, snapshot)));
             }
         }
+        let cause =
+            Cause::NeverAWorker { machine: worker.name.clone(), because: Box::new(parting.reason.cause()), advice };
         let unexplained = (boot_failure != BootFailure::Unfit).then(|| worker.name.clone());
         Some(Failure { cause, lasting: boot_failure != BootFailure::EndedEarly, unexplained })
     };
@@ -144,8 +147,8 @@ fn new_failure(
     let stalled = || {
         state.owed_since.filter(|since| group.is_some() && now.since(*since.max(&state.judged_until)) >= STALLED)?;
         let cause = match &state.refusal {
-            Some(refusal) => format!("Auto Scaling refuses the scaler's calls: {refusal}"),
-            None => format!("Auto Scaling gave no machine and no error for {}", show(STALLED)),
+            Some(said) => Cause::CallsRefused { said: said.clone() },
+            None => Cause::LaunchStalled { waited: Span(STALLED) },
         };
         Some(Failure { cause, lasting: false, unexplained: None })
     };
@@ -181,20 +184,21 @@ fn reported_failure(state: &GroupState, snapshot: &Snapshot, group: Option<&Grou
 }
 
 /// EC2 tells of a machine's end well before Auto Scaling gives the cause.
-fn explain_early_end(state: &mut GroupState, snapshot: &Snapshot, group: Option<&Group>) -> Option<(Action, String)> {
+fn explain_early_end(state: &mut GroupState, snapshot: &Snapshot, group: Option<&Group>) -> Option<(Action, Cause)> {
     let failure = reported_failure(state, snapshot, group, state.backoff.as_ref()?.unexplained_end()?)?;
     let backoff = state.backoff.as_mut()?;
-    backoff.cause = clip(&failure.cause, MAX_CAUSE_BYTES).to_owned();
+    (backoff.cause, backoff.failure) = (failure.cause.to_string(), Some(Box::new(failure.cause)));
     (backoff.lasting, backoff.instance) = (failure.lasting, None);
-    Some((backoff.action(), backoff.sentence(&state.pool)))
+    Some((backoff.action(), backoff.of_pool(&state.pool)))
 }
 
-fn back_off(state: &mut GroupState, failure: Failure, now: Time) -> (Action, String) {
+fn back_off(state: &mut GroupState, failure: Failure, now: Time) -> (Action, Cause) {
     let failures = state.backoff.as_ref().map_or(0, |backoff| backoff.failures) + 1;
     let pause = FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(failures - 1)).min(LONGEST_BACK_OFF);
     let backoff = LaunchBackoff {
         failures,
-        cause: clip(&failure.cause, MAX_CAUSE_BYTES).to_owned(),
+        cause: failure.cause.to_string(),
+        failure: Some(Box::new(failure.cause)),
         lasting: failure.lasting,
         at: now,
         retry_at: now + pause,
@@ -203,7 +207,7 @@ fn back_off(state: &mut GroupState, failure: Failure, now: Time) -> (Action, Str
     };
     // Whatever fails before the next try belongs to this one.
     state.judged_until = backoff.retry_at;
-    let decision = (backoff.action(), backoff.sentence(&state.pool));
+    let decision = (backoff.action(), backoff.of_pool(&state.pool));
     state.backoff = Some(backoff);
     decision
 }
@@ -219,7 +223,7 @@ fn keep_console(state: &mut GroupState, snapshot: &Snapshot, now: Time) -> Optio
     let backoff = state.backoff.as_mut().filter(|backoff| backoff.console.is_none())?;
     let tail = console(snapshot, backoff.instance.as_ref()?)?;
     backoff.console = Some(tail.clone());
-    let reason = format!("it never became a worker, and its console ended with:\n{tail}");
+    let reason = Cause::ConsoleEnded { said: tail.clone() }.into();
     let (pool, worker) = (state.pool.clone(), backoff.instance.clone());
     Some(Decision { at: now, pool, action: Action::BackOff, worker, desired: None, reason })
 }
@@ -232,20 +236,5 @@ impl LaunchBackoff {
 
     fn action(&self) -> Action {
         if self.pauses() { Action::Pause } else { Action::BackOff }
-    }
-
-    pub fn sentence(&self, pool: &str) -> String {
-        let LaunchBackoff { failures, cause, .. } = self;
-        let next = match self.next_try() {
-            Some(at) => format!("one machine is tried from {at}"),
-            None => format!("mend that, then run `spillway pool resume {pool}`"),
-        };
-        let console =
-            self.console.as_ref().map(|tail| format!(". The console ended with:\n{tail}")).unwrap_or_default();
-        if self.pauses() {
-            format!("pool {pool} is paused: {failures} launches in a row gave no worker ({cause}); {next}{console}")
-        } else {
-            format!("pool {pool} is backing off: a launch gave no worker ({cause}); {next}{console}")
-        }
     }
 }

@@ -1,0 +1,11 @@
+//! Why things happen. A decision gives a `Cause`, `words` makes a sentence of it, and a `Reason` stores both.
+
+mod cause;
+mod stored;
+#[cfg(test)]
+mod tests;
+mod words;
+
+pub use self::cause::{Allowance, Cause, Shortfall};
+pub use self::stored::{Reason, if_known};
+pub use self::words::Reader;
