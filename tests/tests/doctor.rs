@@ -1,7 +1,7 @@
 //! `spillway doctor` in an account that is not ready, asking the real functions.
 
 use serde_json::{Value, json};
-use spillway_engine::model::group::wordings::UNUSABLE_KEY;
+use spillway_engine::plan::ec2::wordings::UNUSABLE_KEY;
 use spillway_tests::{Stack, wait_until};
 
 const CONFIG: &str = r#"

@@ -7,7 +7,7 @@ use spillway_engine::basics::needs::Hardware;
 use spillway_engine::basics::time::{Time, millis};
 use spillway_engine::model::event::Event;
 use spillway_engine::model::group::{Group, GroupCall, Launch};
-use spillway_engine::model::state::MachineNews;
+pub use spillway_engine::plan::ec2::news::Described;
 
 /// A call failed. If it was to change something, it may still have.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -36,15 +36,6 @@ pub trait Fleet: Sync {
     fn launches(&self, group: &str, since: Time) -> impl Future<Output = Result<Vec<Launch>, CloudError>> + Send;
 
     fn call(&self, group: &str, call: &GroupCall) -> impl Future<Output = Result<(), CloudError>> + Send;
-}
-
-/// An instance as EC2 describes it.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Described {
-    pub instance: String,
-    /// `Launched` while it is pending or running.
-    pub state: MachineNews,
-    pub launched_at: Option<Time>,
 }
 
 /// EC2.

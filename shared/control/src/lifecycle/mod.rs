@@ -1,17 +1,15 @@
-//! Writes down what EC2 knows. Events are only hints, so `reconcile` finds the same things on a schedule.
+//! Writes down what EC2 knows. Events are only hints, so `reconcile` finds the same things on a schedule. The engine's
+//! `plan::ec2` says what to ask, and what the answers mean.
 
-mod console;
 pub mod survey;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
-use std::time::Duration;
-
-use spillway_engine::basics::time::{MINUTE, Time};
-use spillway_engine::model::group::{InstanceState, Launch, refusal};
-use spillway_engine::model::state::{GroupState, MachineNews, ProviderNews, TypeFacts};
+use spillway_engine::basics::time::Time;
+use spillway_engine::model::group::Launch;
+use spillway_engine::model::state::{GroupState, ProviderNews, TypeFacts};
 use spillway_engine::model::worker::Worker;
+use spillway_engine::plan::ec2::{console, news};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::snapshot::Snapshot;
@@ -20,8 +18,6 @@ use spillway_engine::table::{Wake, Write};
 use crate::cloud::{Clock, CloudError, Machines};
 use crate::store::{Store, StoreError, read};
 use crate::{load, settings};
-
-const ASK_AGAIN: Duration = MINUTE.saturating_mul(30);
 
 #[derive(Debug, thiserror::Error)]
 pub enum LifecycleError {
@@ -38,37 +34,29 @@ pub async fn hear(
     clock: &impl Clock,
     mut news_item: ProviderNews,
 ) -> Result<(), LifecycleError> {
-    let ending = match &mut news_item {
-        ProviderNews::Launch { group, launch } => {
-            name_default_key(store, machines, group, launch).await?;
-            None
-        }
-        ProviderNews::Machine { instance, news: MachineNews::Ending | MachineNews::Ended, .. } => {
-            Some(instance.clone())
-        }
-        ProviderNews::Machine { .. } | ProviderNews::Console { .. } => None,
-    };
+    if let ProviderNews::Launch { group, launch } = &mut news_item
+        && news::failed_on_a_key(launch)
+    {
+        name_default_key(store, machines, group, launch).await?;
+    }
+    let ending = news::ending(&news_item).map(str::to_owned);
     match (record(store, news_item).await?, ending) {
         (true, Some(instance)) => catch_console(store, machines, &instance, clock.now()).await,
         _ => Ok(()),
     }
 }
 
-/// A launch that fails on a KMS key does not say which. Without a `disk_key`, it is most likely the account's default.
 async fn name_default_key(
     store: &impl Store,
     machines: &impl Machines,
     group: &str,
     launch: &mut Launch,
 ) -> Result<(), StoreError> {
-    let Some(message) = launch.failure.as_mut().filter(|message| refusal::blames_disk_key(message)) else {
-        return Ok(());
-    };
     let Some(group) = read::<GroupState>(store, &Key::group(group)).await? else { return Ok(()) };
     let pushed = settings::read_config(store).await?;
-    if pushed.is_some_and(|it| it.config.pools.get(&group.value.pool).is_some_and(|pool| pool.disk_key.is_none())) {
+    if pushed.is_some_and(|it| news::uses_default_key(&it.config, &group.value.pool)) {
         match machines.default_disk_key().await {
-            Ok(key) => message.extend(key.map(|key| format!(". The account's default EBS key is {key}"))),
+            Ok(key) => key.iter().for_each(|key| news::name_default_key(launch, key)),
             Err(error) => tracing::warn!(%error, "the default EBS key cannot be read"),
         }
     }
@@ -87,20 +75,16 @@ async fn catch_console(
     let Some(group) = never_ready.and_then(Worker::group) else { return Ok(()) };
     let backoff = read::<GroupState>(store, &Key::group(group)).await?.and_then(|stored| stored.value.backoff);
     if backoff.is_some_and(|backoff| console::wanted_by(&backoff, now) == Some(instance))
-        && let Some(write) = console::fetch(machines, instance).await?
+        && let Some(write) = fetch_console(machines, instance).await?
     {
         store.commit(&[write]).await?;
     }
     Ok(())
 }
 
-/// False if the machine or group is not this deployment's. EC2's events come for every instance of the region.
+/// False if the machine or group is not this deployment's.
 pub async fn record(store: &impl Store, news_item: ProviderNews) -> Result<bool, StoreError> {
-    let subject = match &news_item {
-        ProviderNews::Machine { instance, .. } | ProviderNews::Console { instance, .. } => Key::worker(instance),
-        ProviderNews::Launch { group, .. } => Key::group(group),
-    };
-    if store.get(&subject).await?.is_none() {
+    if store.get(&news::record_of(&news_item)).await?.is_none() {
         return Ok(false);
     }
     tracing::info!(?news_item, "noted");
@@ -113,7 +97,7 @@ pub async fn reconcile(store: &impl Store, machines: &impl Machines, clock: &imp
     let (types, states, consoles) = futures::join!(
         learn_types(machines, &snapshot, clock.now()),
         check_states(machines, &snapshot, clock),
-        console::fetch_all(machines, &snapshot, clock.now()),
+        fetch_consoles(machines, &snapshot, clock.now()),
     );
     let mut failure = None;
     for writes in [types, states, consoles] {
@@ -125,12 +109,7 @@ pub async fn reconcile(store: &impl Store, machines: &impl Machines, clock: &imp
 }
 
 async fn learn_types(machines: &impl Machines, snapshot: &Snapshot, now: Time) -> Result<Vec<Write>, CloudError> {
-    let listed = snapshot.config.pools.values().flat_map(|pool| &pool.instance_types).map(String::as_str);
-    let all: BTreeSet<&str> =
-        listed.chain(snapshot.all_workers().filter_map(|worker| worker.instance_type())).collect();
-    let is_settled = |facts: &TypeFacts| facts.hardware.is_some() || now.since(facts.checked_at) < ASK_AGAIN;
-    let unknown = all.into_iter().filter(|name| !name.is_empty() && !snapshot.types.get(*name).is_some_and(is_settled));
-    let unknown: Vec<String> = unknown.map(str::to_owned).collect();
+    let unknown = news::unknown_types(snapshot, now);
     if unknown.is_empty() {
         return Ok(Vec::new());
     }
@@ -143,30 +122,28 @@ async fn learn_types(machines: &impl Machines, snapshot: &Snapshot, now: Time) -
     Ok(unknown.into_iter().map(put).collect())
 }
 
-/// Notes only what the worker's record does not say yet, so a quiet fleet wakes nobody.
 async fn check_states(
     machines: &impl Machines,
     snapshot: &Snapshot,
     clock: &impl Clock,
 ) -> Result<Vec<Write>, CloudError> {
-    let tracked = snapshot.all_workers().filter(|worker| worker.machine.is_some() && !worker.state.is_gone());
-    let instances: Vec<String> = tracked.map(|worker| worker.name.clone()).collect();
+    let instances = news::tracked(snapshot);
     if instances.is_empty() {
         return Ok(Vec::new());
     }
     let described = machines.describe(&instances).await?;
-    let provider_news = described.into_iter().filter_map(|described| {
-        let worker = &snapshot.workers.get(&described.instance)?.value;
-        let at = match described.state {
-            MachineNews::Launched => described.launched_at.filter(|at| *at < worker.came_at && worker.meter.read_at.is_none())?,
-            MachineNews::Ending if worker.machine.as_ref()?.state == InstanceState::Terminating => return None,
-            _ => clock.now(),
-        };
-        let is_noted = |news_item: &ProviderNews| {
-            matches!(news_item, ProviderNews::Machine { instance, news, .. } if *instance == worker.name && *news == described.state)
-        };
-        let news_item = ProviderNews::Machine { instance: described.instance, news: described.state, at };
-        (!snapshot.provider_news.values().any(is_noted)).then(|| news_item.into_write())
-    });
-    Ok(provider_news.collect())
+    let found = described.into_iter().filter_map(|described| news::in_description(snapshot, described, clock.now()));
+    Ok(found.map(ProviderNews::into_write).collect())
+}
+
+async fn fetch_consoles(machines: &impl Machines, snapshot: &Snapshot, now: Time) -> Result<Vec<Write>, CloudError> {
+    let mut writes = Vec::new();
+    for instance in console::wanted(snapshot, now) {
+        writes.extend(fetch_console(machines, instance).await?);
+    }
+    Ok(writes)
+}
+
+async fn fetch_console(machines: &impl Machines, instance: &str) -> Result<Option<Write>, CloudError> {
+    Ok(console::news(instance, &machines.console(instance).await?).map(ProviderNews::into_write))
 }

@@ -4,9 +4,9 @@ use futures::executor::block_on;
 use spillway_engine::basics::needs::Hardware;
 use spillway_engine::basics::time::SECOND;
 use spillway_engine::config::Config;
-use spillway_engine::model::group::wordings::UNUSABLE_KEY;
 use spillway_engine::model::state::LaunchBackoff;
 use spillway_engine::model::worker::{Machine, WorkerState};
+use spillway_engine::plan::ec2::wordings::UNUSABLE_KEY;
 
 use super::*;
 use crate::cloud::Described;

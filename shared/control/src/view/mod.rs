@@ -4,7 +4,6 @@
 //! is dollars, and no stored record appears as it is. Given a tenant, a view shows nothing of any other.
 
 mod decisions;
-mod estimate;
 mod list;
 mod log;
 mod pools;
@@ -21,6 +20,7 @@ mod workers;
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 use spillway_engine::basics::time::Time;
+pub use spillway_engine::explain::warnings::SCALER_OVERDUE;
 use spillway_engine::plan::{Explanation, explain};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::snapshot::Snapshot;
@@ -29,7 +29,7 @@ pub use self::decisions::{DecisionFilter, DecisionView, decisions};
 pub use self::list::{TrialFilter, batch_ids, trials};
 pub use self::log::{LogLine, LogPage};
 pub use self::pools::{MachineType, PoolView, pools};
-pub use self::status::{QueueView, SCALER_OVERDUE, Status, status};
+pub use self::status::{QueueView, Status, status};
 pub use self::story::{AttemptView, CancelView, Place, Story, story};
 pub use self::tasks::{TaskView, tasks};
 pub use self::tenants::{TenantView, tenants};

@@ -8,9 +8,8 @@ use spillway_engine::basics::needs::{Labels, LabelsSchema};
 use spillway_engine::basics::time::Time;
 use spillway_engine::basics::units::Dollars;
 use spillway_engine::config::Pool;
-use spillway_engine::model::state::{GroupState, PoolMode};
+use spillway_engine::explain::pools as explain;
 use spillway_engine::model::worker::Worker;
-use spillway_engine::plan::Block;
 use spillway_engine::table::snapshot::Snapshot;
 
 use super::HardwareView;
@@ -63,17 +62,12 @@ pub struct MachineType {
 
 /// In the order in which trials try them.
 pub fn pools(snapshot: &Snapshot, now: Time) -> Vec<PoolView> {
-    let mut pools: Vec<PoolView> =
-        snapshot.config.pools_by_preference().map(|(name, pool)| PoolView::new(snapshot, name, pool, now)).collect();
-    for worker in snapshot.all_workers().filter(|worker| !worker.state.is_gone()) {
-        if pools.iter().all(|pool| pool.name != worker.pool) {
-            let settings = Pool { base: worker.machine.is_none(), ..Pool::default() };
-            let reason =
-                Some(format!("pool {} was removed from the config, and its workers are finishing", worker.pool));
-            pools.push(PoolView { state: "removed", reason, ..PoolView::new(snapshot, &worker.pool, &settings, now) });
-        }
-    }
-    pools
+    let view = |name: &str| {
+        let base = snapshot.all_workers().any(|worker| worker.pool == name && worker.machine.is_none());
+        let removed = Pool { base, ..Pool::default() };
+        PoolView::new(snapshot, name, snapshot.config.pools.get(name).unwrap_or(&removed), now)
+    };
+    explain::names(snapshot).into_iter().map(view).collect()
 }
 
 pub(super) fn count_by_state<'a>(workers: impl Iterator<Item = &'a Worker>) -> BTreeMap<&'static str, u32> {
@@ -86,9 +80,8 @@ pub(super) fn count_by_state<'a>(workers: impl Iterator<Item = &'a Worker>) -> B
 impl PoolView {
     fn new(snapshot: &Snapshot, name: &str, pool: &Pool, now: Time) -> PoolView {
         let group = snapshot.group_of(name, now);
-        let (state, block) = obstacle(snapshot.pool_mode(name), pool, group).unzip();
+        let (state, reason) = explain::state(snapshot, name, now);
         let workers = || snapshot.all_workers().filter(|worker| worker.pool == name);
-        let groups = snapshot.group_states.values().map(|stored| &stored.value).filter(|group| group.pool == name);
         let machine_type = |instance_type: &String| MachineType {
             instance_type: instance_type.clone(),
             offered: snapshot.types.get(instance_type).map(|facts| facts.hardware.is_some()),
@@ -99,10 +92,10 @@ impl PoolView {
             name: name.to_owned(),
             base: pool.base,
             spot: pool.spot,
-            state: state.unwrap_or("active"),
-            reason: block.map(|block| block.sentence(name)),
+            state: state.into(),
+            reason,
             group: group.map(|group| group.name.clone()),
-            desired_capacity: (!pool.base).then(|| groups.map(|group| group.target.max(group.min)).sum()),
+            desired_capacity: (!pool.base).then(|| explain::desired_capacity(snapshot, Some(name))),
             min_workers: pool.minimum_at(now),
             max_workers: pool.max_workers,
             slots: pool.slots,
@@ -117,17 +110,5 @@ impl PoolView {
             boot_seconds: group.and_then(|group| group.boot_time).map(|boot| boot.0.as_secs_f64()),
             types: pool.instance_types.iter().map(machine_type).collect(),
         }
-    }
-}
-
-fn obstacle(mode: PoolMode, pool: &Pool, group: Option<&GroupState>) -> Option<(&'static str, Block)> {
-    match (mode, group) {
-        (PoolMode::Paused, _) => Some(("paused", Block::PausedByHand)),
-        (PoolMode::Draining, _) => Some(("draining", Block::Draining)),
-        (_, None) => (!pool.base).then_some(("not_deployed", Block::NoGroup)),
-        (_, Some(group)) if group.launch_suspended => Some(("paused", Block::LaunchSuspended)),
-        (_, Some(group)) => group.backoff.as_ref().map(|backoff| {
-            (if backoff.pauses() { "paused" } else { "backing_off" }, Block::LaunchBackoff(Box::new(backoff.clone())))
-        }),
     }
 }

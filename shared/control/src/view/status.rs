@@ -1,26 +1,21 @@
 //! The deployment at a glance.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use futures::future::try_join_all;
 use schemars::JsonSchema;
 use serde::Serialize;
 use spillway_engine::basics::needs::Needs;
-use spillway_engine::basics::text::quote;
-use spillway_engine::basics::time::{MINUTE, Time, show};
+use spillway_engine::basics::time::Time;
 use spillway_engine::basics::units::Dollars;
+use spillway_engine::explain::warnings::warnings;
 use spillway_engine::model::trial::Entry;
 use spillway_engine::table::key::{self, Key};
-use spillway_engine::table::snapshot::Snapshot;
 
 use super::pools::{WorkerCounts, count_by_state};
 use super::workers::is_visible;
-use super::{PoolView, Scene, Stamp, ViewError, passes, pools, tenants};
+use super::{PoolView, Scene, Stamp, ViewError, passes, pools};
 use crate::store::{Query, Store, StoreError};
-
-/// The scaler runs each minute, so this is several missed passes. The alarm uses the same.
-pub const SCALER_OVERDUE: Duration = MINUTE.saturating_mul(3);
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct Status {
@@ -117,7 +112,7 @@ pub async fn status(
         observe_only: snapshot.config.observe_only,
         scaler_seen_at: Some(Stamp(snapshot.heartbeats.at)).filter(|at| at.0 > Time::default()),
         held_tasks: snapshot.holds_on_tasks().map(|(task, _)| task.to_owned()).collect(),
-        warnings: warnings(snapshot, &pools, tenant, now),
+        warnings: warnings(snapshot, tenant, now),
         pools,
         queues,
     })
@@ -152,28 +147,4 @@ async fn tally(store: &impl Store, shard: u32, tenant: Option<&str>, up_to: u32)
     }
     tallies.retain(|tally| passes(tenant, &tally.last.tenant));
     Ok(tallies)
-}
-
-fn warnings(snapshot: &Snapshot, pools: &[PoolView], tenant: Option<&str>, now: Time) -> Vec<String> {
-    let mut warnings = Vec::new();
-    let silence = now.since(snapshot.heartbeats.at.max(snapshot.config_pushed_at));
-    if silence >= SCALER_OVERDUE {
-        warnings.push(format!("the scaler has not run for {}; run `spillway doctor`", show(silence)));
-    }
-    if snapshot.config.observe_only {
-        warnings.push("the config says observe_only = true, so no trial starts and no group changes".to_owned());
-    }
-    warnings.extend(pools.iter().filter_map(|pool| pool.reason.clone()));
-    warnings.extend(snapshot.holds_on_tasks().map(|(task, hold)| hold.of_task(task).to_string()));
-    for worker in snapshot.all_workers().filter(|worker| is_visible(worker, tenant)) {
-        let first_line = worker.sickness().and_then(|cause| cause.lines().next());
-        warnings.extend(first_line.map(|cause| format!("worker {} takes no trials, as {cause}", worker.name)));
-    }
-    for view in tenants(snapshot, tenant, now) {
-        if let Some(budget) = view.settings.monthly_budget.filter(|budget| view.spent.micros * 5 >= budget.micros * 4) {
-            let (name, spent) = (quote(&view.name), view.spent);
-            warnings.push(format!("tenant {name} has spent {spent} of its monthly_budget of {budget}"));
-        }
-    }
-    warnings
 }

@@ -5,12 +5,12 @@ use serde::Serialize;
 use spillway_engine::basics::json::Json;
 use spillway_engine::basics::needs::Needs;
 use spillway_engine::basics::time::Time;
+use spillway_engine::explain::estimate::estimate;
 use spillway_engine::model::mailbox::AttemptId;
 use spillway_engine::model::trial::{Attempt, Cancel, Entry, Payload, Trial, TrialState};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::{Record, trial_list};
 
-use super::estimate::estimate;
 use super::trial::{find_retries, scene_for};
 use super::{Scene, Stamp, TrialView, ViewError, passes};
 use crate::store::{Query, Store, StoreError, read};
@@ -121,7 +121,7 @@ async fn place(store: &impl Store, scene: &Scene, entry: &Entry, now: Time) -> R
     let (ahead, latest) = futures::try_join!(count_ahead(store, entry), store.list(&latest))?;
     let latest = latest.items.into_iter().filter_map(|item| Trial::try_from(item.record).ok());
     let run_times = latest.filter(|trial| trial.task == entry.task).map(|trial| trial.ran_for.0).collect();
-    let (start, basis) = estimate(scene, entry, ahead, run_times, now).unzip();
+    let (start, basis) = estimate(&scene.snapshot, scene.explanation.of(entry), entry, ahead, run_times, now).unzip();
     Ok(Place {
         place: ahead + 1,
         place_is_lower_bound: ahead >= FURTHEST_PLACE,

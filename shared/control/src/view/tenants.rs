@@ -6,10 +6,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use spillway_engine::basics::time::Time;
 use spillway_engine::basics::units::Dollars;
-use spillway_engine::config::{BudgetAction, Tenant, TenantSettings};
+use spillway_engine::config::{Tenant, TenantSettings};
+use spillway_engine::explain::tenants::state;
 use spillway_engine::table::snapshot::Snapshot;
-
-use super::workers::owner;
 
 /// A tenant, with its limits and what it uses.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -38,7 +37,7 @@ pub fn tenants(snapshot: &Snapshot, tenant: Option<&str>, now: Time) -> Vec<Tena
         let users = worker.attempts.iter().map(|held| held.tenant.as_str());
         users.clone().for_each(|name| *running.entry(name).or_default() += 1);
         if worker.machine.is_some() {
-            let users: BTreeSet<&str> = users.chain(owner(worker)).collect();
+            let users: BTreeSet<&str> = users.chain(worker.owner()).collect();
             users.into_iter().for_each(|name| *machines.entry(name).or_default() += 1);
         }
     }
@@ -50,14 +49,9 @@ pub fn tenants(snapshot: &Snapshot, tenant: Option<&str>, now: Time) -> Vec<Tena
     };
     let view = |name: &str| {
         let (settings, spent) = (snapshot.tenant(name), spending.get(name).copied().unwrap_or_default());
-        let is_spent = settings.monthly_budget.is_some_and(|budget| spent >= budget);
         TenantView {
             name: name.to_owned(),
-            state: match (settings.suspended, is_spent && settings.budget_action == BudgetAction::Stop) {
-                (true, _) => "suspended",
-                (false, true) => "over_budget",
-                (false, false) => "active",
-            },
+            state: state(&settings, spent).into(),
             settings,
             overridden: snapshot.tenants.get(name).map(keys_set).unwrap_or_default(),
             running: running.get(name).copied().unwrap_or(0),

@@ -7,7 +7,7 @@ use spillway_engine::basics::time::Time;
 use spillway_engine::basics::units::{Dollars, Size};
 use spillway_engine::model::mailbox::Progress;
 use spillway_engine::model::reason::{Cause, Reader};
-use spillway_engine::model::worker::{Held, Tenancy, Worker, WorkerState};
+use spillway_engine::model::worker::{Held, Worker, WorkerState};
 use spillway_engine::table::snapshot::Snapshot;
 
 use super::trial::progress;
@@ -84,11 +84,7 @@ pub fn workers(snapshot: &Snapshot, tenant: Option<&str>, now: Time) -> Vec<Work
 }
 
 pub(super) fn is_visible(worker: &Worker, tenant: Option<&str>) -> bool {
-    tenant.is_none_or(|own| owner(worker) == Some(own) || worker.attempts.iter().any(|held| held.tenant == own))
-}
-
-pub(super) fn owner(worker: &Worker) -> Option<&str> {
-    if let Tenancy::Dedicated(owner) = &worker.tenancy { Some(owner) } else { None }
+    tenant.is_none_or(|own| worker.serves(own))
 }
 
 impl WorkerView {
@@ -122,7 +118,7 @@ impl WorkerView {
             launched_at: Stamp(worker.came_at),
             ready_at: worker.first_ready_at.map(Stamp),
             idle_seconds: (worker.state() == "idle").then(|| now.since(worker.idle_since).as_secs_f64()),
-            dedicated_to: owner(worker).map(str::to_owned),
+            dedicated_to: worker.owner().map(str::to_owned),
             labels: worker.labels.clone(),
             hardware: HardwareView::new(Some(&worker.hardware)),
             slots: worker.slots,

@@ -76,3 +76,10 @@ impl TenantSettings {
         }
     }
 }
+
+impl Tenant {
+    /// Its budget, if that is spent and stops its trials.
+    pub fn stopping_budget(&self, spent: Dollars) -> Option<Dollars> {
+        self.monthly_budget.filter(|budget| spent >= *budget && self.budget_action == BudgetAction::Stop)
+    }
+}

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use crate::basics::time::{MINUTE, Time};
 use crate::basics::units::Dollars;
+use crate::explain::{pools, warnings};
 use crate::model::state::PoolMode;
 use crate::model::worker::{Worker, WorkerState};
 use crate::table::snapshot::Snapshot;
@@ -48,11 +49,7 @@ pub fn metrics(snapshot: &Snapshot, backlog: Backlog, month_cost: Dollars, now: 
         let backoff = snapshot.group_of(pool, now).and_then(|group| group.backoff.as_ref());
         snapshot.pool_mode(pool) == PoolMode::Running && backoff.is_some_and(|backoff| backoff.pauses())
     };
-    let desired = |pool: Option<&String>| {
-        let states = snapshot.group_states.values().map(|stored| &stored.value);
-        let states = states.filter(|state| pool.is_none_or(|pool| state.pool == *pool));
-        states.map(|state| state.target.max(state.min) as usize).sum()
-    };
+    let desired = |pool| pools::desired_capacity(snapshot, pool) as usize;
     let budget_used = snapshot.spending(now).into_iter().filter_map(|(tenant, spent)| {
         let budget = snapshot.tenant(&tenant).monthly_budget?;
         Some(100.0 * spent.micros as f64 / budget.micros.max(1) as f64)
@@ -72,12 +69,12 @@ pub fn metrics(snapshot: &Snapshot, backlog: Backlog, month_cost: Dollars, now: 
         count("PausedPools", config.pools.keys().filter(is_paused).count()),
         count("HeldTasks", snapshot.holds_on_tasks().count()),
         count("SickWorkers", snapshot.all_workers().filter_map(Worker::sickness).count()),
-        seconds("ScalerSilence", snapshot.heartbeats.at.max(snapshot.config_pushed_at)),
+        metric("ScalerSilence", warnings::scaler_silence(snapshot, now).as_secs_f64(), "Seconds"),
         metric("MonthSpend", month_cost.into(), "None"),
         metric("BudgetUsed", budget_used.fold(0.0, f64::max), "Percent"),
     ];
     for (pool, _) in config.pools.iter().filter(|(_, pool)| !pool.base) {
-        let mut of_pool = count("DesiredCapacity", desired(Some(pool)));
+        let mut of_pool = count("DesiredCapacity", desired(Some(pool.as_str())));
         of_pool.dimensions.push(("Pool".to_owned(), pool.clone()));
         all.push(of_pool);
     }

@@ -1,3 +1,7 @@
-//! What people and CloudWatch are told of a snapshot. Nothing here changes anything.
+//! What people and CloudWatch are told of a snapshot. Nothing here changes anything, and the views only read it.
 
+pub mod estimate;
 pub mod metrics;
+pub mod pools;
+pub mod tenants;
+pub mod warnings;

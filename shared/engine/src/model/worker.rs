@@ -238,6 +238,16 @@ impl Worker {
         self.state.reason().filter(|_| self.is_sick && self.state.is_live())
     }
 
+    /// The tenant that it is dedicated to.
+    pub fn owner(&self) -> Option<&str> {
+        if let Tenancy::Dedicated(owner) = &self.tenancy { Some(owner) } else { None }
+    }
+
+    /// Whether the tenant owns it or runs trials on it.
+    pub fn serves(&self, tenant: &str) -> bool {
+        self.owner() == Some(tenant) || self.attempts.iter().any(|held| held.tenant == tenant)
+    }
+
     pub fn instance_type(&self) -> Option<&str> {
         self.machine.as_ref().map(|machine| machine.instance_type.as_str())
     }

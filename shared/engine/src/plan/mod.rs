@@ -16,9 +16,12 @@ use std::collections::BTreeMap;
 
 pub use self::change::{Change, Stale, Step};
 use self::observe::{false_starts, heartbeats, newcomers, reports};
+pub(crate) use self::place::ASSUMED_BOOT;
+pub use self::provider::ec2;
 pub use self::provider::ec2::groups::launches_wanted;
 use self::provider::ec2::{actuate, groups};
 use self::size::{capacity, learning};
+pub(crate) use self::upkeep::billing::budget_warning;
 use self::upkeep::{billing, tidy, wake_timer};
 pub use self::wait::{Block, Explanation, Misfit, Wait};
 use crate::basics::time::Time;

@@ -7,7 +7,7 @@ use crate::basics::time::{Span, Time};
 use crate::basics::units::Dollars;
 use crate::model::reason::{Cause, Shortfall};
 use crate::model::release::Features;
-use crate::model::state::LaunchBackoff;
+use crate::model::state::{GroupState, LaunchBackoff, PoolMode};
 use crate::model::trial::Entry;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -190,6 +190,17 @@ impl fmt::Display for Wait {
 }
 
 impl Block {
+    /// What holds back a pool's launches, whatever the trial.
+    pub fn on_launches(mode: PoolMode, group: Option<&GroupState>) -> Option<Block> {
+        match (mode, group) {
+            (PoolMode::Paused, _) => Some(Block::PausedByHand),
+            (PoolMode::Draining, _) => Some(Block::Draining),
+            (_, None) => Some(Block::NoGroup),
+            (_, Some(group)) if group.launch_suspended => Some(Block::LaunchSuspended),
+            (_, Some(group)) => group.backoff.clone().map(Box::new).map(Block::LaunchBackoff),
+        }
+    }
+
     pub fn code(&self) -> &'static str {
         match self {
             Block::PoolFull(_) | Block::GroupFull(_) | Block::FleetFull(_) | Block::TenantFull(_) => "max_workers",

@@ -4,13 +4,13 @@ use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use spillway_engine::basics::time::{SECOND, Time};
-use spillway_engine::model::group::refusal::Verdict;
-use spillway_engine::model::group::wordings::WORDINGS;
-pub use spillway_engine::model::group::wordings::{
-    NO_SPOT_CAPACITY as NO_CAPACITY, NO_SUCH_IMAGE as NO_IMAGE, TYPE_NOT_IN_ZONE as NOT_IN_ZONE,
-};
 use spillway_engine::model::group::{Group, GroupCall, InstanceState, Launch, Suspension};
 use spillway_engine::model::state::ProviderNews;
+use spillway_engine::plan::ec2::refusal::Verdict;
+use spillway_engine::plan::ec2::wordings::WORDINGS;
+pub use spillway_engine::plan::ec2::wordings::{
+    NO_SPOT_CAPACITY as NO_CAPACITY, NO_SUCH_IMAGE as NO_IMAGE, TYPE_NOT_IN_ZONE as NOT_IN_ZONE,
+};
 
 use super::World;
 use super::instances::End;

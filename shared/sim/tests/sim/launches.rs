@@ -3,9 +3,9 @@
 use serde_json::json;
 use spillway_engine::basics::time::{HOUR, MINUTE, Time};
 use spillway_engine::explain::metrics::{Backlog, metrics};
-use spillway_engine::model::group::refusal::Verdict;
-use spillway_engine::model::group::wordings::{UNUSABLE_KEY, WORDINGS};
 use spillway_engine::model::state::{Action, PoolMode};
+use spillway_engine::plan::ec2::refusal::Verdict;
+use spillway_engine::plan::ec2::wordings::{UNUSABLE_KEY, WORDINGS};
 use spillway_sim::coverage::Fault;
 use spillway_sim::world::auto_scaling::{NO_CAPACITY, NOT_IN_ZONE, Quirks};
 

@@ -55,6 +55,7 @@ pub enum Cause {
     Unlisted,
     EndingLostAttempt,
     PoolRemoved { pool: String },
+    PoolFinishing { pool: String },
     PoolDraining { pool: String },
     PoolPaused { pool: String },
     PoolMoved { pool: String, group: String },
@@ -134,7 +135,10 @@ pub enum Cause {
     ImageNotAllowed { task: String, image: String },
     TimeoutTooLong { task: String, timeout: Span, allowed: Span },
 
-    /// A budget is running out, or has.
+    // What a person is warned of.
+    ScalerSilent { silent: Span },
+    ObserveOnly,
+    WorkerSick { worker: String, because: Box<Cause> },
     BudgetSpent { tenant: String, spent: Dollars, budget: Dollars, stops: bool },
 
     /// All that is left of a cause that another release stored.

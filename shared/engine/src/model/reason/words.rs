@@ -87,6 +87,9 @@ impl Cause {
             Cause::Unlisted => "its machine is no longer in the group".into(),
             Cause::EndingLostAttempt => "it is still ending the processes of an attempt that it lost".into(),
             Cause::PoolRemoved { pool } => format!("pool {pool} was removed from the config"),
+            Cause::PoolFinishing { pool } => {
+                format!("pool {pool} was removed from the config, and its workers are finishing")
+            }
             Cause::PoolDraining { pool } => format!("pool {pool} is being drained"),
             Cause::PoolPaused { pool } => format!("pool {pool} is paused"),
             Cause::PoolMoved { pool, group } => format!("pool {pool} has moved to the group {group}"),
@@ -212,6 +215,11 @@ impl Cause {
                 format!("a timeout of {timeout} is longer than the {allowed} that task {task} allows")
             }
 
+            Cause::ScalerSilent { silent } => format!("the scaler has not run for {silent}; run `spillway doctor`"),
+            Cause::ObserveOnly => "the config says observe_only = true, so no trial starts and no group changes".into(),
+            Cause::WorkerSick { worker, because } => {
+                format!("worker {worker} takes no trials, as {}", told(because).lines().next().unwrap_or_default())
+            }
             Cause::BudgetSpent { tenant, .. } if !reader.may_know(tenant) => "another tenant's budget runs out".into(),
             Cause::BudgetSpent { tenant, spent, budget, stops } => {
                 let consequence = if *stops { "; no more of its trials start" } else { "" };

@@ -37,7 +37,7 @@ use crate::transition::Start;
 /// A trial that a change of config has stranded waits this long for the change to be undone.
 const STRANDED: Duration = DAY;
 /// Until a machine of the pool has been timed.
-pub(super) const ASSUMED_BOOT: Duration = MINUTE.saturating_mul(4);
+pub(crate) const ASSUMED_BOOT: Duration = MINUTE.saturating_mul(4);
 
 pub(super) struct Allocation<'a> {
     placement: Placement<'a>,

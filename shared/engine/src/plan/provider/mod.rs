@@ -1,3 +1,3 @@
 //! Where workers come from. Only a provider knows protection, desired capacity and the words of its errors.
 
-pub(in crate::plan) mod ec2;
+pub mod ec2;

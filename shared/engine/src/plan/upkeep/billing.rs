@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use crate::basics::time::{DAY, HOUR, MINUTE, Time};
 use crate::basics::units::Dollars;
-use crate::config::BudgetAction;
 use crate::model::event::Event;
 use crate::model::ledger::{Account, Usage};
 use crate::model::reason::Cause;
@@ -43,25 +42,30 @@ fn put_account(snapshot: &Snapshot, account: Account, now: Time) -> Write {
     Write::put(Key::account(&account.tenant), Record::Account(account)).expecting(as_read).expiring(now + DAY * 35)
 }
 
+/// The percentage of its budget that the tenant has reached, if that is worth a warning, and the warning.
+pub(crate) fn budget_warning(snapshot: &Snapshot, tenant: &str, spent: Dollars) -> Option<(u64, Cause)> {
+    let limits = snapshot.tenant(tenant);
+    let (budget, stops) = (limits.monthly_budget?, limits.stopping_budget(spent).is_some());
+    let percent = [100, WARN_AT_PERCENT].into_iter().find(|percent| spent.micros * 100 >= budget.micros * percent)?;
+    Some((percent, Cause::BudgetSpent { tenant: tenant.to_owned(), spent, budget, stops }))
+}
+
 /// Once for each level, budget and month.
 pub(in crate::plan) fn announce(snapshot: &Snapshot, spending: &Spending, now: Time) -> Vec<Change> {
     let changes = spending.iter().filter_map(|(tenant, &spent)| {
-        let limits = snapshot.tenant(tenant);
-        let budget = limits.monthly_budget?;
-        let percent =
-            [100, WARN_AT_PERCENT].into_iter().find(|percent| spent.micros * 100 >= budget.micros * percent)?;
+        let (percent, cause) = budget_warning(snapshot, tenant, spent)?;
+        let budget = snapshot.tenant(tenant).monthly_budget?;
         let mut account = account(snapshot, tenant, &now.month());
         if account.announced.is_some_and(|(told, of)| of == budget && told >= percent) {
             return None;
         }
         account.announced = Some((percent, budget));
         let state = if percent < 100 { "budget_warning" } else { "budget_exceeded" };
-        let stops = percent == 100 && limits.budget_action == BudgetAction::Stop;
         let event = Event {
             state: state.into(),
             code: state.into(),
             at: now.to_string(),
-            reason: Cause::BudgetSpent { tenant: tenant.clone(), spent, budget, stops }.to_string(),
+            reason: cause.to_string(),
             tenant: Some(tenant.clone()),
             cost: Some(spent),
             budget: Some(budget),

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use serde_json::json;
 use spillway_control::lifecycle::survey::{Disk, Image, Questions, Survey, Template, is_aws_own_key};
 use spillway_engine::config::Pool;
-use spillway_engine::model::group::refusal;
+use spillway_engine::plan::ec2::refusal;
 use spillway_engine::table::snapshot::Snapshot;
 use spillway_fleet::Inspection;
 

@@ -4,7 +4,7 @@ use spillway_control::lifecycle::survey::{Disk, Image, Subnet, Template};
 use spillway_engine::basics::needs::Hardware;
 use spillway_engine::basics::time::{HOUR, MINUTE, Span};
 use spillway_engine::config::Config;
-use spillway_engine::model::group::wordings::UNUSABLE_KEY;
+use spillway_engine::plan::ec2::wordings::UNUSABLE_KEY;
 use spillway_engine::model::group::{Group, Suspension};
 use spillway_engine::model::hold::{Hold, TaskState};
 use spillway_engine::model::mailbox::Status;

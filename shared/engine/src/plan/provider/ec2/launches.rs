@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use crate::basics::text::clip;
 use crate::basics::time::{MINUTE, SECOND, Span, Time};
-use crate::model::group::refusal::{self, Verdict};
 use crate::model::group::{Group, Launch};
 use crate::model::reason::Cause;
 use crate::model::state::{Action, Decision, GroupState, LaunchBackoff, PoolMode, ProviderNews};
 use crate::model::worker::{BootFailure, Worker, WorkerState};
+use crate::plan::provider::ec2::refusal::{self, Verdict};
 use crate::table::snapshot::Snapshot;
 
 const FIRST_BACK_OFF: Duration = SECOND.saturating_mul(30);

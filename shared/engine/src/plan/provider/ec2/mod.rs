@@ -1,7 +1,11 @@
-//! Pools that are Auto Scaling groups.
+//! Pools that are Auto Scaling groups. Only this folder knows what AWS's states and error texts mean.
 
 pub(in crate::plan) mod actuate;
+pub mod console;
 pub(in crate::plan) mod groups;
 pub(in crate::plan) mod launches;
 pub(in crate::plan) mod machine;
+pub mod news;
+pub mod refusal;
 pub(in crate::plan) mod warming;
+pub mod wordings;

@@ -170,3 +170,42 @@ pub const WORDINGS: &[Wording] = &[
         source: LAUNCH_GUIDE,
     },
 ];
+
+#[cfg(test)]
+mod tests {
+    use super::super::refusal::{advice, verdict};
+    use super::*;
+
+    #[test]
+    fn each_of_aws_own_wordings_gets_its_verdict_however_it_is_wrapped() {
+        for wording in WORDINGS {
+            let described = format!("Launching a new EC2 instance.  Status Reason: {}", wording.message);
+            for message in [wording.message, &described, &wording.message.to_uppercase()] {
+                assert_eq!(verdict(message), wording.verdict, "{message}\nfrom {}", wording.source);
+            }
+        }
+    }
+
+    #[test]
+    fn an_unknown_wording_may_pass_and_is_left_as_it_is() {
+        let message = "Server.InternalError: Internal error on launch";
+        assert_eq!((verdict(message), advice(message, None)), (Verdict::Passing, None));
+    }
+
+    #[test]
+    fn advice_follows_aws_words_and_changes_no_verdict() {
+        for (fragment, mend) in [
+            ("InvalidKMSKey", "disk_key, alias/disks"),
+            ("Client error on launch", "disk_key, alias/disks"),
+            ("Free Tier", "Free plan"),
+            ("expect size", "disk_size"),
+            ("vCPU limit", "names the quota"),
+            ("Max spot instance count", "names the quota"),
+        ] {
+            let wording = WORDINGS.iter().find(|wording| wording.message.contains(fragment)).unwrap();
+            let advised = format!("{}. {}", wording.message, advice(wording.message, Some("alias/disks")).unwrap());
+            assert!(advised.contains(mend), "{advised}");
+            assert_eq!(verdict(&advised), wording.verdict);
+        }
+    }
+}

@@ -1,7 +1,4 @@
-//! What Auto Scaling says about a group, and the calls that change one. AWS's words stay in this module.
-
-pub mod refusal;
-pub mod wordings;
+//! What Auto Scaling says about a group, and the calls that change one. `plan::ec2` knows what they mean.
 
 use std::fmt;
 

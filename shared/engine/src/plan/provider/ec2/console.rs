@@ -3,14 +3,11 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use spillway_engine::basics::text::tail;
-use spillway_engine::basics::time::{HOUR, SECOND, Time};
-use spillway_engine::model::state::{LaunchBackoff, ProviderNews};
-use spillway_engine::model::worker::{Worker, WorkerState};
-use spillway_engine::table::Write;
-use spillway_engine::table::snapshot::Snapshot;
-
-use crate::cloud::{CloudError, Machines};
+use crate::basics::text::tail;
+use crate::basics::time::{HOUR, SECOND, Time};
+use crate::model::state::{LaunchBackoff, ProviderNews};
+use crate::model::worker::{Worker, WorkerState};
+use crate::table::snapshot::Snapshot;
 
 const KEPT_BYTES: usize = 2000;
 /// EC2 forgets a terminated instance after about this long.
@@ -25,17 +22,13 @@ const POWER_OFF: [&str; 4] = ["reboot: Power down", "systemd-shutdown", "Reached
 const SHUTDOWN_LINES: usize = 5;
 const OTHER_LINES: usize = 15;
 
-/// The machine that the trouble is about, while its console is still lacking and still to be had.
-pub(super) fn wanted_by(backoff: &LaunchBackoff, now: Time) -> Option<&str> {
+/// The machine that the back-off is about, while its console is still lacking and still to be had.
+pub fn wanted_by(backoff: &LaunchBackoff, now: Time) -> Option<&str> {
     backoff.instance.as_deref().filter(|_| backoff.console.is_none() && now.since(backoff.at) < FORGOTTEN)
 }
 
 /// One machine of each group that is about to be given up, and those that were given up before they could be read.
-pub(super) async fn fetch_all(
-    machines: &impl Machines,
-    snapshot: &Snapshot,
-    now: Time,
-) -> Result<Vec<Write>, CloudError> {
+pub fn wanted(snapshot: &Snapshot, now: Time) -> Vec<&str> {
     let mut overdue: BTreeMap<&str, &Worker> = BTreeMap::new();
     for worker in snapshot.all_workers().filter(|worker| is_about_to_be_given_up(snapshot, worker, now)) {
         let first = overdue.entry(worker.group().unwrap_or_default()).or_insert(worker);
@@ -43,8 +36,8 @@ pub(super) async fn fetch_all(
             *first = worker;
         }
     }
-    let troubles = snapshot.group_states.values().filter_map(|stored| stored.value.backoff.as_ref());
-    let mut wanted: Vec<&str> = troubles.filter_map(|backoff| wanted_by(backoff, now)).collect();
+    let backoffs = snapshot.group_states.values().filter_map(|stored| stored.value.backoff.as_ref());
+    let mut wanted: Vec<&str> = backoffs.filter_map(|backoff| wanted_by(backoff, now)).collect();
     wanted.extend(overdue.values().map(|worker| worker.name.as_str()));
     let is_noted = |id: &str| {
         snapshot
@@ -53,11 +46,7 @@ pub(super) async fn fetch_all(
             .any(|news_item| matches!(news_item, ProviderNews::Console { instance, .. } if instance == id))
     };
     wanted.retain(|id| !is_noted(id));
-    let mut writes = Vec::new();
-    for instance in wanted {
-        writes.extend(fetch(machines, instance).await?);
-    }
-    Ok(writes)
+    wanted
 }
 
 fn is_about_to_be_given_up(snapshot: &Snapshot, worker: &Worker, now: Time) -> bool {
@@ -68,9 +57,10 @@ fn is_about_to_be_given_up(snapshot: &Snapshot, worker: &Worker, now: Time) -> b
     worker.machine.is_some() && worker.session.is_none() && now.since(*since) >= limit - AHEAD.min(limit / 2)
 }
 
-pub(super) async fn fetch(machines: &impl Machines, instance: &str) -> Result<Option<Write>, CloudError> {
-    let tail = end_of_boot(&machines.console(instance).await?);
-    Ok((!tail.is_empty()).then(|| ProviderNews::Console { instance: instance.to_owned(), tail }.into_write()))
+/// `None` while EC2 has nothing to show.
+pub fn news(instance: &str, console: &str) -> Option<ProviderNews> {
+    let tail = end_of_boot(console);
+    (!tail.is_empty()).then(|| ProviderNews::Console { instance: instance.to_owned(), tail })
 }
 
 fn end_of_boot(console: &str) -> String {

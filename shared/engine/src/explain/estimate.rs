@@ -3,26 +3,21 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use spillway_engine::basics::time::{MINUTE, Time, show};
-use spillway_engine::model::trial::Entry;
-use spillway_engine::model::worker::{Tenancy, Worker, WorkerState};
-use spillway_engine::plan::Wait;
-use spillway_engine::table::snapshot::Snapshot;
-
-use super::Scene;
-
-/// Until a machine of the pool has been timed.
-const ASSUMED_BOOT: Duration = MINUTE.saturating_mul(4);
+use crate::basics::time::{Time, show};
+use crate::model::trial::Entry;
+use crate::model::worker::{Tenancy, Worker, WorkerState};
+use crate::plan::{ASSUMED_BOOT, Wait};
+use crate::table::snapshot::Snapshot;
 
 /// The time, and what it rests on. `run_times` are of the task's latest successes.
-pub(super) fn estimate(
-    scene: &Scene,
+pub fn estimate(
+    snapshot: &Snapshot,
+    wait: &Wait,
     entry: &Entry,
     ahead: u32,
     run_times: Vec<Duration>,
     now: Time,
 ) -> Option<(Time, String)> {
-    let snapshot = &scene.snapshot;
     let after_boot = |pool: &str, since: Time| {
         let (boot, basis) = match measured_boot(snapshot, pool, now) {
             Some(boot) => (boot, format!("the last machine of pool {pool} took {} to boot", show(boot))),
@@ -30,7 +25,7 @@ pub(super) fn estimate(
         };
         Some(((since + boot).max(now), basis))
     };
-    match scene.explanation.of(entry) {
+    match wait {
         Wait::Assigning { .. } => Some((now, "a worker is free".into())),
         Wait::Booting { pool, since, .. } => after_boot(pool, *since),
         Wait::Launching { pool } => after_boot(pool, now),

@@ -1,0 +1,52 @@
+//! How a pool stands.
+
+use crate::basics::time::Time;
+use crate::model::reason::Cause;
+use crate::plan::Block;
+use crate::table::snapshot::Snapshot;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
+pub enum PoolState {
+    Active,
+    Paused,
+    Draining,
+    BackingOff,
+    NotDeployed,
+    /// It has left the config, and its last workers are going.
+    Removed,
+}
+
+/// In the order in which trials try them, and then those that were removed and still have workers.
+pub fn names(snapshot: &Snapshot) -> Vec<&str> {
+    let mut names: Vec<&str> = snapshot.config.pools_by_preference().map(|(name, _)| name).collect();
+    for worker in snapshot.all_workers().filter(|worker| !worker.state.is_gone()) {
+        if !names.contains(&worker.pool.as_str()) {
+            names.push(&worker.pool);
+        }
+    }
+    names
+}
+
+/// With the reason, unless it is active.
+pub fn state(snapshot: &Snapshot, pool: &str, now: Time) -> (PoolState, Option<String>) {
+    let Some(settings) = snapshot.config.pools.get(pool) else {
+        return (PoolState::Removed, Some(Cause::PoolFinishing { pool: pool.to_owned() }.to_string()));
+    };
+    let block = Block::on_launches(snapshot.pool_mode(pool), snapshot.group_of(pool, now));
+    let block = block.filter(|block| !(settings.base && *block == Block::NoGroup));
+    let state = match &block {
+        None => PoolState::Active,
+        Some(Block::NoGroup) => PoolState::NotDeployed,
+        Some(Block::Draining) => PoolState::Draining,
+        Some(Block::LaunchBackoff(backoff)) if !backoff.pauses() => PoolState::BackingOff,
+        Some(_) => PoolState::Paused,
+    };
+    (state, block.map(|block| block.sentence(pool)))
+}
+
+/// Of one pool's groups, or of all. A group never goes below its own minimum.
+pub fn desired_capacity(snapshot: &Snapshot, pool: Option<&str>) -> u32 {
+    let groups = snapshot.group_states.values().map(|stored| &stored.value);
+    groups.filter(|group| pool.is_none_or(|pool| group.pool == pool)).map(|group| group.target.max(group.min)).sum()
+}
