@@ -27,19 +27,19 @@ class Safeguard:
 SAFEGUARDS = [
     Safeguard(
         "the fence",
-        "engine/src/plan/reports.rs",
-        "if !edit.worker.standing.is_live() {",
-        "if !edit.worker.standing.is_live() && (presence != Presence::There || status.is_none()) {",
+        "engine/src/plan/observe/reports.rs",
+        "if !edit.worker.state.is_live() {",
+        "if !edit.worker.state.is_live() && (presence != Presence::There || status.is_none()) {",
     ),
     Safeguard(
         "the wait for protection",
-        "engine/src/plan/standing.rs",
+        "engine/src/plan/observe/worker_state.rs",
         "agent_is_ready(worker, status) && safe",
         "agent_is_ready(worker, status)",
     ),
     Safeguard(
         "the attempt check",
-        "engine/src/plan/reports.rs",
+        "engine/src/plan/observe/reports.rs",
         "find(|report| report.attempt == held.attempt)",
         "find(|report| report.attempt.0[..24] == held.attempt.0[..24])",
     ),
@@ -69,13 +69,13 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "the agent's session",
-        "engine/src/plan/reports.rs",
+        "engine/src/plan/observe/reports.rs",
         "position(|held| report_of(status, held).is_none())",
         "position(|_| false)",
     ),
     Safeguard(
         "a dedicated tenant's hold on its machines",
-        "engine/src/plan/allocate/berth.rs",
+        "engine/src/plan/place/room.rs",
         "Use::Only(owner) => owner == tenant,",
         "Use::Only(_) => true,",
     ),
@@ -87,13 +87,13 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "the fresh grace period",
-        "engine/src/plan/watch.rs",
+        "engine/src/plan/observe/heartbeats.rs",
         "silent >= grace && (is_calm(snapshot) || silent >= CEILING)",
         "silent >= grace",
     ),
     Safeguard(
         "counting withdrawn requests",
-        "engine/src/plan/capacity.rs",
+        "engine/src/plan/size/capacity.rs",
         "state.requested.max(counts",
         "state.target.max(counts",
     ),
@@ -105,15 +105,39 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "ending a machine by its id",
-        "engine/src/plan/actuate.rs",
+        "engine/src/plan/provider/ec2/actuate.rs",
         "= by_id.map(",
         "= by_id.take(0).map(",
     ),
     Safeguard(
         "reserving a worker for a large trial",
-        "engine/src/plan/allocate/berth.rs",
-        " && !self.reserved",
+        "engine/src/plan/place/turns.rs",
+        "self.rooms[room].take(&self.lines[ticket.line]);",
         "",
+    ),
+    Safeguard(
+        "holding a task that nobody can start",
+        "engine/src/plan/observe/false_starts.rs",
+        "if let Some(hold) = failing.hold(now) {",
+        "if let Some(hold) = failing.hold(now).filter(|_| false) {",
+    ),
+    Safeguard(
+        "giving up on an agent that keeps restarting",
+        "engine/src/plan/observe/reports.rs",
+        " || !give_up_on_restarts(edit)",
+        "",
+    ),
+    Safeguard(
+        "keeping a trial from an older agent",
+        "engine/src/plan/place/room.rs",
+        "self.features.covers(line.features)",
+        "true",
+    ),
+    Safeguard(
+        "catching a message's panic",
+        "control/src/intake/mod.rs",
+        "match contain(self.apply(arrival)).await {",
+        "match Ok::<_, String>(self.apply(arrival).await) {",
     ),
 ]
 

@@ -189,8 +189,13 @@ fn check_events(world: &mut World) {
         let about = event.id.as_deref().or(event.message_id.as_deref());
         about.into_iter().for_each(|about| told.entry(about).or_default().push((&event.state, event.seq)));
     }
-    let untold =
-        world.oracle.trials.keys().chain(&world.oracle.rejected).find(|id| !told.contains_key(id.as_str())).cloned();
+    let untold = world
+        .oracle
+        .trials
+        .keys()
+        .chain(world.oracle.rejected.keys())
+        .find(|id| !told.contains_key(id.as_str()))
+        .cloned();
     let mistold = world.oracle.trials.values().find(|trial| {
         told.get(trial.id.as_str())
             .is_some_and(|events| events.iter().any(|event| *event != (trial.state.name(), trial.seq)))

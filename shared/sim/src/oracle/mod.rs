@@ -29,6 +29,8 @@ use crate::world::calls::Caller;
 pub enum Invariant {
     /// Each message is accepted, a repeat or rejected, and each trial's outcome reaches the events queue.
     NothingLost,
+    /// No function ends in a panic, and one that is caught costs only the message that caused it.
+    PoisonIsContained,
     OneOutcome,
     /// The result that is recorded is that of the current attempt, and no attempt starts twice.
     CurrentAttempt,
@@ -77,7 +79,8 @@ pub struct Oracle {
     /// When intake was done with the first cancel of each trial and each batch.
     cancelled: BTreeMap<String, Time>,
     cancelled_batches: BTreeMap<String, Time>,
-    rejected: BTreeSet<String>,
+    /// By message: the code of its rejection.
+    rejected: BTreeMap<String, String>,
     submitted: BTreeSet<String>,
     started: BTreeSet<AttemptId>,
     /// By worker: the tenants whose processes have run there.
@@ -161,7 +164,7 @@ pub fn committed(world: &mut World, caller: &Caller, writes: &[Write]) {
                 world.require(!event.reason.is_empty() && !event.code.is_empty(), Invariant::Reasons, || {
                     format!("{event:?}")
                 });
-                world.oracle.rejected.extend(event.message_id.clone());
+                world.oracle.rejected.extend(event.message_id.clone().map(|id| (id, event.code.clone())));
             }
             Record::Decision(decision) => {
                 world.require(!decision.reason.is_empty(), Invariant::Reasons, || format!("{decision:?}"));

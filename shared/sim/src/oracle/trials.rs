@@ -16,14 +16,16 @@ use super::Invariant;
 use crate::coverage::{Fault, Recovery};
 use crate::world::World;
 use crate::world::hosts::output_of;
+use crate::world::poison::{PANICS_ON_READ, PANICS_ON_WRITE};
 
 /// A batch's cancel is read just before a transaction, not in it, so a transaction that is under way may miss it.
 const IN_FLIGHT: Duration = SECOND.saturating_mul(15);
 
 /// Intake is done with this message, and the queue has deleted it.
 pub fn consumed(world: &mut World, delivery: &Delivery) {
+    check_panic(world, delivery);
     let (now, oracle) = (world.now(), &mut world.oracle);
-    let rejected = oracle.rejected.contains(&delivery.message_id);
+    let rejected = oracle.rejected.contains_key(&delivery.message_id);
     let accounted_for = match Message::parse(&delivery.body) {
         Ok(Message::Submit(submit)) => {
             let accepted = oracle.trials.get(&submit.id).is_some_and(|trial| trial.digest == submit.digest);
@@ -43,6 +45,16 @@ pub fn consumed(world: &mut World, delivery: &Delivery) {
         Err(_) => rejected,
     };
     world.require(accounted_for, Invariant::NothingLost, || format!("{} left no trace", delivery.message_id));
+}
+
+fn check_panic(world: &mut World, delivery: &Delivery) {
+    if world.oracle.rejected.get(&delivery.message_id).is_some_and(|code| code == "internal_error") {
+        world.coverage.count(Recovery::PanicContained);
+        let is_to_blame = [PANICS_ON_READ, PANICS_ON_WRITE].iter().any(|mark| delivery.body.contains(mark));
+        world.require(is_to_blame, Invariant::PoisonIsContained, || {
+            format!("{} is rejected for a panic", delivery.message_id)
+        });
+    }
 }
 
 /// From when the trial may neither start nor end in any other way than cancelled.

@@ -13,6 +13,7 @@ use spillway_engine::table::key::Key;
 use spillway_engine::table::{Expected, Item, Write};
 
 use super::executor::TaskId;
+use super::poison::{PANICS_ON_READ, PANICS_ON_WRITE, panic_if_marked};
 use super::{Sim, World};
 use crate::coverage::{Fault, Recovery};
 use crate::oracle;
@@ -164,6 +165,7 @@ impl Clock for Process {
 
 impl Store for Process {
     async fn get(&self, key: &Key) -> Result<Option<Item>, StoreError> {
+        panic_if_marked(key, PANICS_ON_READ);
         self.read(|world| world.table.get_now(key)).await
     }
 
@@ -181,6 +183,7 @@ impl Store for Process {
     }
 
     async fn commit(&self, writes: &[Write]) -> Result<(), StoreError> {
+        writes.iter().for_each(|write| panic_if_marked(&write.key, PANICS_ON_WRITE));
         let effect = |world: &mut World| {
             if world.strikes(Fault::Collision) {
                 return Err(StoreError::Conflict);

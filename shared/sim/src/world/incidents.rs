@@ -22,6 +22,10 @@ use crate::scenario::TENANTS;
 impl World {
     /// Picks a victim and a length at random. `ConfigChanged` is the scenario's to do.
     pub fn cause(&mut self, incident: Fault) {
+        if incident == Fault::PoisonMessage {
+            self.coverage.count_fault(incident);
+            return self.send_poison();
+        }
         let length = if self.rng.u8(..24) == 0 { HOUR } else { self.seconds(10..=420) };
         let on = self.computers.iter().filter(|(_, computer)| !computer.is_off).map(|(name, _)| name.clone());
         let computer = self.rng.choice(on.collect::<Vec<_>>());

@@ -7,6 +7,7 @@ pub mod hosts;
 pub mod incidents;
 pub mod instances;
 pub mod platform;
+pub mod poison;
 pub mod warm_pool;
 
 use std::collections::BTreeMap;

@@ -1,11 +1,14 @@
 //! SQS, the stream, EventBridge and Lambda: what invokes the functions, late, twice or not at all.
 
 use std::collections::BTreeMap;
+use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
+use futures::FutureExt;
 use spillway_control::cloud::Clock;
 use spillway_control::intake::{self, Delivery};
 use spillway_control::{lifecycle, notifier, scaler};
+use spillway_engine::basics::text::clip;
 use spillway_engine::basics::time::{MINUTE, SECOND, Time};
 use spillway_engine::model::state::ProviderNews;
 use spillway_engine::table::Wake;
@@ -50,7 +53,7 @@ impl World {
             sent_at: self.now(),
             order: None,
         };
-        self.log(|| format!("{} is sent: {body}", delivery.message_id));
+        self.log(|| format!("{} is sent: {}", delivery.message_id, clip(body, 400)));
         for copy in 0..=u64::from(self.strikes(Fault::MessageRepeated)) {
             let late = copy > 0 || self.strikes(Fault::MessageLate);
             let delay = if late { self.seconds(0..=120) } else { Duration::ZERO };
@@ -89,9 +92,13 @@ impl World {
         // Lambda's clocks are kept by AWS, so they differ little.
         let skew_ms = if self.strikes(Fault::ClockSkew) { self.rng.i64(-2000..=2000) } else { 0 };
         let task = self.spawn(|sim, task| {
-            let process = Process { sim, task, caller, skew_ms };
+            let process = Process { sim: sim.clone(), task, caller: caller.clone(), skew_ms };
             let deadline = process.now() + FUNCTION_TIMEOUT - scaler::WIND_DOWN;
-            handler(process, deadline)
+            AssertUnwindSafe(handler(process, deadline)).catch_unwind().map(move |ended| {
+                if ended.is_err() {
+                    sim.world().violate(oracle::Invariant::PoisonIsContained, format!("{caller:?} ends in a panic"));
+                }
+            })
         });
         self.after(FUNCTION_TIMEOUT, move |world| world.kill(task));
     }

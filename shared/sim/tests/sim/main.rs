@@ -8,6 +8,7 @@ mod false_starts;
 mod gpus;
 mod launches;
 mod liveness;
+mod poison;
 mod policy;
 mod pools;
 mod seeds;
