@@ -47,7 +47,9 @@ fn hours_without_capacity_cause_no_storm_and_the_pool_resumes_by_itself() {
         refuse_launches(&deployment, "gpu", HOUR * 4);
         deployment.submit_many("t", 30, 60, json!({}));
         deployment.pass(HOUR * 4);
-        assert!(deployment.launches("gpu") <= 10 + 25, "{}", deployment.launches("gpu"));
+        let raises = deployment.decisions().into_iter().filter(|decision| decision.action == Action::ScaleOut);
+        let asked: Vec<u32> = raises.filter_map(|decision| decision.desired).skip_while(|to| *to < 10).collect();
+        assert!(asked.len() <= 1 + 25 && asked[1..].iter().all(|to| *to == 1), "{asked:?}");
         assert_eq!(paused_pools(&deployment), 1.0);
         assert_says(&deployment.why("t29"), "no Spot capacity");
         assert!(deployment.until(|d| d.count("t", "succeeded") == 30) < MINUTE * 25);
@@ -114,14 +116,15 @@ fn each_of_aws_wordings_is_shown_and_pauses_the_pool_for_good_only_if_it_lasts()
 
 #[test]
 fn a_machine_that_cannot_use_its_disks_key_names_the_key_whether_or_not_aws_says_why() {
+    let key = "arn:aws:kms:us-east-1:123456789012:key/1234abcd-12ab-34cd-56ef-1234567890ab";
     for (reports_failures, loses_events) in [(true, false), (true, true), (false, false)] {
         let quirks = Quirks { reports_failures, ..Quirks::default() };
-        let mut deployment = Deployment::with(&gpu(1, "disk_key = 'alias/lab-disks'"), quirks);
+        let mut deployment = Deployment::with(&gpu(1, &format!("disk_key = '{key}'")), quirks);
         deployment.world().groups.get_mut("gpu").unwrap().refusal = Some((Time(u64::MAX), UNUSABLE_KEY));
         deployment.world().odds[Fault::EventLost as usize] = f64::from(u8::from(loses_events));
         deployment.submit("t", 5);
         deployment.pass(HOUR);
-        assert_says(&deployment.why("t"), "allowed to use the pool's disk_key, alias/lab-disks");
+        assert_says(&deployment.why("t"), &format!("allowed to use the pool's disk_key, {key}"));
         if reports_failures {
             assert_says(&deployment.why("t"), "Client.InvalidKMSKey.InvalidState");
             assert_says(&deployment.why("t"), "spillway pool resume gpu");
