@@ -112,12 +112,12 @@ fn a_withdrawn_request_holds_the_shared_cap_for_a_while_and_says_so() {
     let mut deployment = Deployment::new(&format!("max_workers = 1\n{TASK}{pools}"));
     deployment.world().groups.get_mut("a").unwrap().refusal = Some((Time(u64::MAX), NO_CAPACITY));
     deployment.submit("t", 5);
-    deployment.until(|d| d.launches("a") == 1 && d.desired("a") == 0);
+    deployment.until(|d| d.launches("a") > 0 && d.desired("a") == 0);
     assert_eq!(
         (deployment.why("t").as_str(), deployment.desired("b")),
         ("all pools together are at max_workers = 1", 0)
     );
-    assert!(deployment.until_state("t", "succeeded") < MINUTE * 10);
+    assert!(deployment.until_state("t", "succeeded") < MINUTE * 4, "the failing pool took the cap again");
 }
 
 #[test]

@@ -13,6 +13,9 @@ use crate::table::snapshot::Snapshot;
 
 const FIRST_BACK_OFF: Duration = SECOND.saturating_mul(30);
 const LONGEST_BACK_OFF: Duration = MINUTE.saturating_mul(15);
+/// A withdrawn request holds its share of the cap over all pools for a while. Another try before the cap is free, and a
+/// pass has seen that, would keep the demand from the next pool.
+const GIVING_WAY: Duration = MINUTE.saturating_mul(3);
 /// A request that has brought neither a machine nor an error for this long has failed.
 const STALLED: Duration = MINUTE.saturating_mul(5);
 /// Failures that may pass are forgotten when no trial has needed the pool for this long.
@@ -49,7 +52,9 @@ pub(in crate::plan) fn judge(
 ) -> Option<Decision> {
     if let Some(group) = group {
         let asked = group.desired.max(state.target.min(group.max));
-        let owed = asked > group.size() && group.suspension("Launch").is_none() && !snapshot.config.observe_only;
+        // The scaler lifts AWS's own suspension at once. If that ended the wait, failing launches would never count.
+        let may_launch = group.suspension("Launch").is_none_or(|suspension| suspension.by_aws);
+        let owed = asked > group.size() && may_launch && !snapshot.config.observe_only;
         state.refusal.take_if(|_| group.desired == asked);
         state.refusal = snapshot
             .refusals
@@ -64,7 +69,7 @@ pub(in crate::plan) fn judge(
         state.judged_until = state.judged_until.min(now);
         (Action::Resume, cause)
     } else if let Some(failure) = new_failure(state, snapshot, group, workers, now) {
-        back_off(state, failure, now)
+        back_off(state, failure, snapshot, now)
     } else if let Some(decision) = explain_early_end(state, snapshot, group) {
         decision
     } else {
@@ -192,9 +197,11 @@ fn explain_early_end(state: &mut GroupState, snapshot: &Snapshot, group: Option<
     Some((backoff.action(), backoff.of_pool(&state.pool)))
 }
 
-fn back_off(state: &mut GroupState, failure: Failure, now: Time) -> (Action, Cause) {
+fn back_off(state: &mut GroupState, failure: Failure, snapshot: &Snapshot, now: Time) -> (Action, Cause) {
     let failures = state.backoff.as_ref().map_or(0, |backoff| backoff.failures) + 1;
     let pause = FIRST_BACK_OFF.saturating_mul(2u32.saturating_pow(failures - 1)).min(LONGEST_BACK_OFF);
+    let has_rival = snapshot.group_states.values().any(|other| other.value.pool != state.pool);
+    let pause = if has_rival && snapshot.config.max_workers.is_some() { pause.max(GIVING_WAY) } else { pause };
     let backoff = LaunchBackoff {
         failures,
         cause: failure.cause.to_string(),
