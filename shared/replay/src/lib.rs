@@ -4,7 +4,6 @@
 //! submitted and of its run time when it ends, and `plan` runs only when production would wake it.
 
 mod error;
-pub mod hardware;
 mod peers;
 pub mod report;
 mod scenario;

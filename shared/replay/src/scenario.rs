@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use spillway_engine::basics::instance_types;
 use spillway_engine::basics::names::DEFAULT_TENANT;
 use spillway_engine::basics::needs::Hardware;
 use spillway_engine::basics::text::{count, quote};
@@ -10,8 +11,8 @@ use spillway_engine::basics::time::{DAY, MINUTE, Span};
 use spillway_engine::config::{Config, Pool, Settings};
 use spillway_engine::message::Submit;
 
+use super::ReplayError;
 use super::trace::{Job, Trace};
-use super::{ReplayError, hardware};
 
 /// One pool of one-slot machines. The cap and the timeout are beyond the reach of any trace.
 const PLAIN_CONFIG: &str = r#"
@@ -219,10 +220,10 @@ fn usual_task(
 impl PoolModel {
     fn of(name: &str, pool: &Pool, options: &Options, notes: &mut Vec<String>) -> PoolModel {
         let mut hardware_of = |name: &str| {
-            options.hardware.get(name).cloned().or_else(|| hardware::of_type(name)).unwrap_or_else(|| {
+            options.hardware.get(name).cloned().or_else(|| instance_types::hardware_of(name)).unwrap_or_else(|| {
                 notes
                     .push(format!("{name} is taken to fit any trial that names no GPU model; --hardware describes it"));
-                hardware::ample()
+                instance_types::ample()
             })
         };
         let types: Vec<_> = pool.instance_types.iter().map(|name| (name.clone(), hardware_of(name))).collect();

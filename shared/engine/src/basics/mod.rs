@@ -1,5 +1,6 @@
 //! Times, sizes, names and needs. They know nothing else of the engine.
 
+pub mod instance_types;
 pub mod json;
 pub mod names;
 pub mod needs;

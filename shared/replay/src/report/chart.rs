@@ -1,8 +1,6 @@
 //! Two kinds of SVG chart. Colours come from the page's style sheet, by class.
 
-pub fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace('"', "&quot;")
-}
+use maud::{Markup, html};
 
 const MARGIN_LEFT: f64 = 64.0;
 const MARGIN_RIGHT: f64 = 20.0;
@@ -59,48 +57,54 @@ impl Frame {
         points.map(|(x, y)| format!("{:.1},{:.1} ", self.x(x), self.y(y))).collect()
     }
 
-    fn draw(&self, description: &str, marks: &str) -> String {
+    fn draw(&self, description: &str, marks: Markup) -> Markup {
         let Frame { width, height, across, up } = self;
         let (right, bottom) = (width - MARGIN_RIGHT, height - MARGIN_BOTTOM);
-        let mut svg =
-            format!(r#"<svg viewBox="0 0 {width} {height}" role="img" aria-label="{}">"#, escape(description));
-        for (value, label) in up.ticks(6.0) {
-            let (y, left) = (self.y(value), MARGIN_LEFT - 8.0);
-            svg += &format!(r#"<path class="grid" d="M{MARGIN_LEFT} {y:.1}H{right}"/>"#);
-            svg += &format!(r#"<text x="{left}" y="{y:.1}" dy="4" text-anchor="end">{label}</text>"#);
+        html! {
+            svg viewBox={ "0 0 " (width) " " (height) } role="img" aria-label=(description) {
+                @for (value, label) in up.ticks(6.0) {
+                    @let y = tenths(self.y(value));
+                    path.grid d={ "M" (MARGIN_LEFT) " " (y) "H" (right) } {}
+                    text x=(MARGIN_LEFT - 8.0) y=(y) dy="4" text-anchor="end" { (label) }
+                }
+                @for (value, label) in across.ticks(width / 64.0) {
+                    @let x = tenths(self.x(value));
+                    path.axis d={ "M" (x) " " (bottom) "v4" } {}
+                    text x=(x) y=(bottom) dy="18" text-anchor="middle" { (label) }
+                }
+                path.axis d={ "M" (MARGIN_LEFT) " " (bottom) "H" (right) } {}
+                text x=((MARGIN_LEFT + right) / 2.0) y=(height) dy="-6" text-anchor="middle" { (across.title) }
+                text x="0" y="14" { (up.title) }
+                (marks)
+            }
         }
-        for (value, label) in across.ticks(width / 64.0) {
-            let x = self.x(value);
-            svg += &format!(r#"<path class="axis" d="M{x:.1} {bottom}v4"/>"#);
-            svg += &format!(r#"<text x="{x:.1}" y="{bottom}" dy="18" text-anchor="middle">{label}</text>"#);
-        }
-        let middle = (MARGIN_LEFT + right) / 2.0;
-        svg += &format!(r#"<path class="axis" d="M{MARGIN_LEFT} {bottom}H{right}"/>"#);
-        svg += &format!(
-            r#"<text x="{middle}" y="{height}" dy="-6" text-anchor="middle">{}</text>"#,
-            escape(&across.title)
-        );
-        format!(r#"{svg}<text x="0" y="14">{}</text>{marks}</svg>"#, escape(&up.title))
     }
 }
 
+fn tenths(pixels: f64) -> String {
+    format!("{pixels:.1}")
+}
+
 /// Each series is a class and its values at even steps across. The first is filled.
-pub fn over_time(description: &str, across: Axis, unit: &str, series: &[(&str, Vec<f64>)]) -> String {
+pub fn over_time(description: &str, across: Axis, unit: &str, series: &[(&str, Vec<f64>)]) -> Markup {
     let high = series.iter().flat_map(|(_, values)| values).copied().fold(5.0, f64::max) * 1.05;
     let frame = Frame { width: 960.0, height: 280.0, across, up: Axis { title: unit.to_owned(), low: 0.0, high } };
     let Axis { low, high, .. } = frame.across;
-    let mut marks = String::new();
-    for (position, (class, values)) in series.iter().enumerate() {
+    let line = |values: &[f64]| {
         let at = |index: usize| low + (high - low) * (index as f64 + 0.5) / values.len() as f64;
-        let points = frame.points(values.iter().enumerate().map(|(index, value)| (at(index), *value)));
-        marks += &if position == 0 {
-            let floor = frame.points([(high, 0.0), (low, 0.0)].into_iter());
-            format!(r#"<polygon class="{class}" points="{points}{floor}"/>"#)
-        } else {
-            format!(r#"<polyline class="{class}" points="{points}"/>"#)
-        };
-    }
-    frame.draw(description, &marks)
+        frame.points(values.iter().enumerate().map(|(index, value)| (at(index), *value)))
+    };
+    let floor = frame.points([(high, 0.0), (low, 0.0)].into_iter());
+    let marks = html! {
+        @for (position, (class, values)) in series.iter().enumerate() {
+            @if position == 0 {
+                polygon class=(class) points={ (line(values)) (floor) } {}
+            } @else {
+                polyline class=(class) points=(line(values)) {}
+            }
+        }
+    };
+    frame.draw(description, marks)
 }
 
 pub struct Point {
@@ -112,39 +116,41 @@ pub struct Point {
 }
 
 /// Cost against wait. The points of `curve` are joined, and `others` stand alone.
-pub fn trade_off(description: &str, curve: &[Point], others: &[Point]) -> String {
+pub fn trade_off(description: &str, curve: &[Point], others: &[Point]) -> Markup {
     let all = || curve.iter().chain(others);
     let across = Axis::around("mean wait, minutes", all().map(|point| point.wait_minutes));
     let up = Axis::around("cost, dollars", all().map(|point| point.dollars));
     let frame = Frame { width: 470.0, height: 340.0, across, up };
     let line = frame.points(curve.iter().map(|point| (point.wait_minutes, point.dollars)));
-    let mut marks = format!(r#"<polyline class="ours" points="{line}"/>"#);
     let centre = |point: &Point| (frame.x(point.wait_minutes), frame.y(point.dollars));
     let mut taken: Vec<Area> = all().map(centre).map(|(x, y)| Area { x: x - 4.0, y: y + 4.0, width: 8.0 }).collect();
-    for (index, point) in all().enumerate() {
-        let class = if index < curve.len() { "ours" } else { "theirs" };
-        let ((x, y), detail) = (centre(point), escape(&point.detail));
-        marks += &format!(r#"<circle class="{class}" cx="{x:.1}" cy="{y:.1}" r="4"><title>{detail}</title></circle>"#);
-        // A label goes on the first side where it covers nothing. If there is none, the pointer still shows it.
-        let width = 6.4 * point.label.chars().count() as f64;
+    // A label goes on the first side where it covers nothing. If there is none, the pointer still shows it.
+    let mut place_label = |point: &Point| {
+        let ((x, y), width) = (centre(point), 6.4 * point.label.chars().count() as f64);
         let sides = [-6.0, 15.0, -19.0, 4.0].into_iter().flat_map(|down| [(7.0, down), (-7.0 - width, down)]);
         let mut places = sides.map(|(right, down)| Area { x: x + right, y: y + down, width });
         let is_inside =
             |area: &Area| area.x > MARGIN_LEFT && area.x + width < frame.width && area.y < frame.y(frame.up.low);
-        if let Some(area) = places.find(|area| is_inside(area) && !taken.iter().any(|other| other.overlaps(area))) {
-            marks += &format!(
-                r#"<text class="{class}" x="{:.1}" y="{:.1}">{}</text>"#,
-                area.x,
-                area.y,
-                escape(&point.label)
-            );
-            taken.push(area);
+        let area = places.find(|area| is_inside(area) && !taken.iter().any(|other| other.overlaps(area)))?;
+        taken.push(area);
+        Some(area)
+    };
+    let marks = html! {
+        polyline.ours points=(line) {}
+        @for (index, point) in all().enumerate() {
+            @let class = if index < curve.len() { "ours" } else { "theirs" };
+            @let (x, y) = centre(point);
+            circle class=(class) cx=(tenths(x)) cy=(tenths(y)) r="4" { title { (point.detail) } }
+            @if let Some(area) = place_label(point) {
+                text class=(class) x=(tenths(area.x)) y=(tenths(area.y)) { (point.label) }
+            }
         }
-    }
-    frame.draw(description, &marks)
+    };
+    frame.draw(description, marks)
 }
 
 /// One line high, with its lower left corner at `x`, `y`.
+#[derive(Clone, Copy)]
 struct Area {
     x: f64,
     y: f64,

@@ -6,6 +6,7 @@ mod sweep;
 
 use std::time::Duration;
 
+use comfy_table::{CellAlignment, Table, presets};
 use spillway_engine::basics::text::count;
 use spillway_engine::basics::time::show;
 
@@ -61,19 +62,14 @@ impl Comparison {
     }
 
     pub fn table(&self) -> String {
-        let mut rows = vec![("", HEADINGS.map(str::to_owned))];
-        rows.extend(self.rules.iter().map(|rule| (rule.name.as_str(), cells(&rule.score))));
-        let name_width = rows.iter().map(|(name, _)| name.len()).max().unwrap_or_default();
-        let mut text = format!("{}\n\n", self.setting());
-        for (name, cells) in &rows {
-            text += &format!("{name:name_width$}");
-            for (column, cell) in cells.iter().enumerate() {
-                let width = rows.iter().map(|(_, cells)| cells[column].len()).max().unwrap_or_default();
-                text += &format!("  {cell:>width$}");
-            }
-            text += "\n";
+        let mut table = Table::new();
+        table.load_preset(presets::NOTHING).set_header([""].into_iter().chain(HEADINGS).collect::<Vec<_>>());
+        table.add_rows(self.rules.iter().map(|rule| [&[rule.name.clone()][..], &cells(&rule.score)].concat()));
+        for column in table.column_iter_mut() {
+            let alignment = if column.index == 0 { CellAlignment::Left } else { CellAlignment::Right };
+            column.set_padding((0, 2)).set_cell_alignment(alignment);
         }
-        text += &format!("\n{}\n{WASTE}\n{PEERS}\n", self.verdict());
+        let text = format!("{}\n\n{}\n\n{}\n{WASTE}\n{PEERS}\n", self.setting(), table.trim_fmt(), self.verdict());
         text + &self.notes.iter().map(|note| format!("Note: {note}.\n")).collect::<String>()
     }
 }

@@ -1,6 +1,8 @@
 //! The HTML report. It has no script and fetches nothing, so it can be mailed or opened anywhere.
 
-use super::chart::{self, Axis, Point, escape};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+
+use super::chart::{self, Axis, Point};
 use super::{HEADINGS, PEERS, Sweep, WASTE, cells, dollars, minutes};
 use crate::trace::Trace;
 use crate::{Comparison, Schedule, Score, schedule};
@@ -11,57 +13,56 @@ const HOUR: f64 = 3600.0;
 const CLOSE_UP: f64 = 4.0 * HOUR;
 
 pub fn page(title: &str, trace: &Trace, comparison: &Comparison, sweep: &Sweep) -> String {
-    let (title, style) = (escape(title), include_str!("style.css"));
-    let (setting, verdict) = (escape(&comparison.setting()), escape(&comparison.verdict()));
-    let rules = table("", &[0, 1, 2, 3, 4, 5, 6], comparison.rules.iter().map(|rule| (rule.name.clone(), &rule.score)));
-    let rules = rules.replacen("<tbody><tr>", r#"<tbody><tr class="ours">"#, 1);
-    let (fleet, trade_offs) = (fleet(trace, comparison), trade_offs(comparison, sweep));
-    let notes: String = comparison.notes.iter().map(|note| format!("<li>Note: {}.</li>", escape(note))).collect();
-    format!(
-        r#"<!doctype html>
-<html lang="en">
-<head>
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>Spillway replay of {title}</title>
-<style>{style}</style>
-</head>
-<body>
-<h1>Spillway replay of {title}</h1>
-<p>{setting}</p>
-<p class="verdict">{verdict}</p>
-{rules}
-<ul><li>{WASTE}</li><li>{PEERS}</li>{notes}</ul>
-<h2>Demand and fleet</h2>
-<p>Each point is a mean over 1/{STEPS} of its chart, so a short peak looks lower than it was.</p>
-{fleet}
-<h2>Cost against wait</h2>
-<p>Each blue point is a replay with one setting changed. Lower and further left is better.</p>
-<div class="pair">{trade_offs}</div>
-</body>
-</html>
-"#
-    )
+    let rules: Vec<_> = comparison.rules.iter().map(|rule| (rule.name.clone(), &rule.score)).collect();
+    let page = html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "Spillway replay of " (title) }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body {
+                h1 { "Spillway replay of " (title) }
+                p { (comparison.setting()) }
+                p.verdict { (comparison.verdict()) }
+                (table("", &[0, 1, 2, 3, 4, 5, 6], &rules, Some(0)))
+                ul { li { (WASTE) } li { (PEERS) } @for note in &comparison.notes { li { "Note: " (note) "." } } }
+                h2 { "Demand and fleet" }
+                p { "Each point is a mean over 1/" (STEPS) " of its chart, so a short peak looks lower than it was." }
+                (fleet(trace, comparison))
+                h2 { "Cost against wait" }
+                p { "Each blue point is a replay with one setting changed. Lower and further left is better." }
+                div.pair { (trade_offs(comparison, sweep)) }
+            }
+        }
+    };
+    page.into_string()
 }
 
-/// `columns` are places in `HEADINGS`.
-fn table<'a>(corner: &str, columns: &[usize], rows: impl Iterator<Item = (String, &'a Score)>) -> String {
-    let head: String = columns.iter().map(|column| format!("<th>{}</th>", HEADINGS[*column])).collect();
-    let row = |(name, score): (String, &Score)| {
-        let all = cells(score);
-        let chosen: String = columns.iter().map(|column| format!("<td>{}</td>", all[*column])).collect();
-        format!(r#"<tr><th scope="row">{}</th>{chosen}</tr>"#, escape(&name))
-    };
-    let body: String = rows.map(row).collect();
-    format!(
-        r#"<div class="wide"><table><thead><tr><th>{corner}</th>{head}</tr></thead><tbody>{body}</tbody></table></div>"#
-    )
+/// `columns` are places in `HEADINGS`, and `ours` is the row that stands out.
+fn table(corner: &str, columns: &[usize], rows: &[(String, &Score)], ours: Option<usize>) -> Markup {
+    html! {
+        div.wide { table {
+            thead { tr { th { (corner) } @for column in columns { th { (HEADINGS[*column]) } } } }
+            tbody {
+                @for (place, (name, score)) in rows.iter().enumerate() {
+                    @let cells = cells(score);
+                    tr class=[(ours == Some(place)).then_some("ours")] {
+                        th scope="row" { (name) }
+                        @for column in columns { td { (cells[*column]) } }
+                    }
+                }
+            }
+        } }
+    }
 }
 
 /// From, to and weight.
 type Span = (f64, f64, f64);
 
-fn fleet(trace: &Trace, comparison: &Comparison) -> String {
+fn fleet(trace: &Trace, comparison: &Comparison) -> Markup {
     let (ours, theirs) = (comparison.ours(), comparison.hindsight());
     let demand: Vec<Span> =
         ours.schedule.runs.iter().map(|run| (trace.jobs[run.job].submit.as_secs_f64(), run.end, 1.0)).collect();
@@ -79,22 +80,23 @@ fn fleet(trace: &Trace, comparison: &Comparison) -> String {
         let across = Axis { title: format!("{name} since the first job"), low: from / unit, high: to / unit };
         let means = series.each_ref().map(|(class, spans)| (*class, mean_levels(spans, from, to)));
         let chart = chart::over_time(heading, across, if has_slots { "jobs, slots" } else { "jobs, machines" }, &means);
-        format!(r#"<h3>{heading}</h3><div class="wide">{chart}</div>"#)
+        html! { h3 { (heading) } div.wide { (chart) } }
     };
 
-    let [our_name, their_name] = [ours, theirs].map(|rule| escape(&rule.name));
-    let mut html = format!(
-        r#"<p><span class="key demand">jobs waiting or running</span> <span class="key ours">{our_name}</span>
-<span class="key theirs">{their_name}</span></p>"#
-    );
     let end = series[0].1.iter().map(|(_, end, _)| *end).fold(0.0, f64::max) + 900.0;
-    html += &draw("The whole trace", 0.0, end);
-    if end > 3.0 * CLOSE_UP {
-        let busiest = schedule::peak(series[0].1.iter().map(|(from, to, _)| (*from, *to))).1;
-        let from = (busiest - CLOSE_UP / 2.0).clamp(0.0, end - CLOSE_UP);
-        html += &draw("Four hours around the peak", from, from + CLOSE_UP);
+    html! {
+        p {
+            span.key.demand { "jobs waiting or running" } " "
+            span.key.ours { (ours.name) } " "
+            span.key.theirs { (theirs.name) }
+        }
+        (draw("The whole trace", 0.0, end))
+        @if end > 3.0 * CLOSE_UP {
+            @let busiest = schedule::peak(series[0].1.iter().map(|(from, to, _)| (*from, *to))).1;
+            @let from = (busiest - CLOSE_UP / 2.0).clamp(0.0, end - CLOSE_UP);
+            (draw("Four hours around the peak", from, from + CLOSE_UP))
+        }
     }
-    html
 }
 
 /// The mean total weight of the spans in each of `STEPS` equal parts of a period.
@@ -113,7 +115,7 @@ fn mean_levels(spans: &[Span], from: f64, to: f64) -> Vec<f64> {
     levels.collect()
 }
 
-fn trade_offs(comparison: &Comparison, sweep: &Sweep) -> String {
+fn trade_offs(comparison: &Comparison, sweep: &Sweep) -> Markup {
     let point = |label: String, name: &str, score: &Score| Point {
         detail: format!("{name}: {}, mean wait {}", dollars(score.cost_dollars), minutes(score.mean_wait_s)),
         label,
@@ -123,7 +125,7 @@ fn trade_offs(comparison: &Comparison, sweep: &Sweep) -> String {
     let panel = |heading: &str, key: &str, rows: Vec<(String, &Score)>, others: &[Point]| {
         let on_curve = |(value, score): &(String, &Score)| point(value.clone(), &format!("{key} = {value}"), score);
         let chart = chart::trade_off(heading, &rows.iter().map(on_curve).collect::<Vec<_>>(), others);
-        format!("<div><h3>{heading}</h3>{chart}{}</div>", table(key, &[0, 3, 4, 5], rows.into_iter()))
+        html! { div { h3 { (heading) } (chart) (table(key, &[0, 3, 4, 5], &rows, None)) } }
     };
     let others: Vec<Point> =
         (comparison.rules.iter().filter(|rule| !rule.name.contains("adaptive") && rule.name != "Spillway"))
@@ -131,8 +133,10 @@ fn trade_offs(comparison: &Comparison, sweep: &Sweep) -> String {
             .collect();
     let wait_costs = sweep.wait_costs.iter().map(|(wait_cost, score)| (wait_cost.to_string(), score)).collect();
     let caps = sweep.caps.iter().map(|(cap, score)| (cap.to_string(), score)).collect();
-    panel("The adaptive policy, as wait_cost varies", "wait_cost", wait_costs, &others)
-        + &panel("As max_workers varies", "max_workers", caps, &[])
+    html! {
+        (panel("The adaptive policy, as wait_cost varies", "wait_cost", wait_costs, &others))
+        (panel("As max_workers varies", "max_workers", caps, &[]))
+    }
 }
 
 #[cfg(test)]

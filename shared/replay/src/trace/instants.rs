@@ -1,15 +1,11 @@
 //! Points in time: numbers on some clock, or dates. A date without a zone is taken as UTC.
 
-use jiff::civil;
-use jiff::tz::Offset;
-
 use super::TraceError;
 use super::columns::Column;
+use super::dates::Written;
 use super::numbers::{numbers, spelt};
 use super::table::Cell;
 
-const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
-const WEEKDAYS: [&str; 7] = ["mon", "tue", "wed", "thu", "fri", "sat", "sun"];
 /// Unix seconds from 2001 to 2096. A number in this range, or a thousand times it, is taken as a Unix time.
 const UNIX_SECONDS: std::ops::Range<f64> = 1e9..4e9;
 /// Days since 1900, from 2000 to 2050.
@@ -63,89 +59,14 @@ pub fn read(column: &Column, cells: &[Cell]) -> Result<Instants, TraceError> {
 
 /// Some date of the column must show whether `01/02` is in January or February, unless it makes no difference.
 fn day_first(column: &Column, cells: &[Cell], written: &[Written]) -> Result<bool, TraceError> {
-    let open = || cells.iter().zip(written).filter(|(_, date)| date.order_is_open);
-    if let Some((_, date)) = open().find(|(_, date)| date.month > 12 || date.day > 12) {
-        return Ok(date.month > 12);
+    if let Some(date) = written.iter().find(|date| date.if_day_first.is_some() != date.if_month_first.is_some()) {
+        return Ok(date.if_day_first.is_some());
     }
-    let one_day = written.windows(2).all(|pair| (pair[0].month, pair[0].day) == (pair[1].month, pair[1].day));
-    match open().find(|(_, date)| date.month != date.day) {
+    let one_day = written.windows(2).all(|pair| pair[0].if_month_first == pair[1].if_month_first);
+    match cells.iter().zip(written).find(|(_, date)| date.if_day_first != date.if_month_first) {
         Some((cell, _)) if !one_day => {
             Err(cell.error(column, "could have the day or the month first; write dates as 2026-01-31"))
         }
         _ => Ok(false),
     }
-}
-
-struct Written {
-    year: i16,
-    month: i8,
-    day: i8,
-    /// It is written as `01/02/2026`, so `month` and `day` may be the other way round.
-    order_is_open: bool,
-    time: civil::Time,
-    offset: Offset,
-}
-
-impl Written {
-    fn parse(text: &str) -> Option<Written> {
-        let text = text.to_lowercase();
-        let colon = text.find(':')?;
-        let clock_at = text[..colon].trim_end_matches(|c: char| c.is_ascii_digit()).len();
-        let after = &text[clock_at..];
-        let (clock, rest) =
-            after.split_at(after.find(|c: char| !c.is_ascii_digit() && !":.,".contains(c)).unwrap_or(after.len()));
-        let mut date = text[..clock_at].trim_end_matches(" at ").to_owned();
-        if date.strip_suffix('t').is_some_and(|date| date.ends_with(|c: char| c.is_ascii_digit())) {
-            date.pop();
-        }
-
-        let (mut half_of_day, mut offset) = (None, Offset::UTC);
-        for word in rest.split_whitespace() {
-            match word.trim_start_matches("utc").trim_start_matches("gmt") {
-                "" | "z" => {}
-                "am" | "a.m." => half_of_day = Some(0),
-                "pm" | "p.m." => half_of_day = Some(12),
-                zone if zone.starts_with(['+', '-']) => offset = offset_of(zone)?,
-                // The output of `date` ends with the year.
-                year => date += &format!(" {}", year.parse::<u16>().ok()?),
-            }
-        }
-        let (hour, rest) = clock.split_once(':')?;
-        let hour: u8 = hour.parse().ok()?;
-        let hour = half_of_day.map_or(hour, |half| hour % 12 + half);
-        let time = format!("{hour:02}:{rest}").parse().ok()?;
-
-        let (mut named_month, mut numbers) = (None, Vec::new());
-        for word in date.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()) {
-            if let Some(month) = MONTHS.iter().position(|month| word.starts_with(month)) {
-                named_month = Some(month as i16 + 1);
-            } else if !WEEKDAYS.iter().any(|day| word.starts_with(day)) {
-                numbers.push(word.trim_end_matches(['s', 't', 'n', 'd', 'r', 'h']).parse::<i16>().ok()?);
-            }
-        }
-        let (year, month, day, order_is_open) = match (named_month, &numbers[..]) {
-            (Some(month), &[year @ 1000..=9999, day] | &[day, year]) => (year, month, day, false),
-            (None, &[year @ 1000..=9999, month, day]) => (year, month, day, false),
-            (None, &[day, month, year]) if date.contains('.') => (year, month, day, false),
-            (None, &[month, day, year]) => (year, month, day, true),
-            _ => return None,
-        };
-        let year = if year < 100 { year + 2000 } else { year };
-        Some(Written { year, month: month.try_into().ok()?, day: day.try_into().ok()?, order_is_open, time, offset })
-    }
-
-    fn millis(&self, day_first: bool) -> Option<f64> {
-        let (month, day) =
-            if day_first && self.order_is_open { (self.day, self.month) } else { (self.month, self.day) };
-        let at = self.offset.to_timestamp(civil::Date::new(self.year, month, day).ok()?.to_datetime(self.time)).ok()?;
-        (self.year > 1970).then(|| at.as_millisecond() as f64)
-    }
-}
-
-/// `+01:00`, `-0500` or `+1`.
-fn offset_of(zone: &str) -> Option<Offset> {
-    let digits = zone[1..].replace(':', "");
-    let number = i32::from(digits.parse::<u16>().ok()?);
-    let minutes = if digits.len() > 2 { number / 100 * 60 + number % 100 } else { number * 60 };
-    Offset::from_seconds(if zone.starts_with('-') { -minutes * 60 } else { minutes * 60 }).ok()
 }

@@ -4,6 +4,7 @@
 //! line and the fix; nothing is guessed in silence.
 
 mod columns;
+mod dates;
 mod error;
 mod instants;
 mod numbers;
@@ -15,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use spillway_engine::basics::needs::Needs;
-use spillway_engine::basics::text::{count, digest};
+use spillway_engine::basics::text::{count, digest, quote};
 use spillway_engine::basics::time::{DAY, Time};
 
 use self::columns::{Column, Role};
@@ -56,7 +57,7 @@ pub struct Job {
 impl Trace {
     pub fn read(bytes: &[u8]) -> Result<Trace, TraceError> {
         let mut table = Table::read(bytes)?;
-        let notes = leave_out_what_did_not_run(&mut table);
+        let mut notes = leave_out_what_did_not_run(&mut table);
         if table.rows.is_empty() {
             let why = notes.iter().map(|note| format!("; {note}")).collect::<String>();
             return Err(TraceError(format!("there is no job under the header{why}")));
@@ -89,6 +90,11 @@ impl Trace {
                     job.needs.gpus,
                 )
             });
+        }
+        let is_damaged = |name: &&String| table.has_replacements && name.contains(char::REPLACEMENT_CHARACTER);
+        if let Some(name) = jobs.iter().flat_map(|job| [&job.task, &job.tenant]).flatten().find(is_damaged) {
+            let effect = "names that differ only in such letters count as one; save it as UTF-8 to tell them apart";
+            notes.push(format!("the file is not UTF-8, so a name reads as {}, and {effect}", quote(name)));
         }
         let again =
             table.column(Role::SubmitAgain).and_then(|column| instants::read(column, &table.cells(column)).ok());

@@ -4,8 +4,8 @@ use super::TraceError;
 use super::columns::Column;
 use super::table::Cell;
 
-/// Marks that only ever separate thousands.
-const GROUPING: [char; 6] = [' ', '\u{a0}', '\u{202f}', '\'', '’', '_'];
+/// Marks that only ever separate thousands. U+FFFD is what is left of Latin-1's no-break space.
+const GROUPING: [char; 7] = [' ', '\u{a0}', '\u{fffd}', '\u{202f}', '\'', '’', '_'];
 
 pub fn is_number(text: &str) -> bool {
     let digits: String = text.chars().filter(|c| !GROUPING.contains(c) && !".,".contains(*c)).collect();

@@ -16,6 +16,8 @@ const NO_VALUE: [&str; 9] = ["", "-", "unknown", "none", "null", "nan", "nat", "
 pub struct Table {
     columns: BTreeMap<Role, Column>,
     pub rows: Vec<Row>,
+    /// Some of its bytes were not UTF-8, and each reads as U+FFFD.
+    pub has_replacements: bool,
 }
 
 pub struct Row {
@@ -50,7 +52,8 @@ fn unwrapped(field: &str) -> &str {
 
 impl Table {
     pub fn read(bytes: &[u8]) -> Result<Table, TraceError> {
-        let text = decode(bytes)?.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
+        let (text, has_replacements) = decode(bytes)?;
+        let text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
         let header = Header::find(&text)?;
         let mut rows = Vec::new();
         for row in header.rows(&text) {
@@ -79,7 +82,7 @@ impl Table {
             }
             rows.push(row);
         }
-        Ok(Table { columns: header.columns, rows })
+        Ok(Table { columns: header.columns, rows, has_replacements })
     }
 
     pub fn column(&self, role: Role) -> Option<&Column> {
@@ -97,23 +100,22 @@ impl Table {
     }
 }
 
-fn decode(bytes: &[u8]) -> Result<String, TraceError> {
-    let utf16 = |bytes: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16_lossy(&bytes.chunks_exact(2).map(|pair| unit([pair[0], pair[1]])).collect::<Vec<_>>())
-    };
+/// UTF-8, or what a byte order mark announces. Also tells whether bytes had to be replaced.
+fn decode(bytes: &[u8]) -> Result<(String, bool), TraceError> {
     let refuse = |what: &str| Err(TraceError(format!("this is {what}")));
-    let text = match bytes {
+    match bytes {
         [b'P', b'K', 3, 4, ..] | [0xd0, 0xcf, 0x11, 0xe0, ..] => {
             return refuse("a workbook or an archive; save it as CSV");
         }
         [0x1f, 0x8b, ..] => return refuse("compressed; unpack it with gunzip"),
-        [0xff, 0xfe, ..] | [1..=127, 0, _, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=127, 0, ..] => utf16(bytes, u16::from_be_bytes),
-        // Only names could differ among the one-byte encodings, and they need only stay distinct.
-        _ => String::from_utf8(bytes.to_vec()).unwrap_or_else(|_| bytes.iter().copied().map(char::from).collect()),
-    };
+        _ => {}
+    }
+    let (text, _, has_replacements) = encoding_rs::UTF_8.decode(bytes);
     let text = text.trim_end_matches(['\0', '\u{1a}']).replace(['\u{feff}', '\u{200b}'], "");
-    if text.contains('\0') { refuse("not text; save the trace as CSV") } else { Ok(text) }
+    if text.contains('\0') {
+        return refuse("UTF-16 with no byte order mark, or is not text; save the trace as CSV in UTF-8");
+    }
+    Ok((text, has_replacements))
 }
 
 struct Header {

@@ -33,7 +33,16 @@ fn encodings_read_alike() {
     let text = "\u{feff}submit,duration,tenant\n0,300,Zoë\n90,1234,Zoë\n86400,45,Zoë";
     assert_eq!(times(text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>()), JOBS);
     assert_eq!(times(text.encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>()), JOBS);
-    assert_eq!(times(text.chars().skip(1).map(|c| c as u8).collect::<Vec<_>>()), JOBS);
+    assert!(Trace::read(text.as_bytes()).unwrap().notes.is_empty());
+
+    let latin_1 = b"submit;duration;tenant\n0;300;Zo\xeb\n90;1\xa0234;Zo\xeb\n86400;45;Zo\xe9";
+    assert_eq!(times(latin_1), JOBS);
+    assert!(Trace::read(latin_1).unwrap().notes[0].contains("not UTF-8"));
+
+    for unit in [u16::to_le_bytes, u16::to_be_bytes] {
+        let unmarked: Vec<u8> = text.encode_utf16().skip(1).flat_map(unit).collect();
+        assert!(Trace::read(&unmarked).unwrap_err().to_string().contains("UTF-16 with no byte order mark"));
+    }
 }
 
 #[test]
@@ -47,6 +56,9 @@ fn submit_times_read_alike() {
         ["1/13/26 9:00 AM", "1/13/26 9:01:30 AM", "1/14/26 9:00 AM"],
         ["13.01.2026 09:00", "13.01.2026 09:01:30", "14.01.2026 09:00"],
         ["Tue, 13 Jan 2026 09:00:00 GMT", "Tue Jan 13 09:01:30 2026", "January 14, 2026 at 9:00 am"],
+        ["13-Jan-26 9:00", "Tuesday 13th January 2026 9:01:30 a.m.", "2026 Jan 14 10:00 GMT+1"],
+        ["Jan. 13, 26 14:30+5:30", "2026.01.13 09:01:30,000", "Wed Jan 14 09:00:00 UTC 2026"],
+        ["13.1.26 9:00", "13-01-26 9:01:30PM +12", "14 01 2026 12:00 am -09:00"],
     ] {
         let text = format!("submit;duration\n{a};300\n{b};1234\n{c};45");
         assert_eq!(times(&text), JOBS, "{a}");
@@ -127,6 +139,9 @@ fn a_doubtful_file_is_refused_with_the_cause() {
         ("submit;duration\n0;1.5\n1;1,5", "another decimal mark than line 2"),
         ("submit,duration\n01/02/2026 09:00,5\n01/03/2026 09:00,5", "day or the month first"),
         ("submit,duration\n2026-02-30 09:00,5", "not a time"),
+        ("submit,duration\n13/01/2026 09:00,5\n01/14/2026 09:00,5", "not a time like that of line 2"),
+        ("submit,duration\nJan 2026 09:00,5", "not a time"),
+        ("submit,duration\n1970-01-01 00:00,5", "not a time"),
         ("submit,duration\n2026-02-03 09:00 CST,5", "not a time"),
         ("submit,duration\n46035.375,5", "spreadsheet's day number"),
         ("submit,duration\n0,5\n1768294800,5", "over 10 years after the submit on line 2"),

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::json;
+use spillway_engine::basics::instance_types;
 use spillway_engine::basics::text::count;
 use spillway_engine::config::review::warnings;
 use spillway_engine::config::{Config, ConfigError};
 use spillway_engine::model::state::TypeFacts;
-use spillway_replay::hardware;
 
 use crate::support::deployment::{Common, Deployment};
 use crate::support::exit::bad_input;
@@ -96,7 +96,7 @@ fn refusal(path: &Path, error: &ConfigError) -> anyhow::Error {
 /// Where EC2 has not been asked about a type, what is known of the common ones stands in.
 fn doubts(config: &Config, mut types: BTreeMap<String, TypeFacts>) -> Vec<String> {
     for name in config.pools.values().flat_map(|pool| &pool.instance_types) {
-        if let known @ Some(_) = hardware::of_type(name) {
+        if let known @ Some(_) = instance_types::hardware_of(name) {
             let facts = TypeFacts { instance_type: name.clone(), hardware: known, checked_at: now() };
             types.entry(name.clone()).or_insert(facts);
         }

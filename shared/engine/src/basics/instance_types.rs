@@ -1,6 +1,6 @@
-//! What common instance types have. A deployment asks EC2, but a replay needs no account.
+//! What common instance types have. A deployment asks EC2, but a replay and `spillway check` need no account.
 
-use spillway_engine::basics::needs::Hardware;
+use crate::basics::needs::Hardware;
 
 /// A family, its GiB for each CPU, its GPU and that GPU's MiB.
 const GPU_FAMILIES: [(&str, u64, &str, u64); 4] =
@@ -15,7 +15,7 @@ const OTHERS: [(&str, u32, u64, u32, &str, u64); 6] = [
     ("p5en.48xlarge", 192, 2048, 8, "H200", 144_384),
 ];
 
-pub fn of_type(name: &str) -> Option<Hardware> {
+pub fn hardware_of(name: &str) -> Option<Hardware> {
     let with = |cpus, gib: u64, gpus, gpu: Option<&str>, vram_mib| {
         Some(Hardware { cpus, memory_mib: gib * 1024, gpus, gpu: gpu.map(str::to_owned), vram_mib, cards: Vec::new() })
     };
@@ -52,7 +52,7 @@ mod tests {
 
     #[test]
     fn sizes_follow_from_the_name() {
-        let facts = |name| of_type(name).map(|found| (found.cpus, found.memory_mib / 1024, found.gpus));
+        let facts = |name| hardware_of(name).map(|found| (found.cpus, found.memory_mib / 1024, found.gpus));
         let found = ["g5.2xlarge", "g5.12xlarge", "g6e.16xlarge", "c7i.large", "trn1.2xlarge", "g5"].map(facts);
         assert_eq!(found, [Some((8, 32, 1)), Some((48, 192, 4)), Some((64, 512, 1)), Some((2, 4, 0)), None, None]);
     }
