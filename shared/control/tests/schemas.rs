@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::{env, fs};
 
 use schemars::generate::SchemaSettings;
-use schemars::transform::RecursiveTransform;
+use schemars::transform::{RecursiveTransform, ReplaceBoolSchemas};
 use schemars::{JsonSchema, Schema};
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -31,6 +31,8 @@ fn the_event_schema_is_up_to_date() {
 fn the_types_of_the_api_are_up_to_date() {
     type Lists = (Items<PoolView>, Items<WorkerView>, Items<TenantView>, Listing<TrialView>, Listing<DecisionView>);
     let settings = for_output().with_transform(RecursiveTransform(leave_room_for_later_releases));
+    // Some generators of clients take `{}` for any value, and not `true`.
+    let settings = settings.with_transform(ReplaceBoolSchemas::default());
     let mut generator =
         settings.with(|settings| settings.definitions_path = "/components/schemas".into()).into_generator();
     generator.subschema_for::<(ErrorView, Status, Story, LogPage, UsageReport, Lists)>();

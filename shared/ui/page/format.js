@@ -58,3 +58,9 @@ export function hardware({ instance_type, cpus, memory_gib, gpus, gpu, price_per
   ];
   return parts.filter(Boolean).join(" · ");
 }
+
+/** A name as the last argument of a command, so that a shell and the CLI read it back as it is. @param {string} name */
+export function argument(name) {
+  const word = /^[\w.:/@+,-]+$/.test(name) ? name : `'${name.replaceAll("'", "'\\''")}'`;
+  return name.startsWith("-") ? `-- ${word}` : word;
+}

@@ -2,6 +2,7 @@
 
 import { get } from "./api.js";
 import { el } from "./dom.js";
+import { argument } from "./format.js";
 
 const MOST_LINES = 2000;
 const MOST_CHARACTERS = 2000;
@@ -40,10 +41,10 @@ export class Log {
 
   show() {
     const lines = this.#lines.map((line) => el(line.startsWith("[spillway] ") ? "div.muted" : "div", line || " "));
+    const all = `\`spillway logs --attempt ${this.attempt} ${argument(this.id)}\``;
     return [
       lines.length ? el("div.log", el("div", lines)) : el("p.empty", "Nothing has been written yet."),
-      lines.length === MOST_LINES &&
-        el("p.muted", `These are the last ${MOST_LINES} lines. \`spillway logs\` has them all.`),
+      lines.length === MOST_LINES && el("p.muted", `These are the last ${MOST_LINES} lines. ${all} has them all.`),
       this.#problem && el("p.bad-text", this.#problem),
     ];
   }

@@ -4,7 +4,7 @@
 
 import { get } from "./api.js";
 import { badge, card, el, link, progressOf, set, switcher } from "./dom.js";
-import { count, dollars, duration, moment } from "./format.js";
+import { argument, count, dollars, duration, moment } from "./format.js";
 import { Log } from "./log.js";
 
 const MOST_JSON_CHARACTERS = 20_000;
@@ -38,7 +38,11 @@ export function trial({ id = "", attempt }) {
       ),
       card("Story", null, timeline(story)),
       card("Log", choice, log?.show() ?? el("p.empty", "The trial has not started.")),
-      el("div.halves", card("Input", null, json(story.input)), card("Output", null, json(story.output))),
+      el(
+        "div.halves",
+        card("Input", null, json(story.input, story.id)),
+        card("Output", null, json(story.output, story.id)),
+      ),
     ];
   };
 }
@@ -92,13 +96,13 @@ function timeline({ submitted_at, attempts, cancel, ended_at, state, reason }) {
   );
 }
 
-/** @param {unknown} value */
-function json(value) {
+/** @param {unknown} value @param {string} id */
+function json(value, id) {
   if (value === null) return el("p.empty", "None");
   const text = JSON.stringify(value, null, 2);
   const isLong = text.length > MOST_JSON_CHARACTERS;
   return [
     el("pre", text.slice(0, MOST_JSON_CHARACTERS)),
-    isLong && el("p.muted", "`spillway show --json` has the rest."),
+    isLong && el("p.muted", `\`spillway show --json ${argument(id)}\` has the rest.`),
   ];
 }

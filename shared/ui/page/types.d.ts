@@ -890,9 +890,9 @@ export interface operations {
                 /** @description Shows nothing of any other tenant. */
                 tenant?: components["parameters"]["tenant"];
                 pool?: components["parameters"]["pool"];
-                /** @description A UTC day or month. By default, the start of the month of `to`. */
+                /** @description A UTC day or month, or how far back, such as `7d`. By default, the start of the month of `to`. */
                 from?: string;
-                /** @description The last day or month. By default, today. */
+                /** @description The last day or month, or how far back. By default, today. */
                 to?: string;
                 by?: ("tenant" | "pool" | "day")[];
             };

@@ -303,3 +303,32 @@ fn usage_adds_the_meters_to_the_ledger_and_its_rows_to_the_total() {
         assert!(matches!(costs(Some(from), Some(to)), Err(ViewError::Invalid(_))), "{from} to {to}");
     }
 }
+
+#[test]
+fn a_preview_names_the_waiting_trials_that_a_config_would_strand() {
+    let mut world = World::new();
+    let ids: Vec<String> = (0..300).map(|number| format!("t{number}")).collect();
+    ids.iter().for_each(|id| world.submit(id, json!({})));
+    world.submit("typed", json!({"needs": {"instance_type": "g5.2xlarge"}}));
+    let preview = |old: &str, new: &str| {
+        let config = Config::parse(&CONFIG.replace(old, new)).unwrap();
+        let found = block_on(stranded(&world.store, &config, NOW)).unwrap();
+        Vec::from_iter(found.into_iter().map(|stranded| (stranded.code, stranded.trials)))
+    };
+    assert_eq!(preview("max_workers = 2", "max_workers = 1"), []);
+    assert_eq!(preview("g5.2xlarge", "g6.xlarge"), [("no_fit", vec!["typed".to_owned()])]);
+    assert_eq!(preview("tasks.pose", "tasks.other"), [("unknown_task", [ids, vec!["typed".to_owned()]].concat())]);
+}
+
+#[test]
+fn usage_since_a_time_ago_covers_whole_days_up_to_today() {
+    let world = World::new();
+    let line = Usage { day: "2027-02-01".into(), pool: "gpu".into(), attempts: 1, ..Usage::default() };
+    world.put(
+        Key { pk: spillway_engine::table::key::usage_partition("2027-02"), sk: "line".into() },
+        Record::Usage(line),
+    );
+    let filter = UsageFilter { from: Some("6d 12h".into()), ..UsageFilter::default() };
+    let report = block_on(usage(&world.store, &filter, Time::parse("2027-02-01T08:00:00Z").unwrap())).unwrap();
+    assert_eq!((report.from.as_str(), report.to.as_str(), report.total.attempts), ("2027-01-25", "2027-02-01", 1));
+}

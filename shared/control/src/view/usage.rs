@@ -5,8 +5,7 @@ use std::collections::BTreeMap;
 use futures::future::try_join_all;
 use schemars::JsonSchema;
 use serde::Serialize;
-use spillway_engine::basics::text::quote;
-use spillway_engine::basics::time::{DAY, Time};
+use spillway_engine::basics::time::{Time, parse_period};
 use spillway_engine::basics::units::Dollars;
 use spillway_engine::model::ledger::Usage;
 use spillway_engine::table::key;
@@ -20,9 +19,9 @@ const TRIES: u32 = 4;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct UsageFilter {
-    /// A UTC day or month, `2026-12-25` or `2026-12`. Without it, the start of the month of `to`.
+    /// The first day, in any form that `parse_period` reads. Without it, the start of the month of `to`.
     pub from: Option<String>,
-    /// The last day or month, included. Without it, today.
+    /// The last day, included. Without it, today.
     pub to: Option<String>,
     pub tenant: Option<String>,
     pub pool: Option<String>,
@@ -68,13 +67,14 @@ impl Default for Grouping {
 }
 
 pub async fn usage(store: &impl Store, filter: &UsageFilter, now: Time) -> Result<UsageReport, ViewError> {
-    let last = filter.to.as_deref().map(period).transpose()?.map_or(now, |(_, last)| last);
-    let (first, _) = period(filter.from.as_deref().unwrap_or(&last.month()))?;
+    let period = |text: &str| parse_period(text, now).map_err(ViewError::Invalid);
+    let last = filter.to.as_deref().map(period).transpose()?.map_or(now, |period| *period.end());
+    let first = period(filter.from.as_deref().unwrap_or(&last.month()))?.start().last_midnight();
     let (from, to) = (first.day(), last.day());
     if from > to {
         return Err(ViewError::Invalid(format!("the period starts on {from}, after its end on {to}")));
     }
-    let starts = std::iter::successors(Some(first), |start| Some(end_of_month(*start) + DAY));
+    let starts = std::iter::successors(Some(first), |start| Some(start.next_month()));
     let months: Vec<String> = starts.take_while(|start| *start <= last).take(MAX_MONTHS + 1).map(Time::month).collect();
     if months.len() > MAX_MONTHS {
         return Err(ViewError::Invalid(format!("{from} to {to} is more than {MAX_MONTHS} months")));
@@ -130,16 +130,4 @@ async fn ledger(store: &impl Store, months: &[String]) -> Result<Vec<Usage>, Sto
     let months =
         try_join_all(months.iter().map(|month| query_all(store, Query::of(key::usage_partition(month))))).await?;
     Ok(months.into_iter().flatten().filter_map(|item| Usage::try_from(item.record).ok()).collect())
-}
-
-/// The first and the last day of a day or a month.
-fn period(text: &str) -> Result<(Time, Time), ViewError> {
-    let day = Time::parse(&format!("{text}T00:00:00Z")).map(|day| (day, day));
-    let month = || Time::parse(&format!("{text}-01T00:00:00Z")).map(|first| (first, end_of_month(first)));
-    let problem = || format!("{} is not a day or a month; write one such as 2026-12-25 or 2026-12", quote(text));
-    day.or_else(month).ok_or_else(|| ViewError::Invalid(problem()))
-}
-
-fn end_of_month(day: Time) -> Time {
-    (0..31).map(|days| day + DAY * days).take_while(|later| later.month() == day.month()).last().unwrap_or(day)
 }

@@ -18,6 +18,13 @@ pub fn quote(text: &str) -> String {
     format!("{short:?}{}", if short.len() < text.len() { "…" } else { "" })
 }
 
+/// A name as the last argument of a command that advice gives, so that a shell and the CLI read it back as it is.
+pub fn argument(name: &str) -> String {
+    let is_plain = !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || "-_.:/@+,".contains(c));
+    let word = if is_plain { name.to_owned() } else { format!("'{}'", name.replace('\'', r"'\''")) };
+    if name.starts_with('-') { format!("-- {word}") } else { word }
+}
+
 /// 128 bits of SHA-256, in hex.
 pub fn digest(bytes: impl AsRef<[u8]>) -> String {
     let hash = Sha256::digest(bytes);
@@ -49,6 +56,12 @@ mod tests {
     #[test]
     fn quoting_disarms_terminal_escapes() {
         assert_eq!(quote("a\u{1b}[2J\n"), r#""a\u{1b}[2J\n""#);
+    }
+
+    #[test]
+    fn a_name_in_advice_stays_one_argument() {
+        let words = ["pose-2", "my task", "$HOME's", "-x", ""].map(argument);
+        assert_eq!(words, ["pose-2", "'my task'", r"'$HOME'\''s'", "-- -x", "''"]);
     }
 
     #[test]

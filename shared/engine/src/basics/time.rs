@@ -1,7 +1,7 @@
 //! Instants as plain numbers, and durations as people write them. The engine never reads a clock.
 
 use std::fmt;
-use std::ops::{Add, AddAssign, Sub};
+use std::ops::{Add, AddAssign, RangeInclusive, Sub};
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -46,8 +46,21 @@ impl Time {
         self.day()[..7].to_owned()
     }
 
+    pub fn last_midnight(self) -> Time {
+        Time(self.0 - self.0 % millis(DAY))
+    }
+
     pub fn next_midnight(self) -> Time {
-        Time(self.0 - self.0 % millis(DAY)) + DAY
+        self.last_midnight() + DAY
+    }
+
+    /// The midnight that ends its UTC month.
+    pub fn next_month(self) -> Time {
+        let mut day = self.next_midnight();
+        while day.month() == self.month() && day < self + DAY * 31 {
+            day = day + DAY;
+        }
+        day
     }
 
     /// Digits that sort as the times do.
@@ -102,6 +115,20 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         Ok(_) => Err(format!("{quoted} is longer than 100 years")),
         Err(_) => Err(format!("{quoted} is not a duration; write it with a unit, such as \"90s\", \"5m\" or \"2h\"")),
     }
+}
+
+/// The first and the last instant of what a person names: a UTC month or day, an instant, or how long before `now`.
+pub fn parse_period(text: &str, now: Time) -> Result<RangeInclusive<Time>, String> {
+    let midnight = |rest: &str| Time::parse(&format!("{}{rest}T00:00:00Z", text.trim()));
+    let up_to = |first: Time, next: Time| first..=next - Duration::from_millis(1);
+    let instant = Time::parse(text.trim()).or_else(|| parse_duration(text).ok().map(|back| now - back));
+    (instant.map(|at| at..=at))
+        .or_else(|| midnight("").map(|day| up_to(day, day.next_midnight())))
+        .or_else(|| midnight("-01").map(|month| up_to(month, month.next_month())))
+        .ok_or_else(|| {
+            let forms = "how far back, such as 7d, or a UTC date, such as 2026-12, 2026-12-25 or 2026-12-25T09:00:00Z";
+            format!("{} is not a time; write {forms}", crate::basics::text::quote(text))
+        })
 }
 
 /// `1h 30m` as `1h` and ` 30m`. There is at least one.
@@ -172,6 +199,18 @@ mod tests {
         let time = Time::parse("2026-12-31T23:59:59.5Z").unwrap();
         assert_eq!(time.to_string(), "2026-12-31T23:59:59.500Z");
         assert_eq!((time.day().as_str(), time.next_midnight().month().as_str()), ("2026-12-31", "2027-01"));
+    }
+
+    #[test]
+    fn a_period_is_a_month_a_day_an_instant_or_a_time_ago() {
+        let now = Time::parse("2028-03-02T10:00:00Z").unwrap();
+        let read = |text| parse_period(text, now).map(|period| format!("{} {}", period.start(), period.end()));
+        assert_eq!(read("2028-02").unwrap(), "2028-02-01T00:00:00.000Z 2028-02-29T23:59:59.999Z");
+        assert_eq!(read("2027-12-31").unwrap(), "2027-12-31T00:00:00.000Z 2027-12-31T23:59:59.999Z");
+        assert_eq!(read("2028-02-24T11:00:00+01:00"), read("7d"));
+        assert_eq!(read("7d").unwrap(), "2028-02-24T10:00:00.000Z 2028-02-24T10:00:00.000Z");
+        assert!(["7", "2028-13", "2027-02-29", "yesterday", ""].iter().all(|text| read(text).is_err()));
+        assert!(read("9999-12").is_ok());
     }
 
     #[test]

@@ -119,7 +119,8 @@ impl Config {
         let source = &source.trim_start_matches('\u{feff}').replace("\r\n", "\n");
         let bytes = serde_json::to_vec(source).map_or(0, |json| json.len());
         if bytes > MAX_STORED_BYTES {
-            let advice = "have a long setup fetch its script, and keep tenants with `spillway tenant set`";
+            let advice =
+                "have a long setup fetch its script, and keep tenants out of it, as `spillway help tenant` shows";
             let problem =
                 format!("the file takes {bytes} bytes to store and the limit is {MAX_STORED_BYTES}; {advice}");
             return Err(ConfigError::new(source, vec![(0..0, problem)]));

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use super::cause::{Cause, Shortfall};
-use crate::basics::text::{count, quote};
+use crate::basics::text::{argument, count, quote};
 use crate::basics::time::Time;
 
 /// Whom a sentence is for.
@@ -184,8 +184,7 @@ impl Cause {
             }
 
             Cause::TaskHeld { task, trials, last } => {
-                let is_plain = task.chars().all(|c| c.is_ascii_alphanumeric() || "-_.:".contains(c));
-                let word = if is_plain { task.clone() } else { quote(task) };
+                let word = argument(task);
                 format!(
                     "task {task} is held: {} in a row failed to start ({}); mend it and run `spillway config push`, \
                      or run `spillway config rollback` or `spillway task resume {word}`",
