@@ -1,12 +1,13 @@
 //! Small traces through the real plan: what the policy does, and that the replay can be trusted.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use spillway_engine::basics::time::MINUTE;
+use spillway_engine::basics::time::{MINUTE, SECOND};
 use spillway_engine::config::Config;
 
 use super::report::{Sweep, page};
-use super::schedule::peak;
+use super::schedule::{MachineLife, Run, peak};
 use super::*;
 
 /// Each job is its submit time and run time, in seconds.
@@ -80,13 +81,89 @@ fn the_adaptive_policy_wastes_less_than_the_best_fixed_timeout() {
     }
 }
 
+/// Three pools under one cap, a base worker, and three tenants of which some are dedicated or limited.
+fn crowded(seed: u64, is_adaptive: bool) -> (Trace, Scenario) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut text = format!("name = 't'\nmax_workers = {}\ntasks.t.command = ['x']\n", random.u32(2..6));
+    text += &format!("pools.rigs = {{ base = true, trials_per_worker = {} }}\n", random.u32(1..3));
+    for (name, instance_type, slots) in [("a", "c7i.large", 2), ("b", "g5.xlarge", 1), ("c", "g5.12xlarge", 4)] {
+        text += &format!("[pools.{name}]\ninstance_types = ['{instance_type}']\nslots = {slots}\n");
+        text += &format!("max_workers = {}\n", random.u32(1..4));
+        text += &if is_adaptive { String::new() } else { format!("idle_timeout = '{}s'\n", random.u32(30..600)) };
+    }
+    for tenant in 0..3 {
+        text += &format!("[tenants.t{tenant}]\ndedicated = {}\n", random.bool());
+        text += &format!("max_workers = {}\nmax_running = {}\n", random.u32(1..4), random.u32(1..8));
+    }
+    let mut job =
+        || format!("{},{},{},t{}\n", random.u64(..4000), random.u64(20..900), random.u32(..3), random.u32(..3));
+    let rows: String = (0..30).map(|_| job()).collect();
+    let trace = Trace::read(format!("submit_s,duration_s,gpus,tenant\n{rows}").as_bytes()).unwrap();
+    let options = Options { config: Some(Config::parse(&text).unwrap()), ..Options::default() };
+    let scenario = Scenario::new(&trace, options).unwrap();
+    (trace, scenario)
+}
+
 #[test]
-fn looking_only_at_workers_with_news_changes_nothing() {
-    let trace = bursts(2);
-    let base = "max_workers = 3\nslots = 2\n[pools.rigs]\nbase = true";
-    for options in [Options::default(), Options { notice: Some(MINUTE * 5), ..with_pool(base) }] {
-        let scenario = Scenario::new(&trace, options).unwrap();
-        assert_eq!(replay(&trace, &scenario, &|| ()), world::replay_in_full(&trace, &scenario));
+fn in_a_crowded_fleet_every_job_runs_once_and_every_limit_holds() {
+    for seed in 0..24 {
+        let (trace, scenario) = crowded(seed, seed % 2 == 0);
+        let (config, schedule) = (&scenario.config, replay(&trace, &scenario, &|| ()).unwrap().schedule);
+        assert_possible(&trace, &schedule);
+        let mut jobs = Vec::from_iter(schedule.runs.iter().map(|run| run.job));
+        jobs.sort_unstable();
+        assert_eq!(jobs, Vec::from_iter(0..trace.jobs.len()), "seed {seed}");
+
+        let most =
+            |machines: Vec<&MachineLife>| peak(machines.iter().map(|life| (life.requested, life.ended))).0 as u32;
+        assert!(Some(most(schedule.cloud_machines().collect())) <= config.max_workers, "seed {seed}");
+        for (index, pool) in scenario.pools.iter().enumerate() {
+            assert!(
+                most(schedule.cloud_machines().filter(|life| life.pool == index).collect()) <= pool.max_workers,
+                "seed {seed}"
+            );
+        }
+        for name in config.tenants.keys() {
+            let limits = config.tenant(name, None);
+            let (own, others): (Vec<&Run>, Vec<&Run>) =
+                schedule.runs.iter().partition(|run| trace.jobs[run.job].tenant.as_ref() == Some(name));
+            assert!(
+                Some(peak(own.iter().map(|run| (run.start, run.end))).0 as u32) <= limits.max_running,
+                "seed {seed}"
+            );
+            for run in &own {
+                let beside = own.iter().filter(|other| other.start <= run.start && run.start < other.end);
+                let machines = BTreeSet::from_iter(beside.map(|other| other.machine));
+                let in_cloud = machines.iter().filter(|machine| !schedule.machines[**machine].base).count();
+                assert!(Some(in_cloud as u32) <= limits.max_workers, "seed {seed}");
+                let is_shared =
+                    schedule.machines[run.machine].base || others.iter().any(|other| other.machine == run.machine);
+                assert!(!(limits.dedicated && is_shared), "seed {seed}");
+            }
+        }
+    }
+}
+
+/// Under the fixed rule only. An adaptive pool's forecast drifts between its looks.
+#[test]
+fn waking_the_plan_at_extra_moments_changes_no_decision() {
+    for seed in 0..12 {
+        let (trace, scenario) = crowded(seed, false);
+        let usual = replay(&trace, &scenario, &|| ()).unwrap();
+        let woken = world::replay_with_extra_passes(&trace, &scenario, &[SECOND * 13, SECOND * 37]).unwrap();
+        assert!(woken.passes > usual.passes);
+        assert_eq!(woken.schedule.runs, usual.schedule.runs, "seed {seed}");
+        assert_eq!(lives(&woken.schedule), lives(&usual.schedule), "seed {seed}");
+    }
+}
+
+#[test]
+fn a_tenant_whose_machine_is_busy_takes_no_idle_one_from_its_equal() {
+    for third in [3358, 3359] {
+        let rows = format!("submit_s,duration_s,tenant\n0,20000,a\n0,20000,b\n0,{third},b\n3000,3000,a\n3100,3000,b");
+        let options = with_pool("max_workers = 3\nidle_timeout = '5m'\n[tenant_defaults]\ndedicated = true");
+        let schedule = run(&Trace::read(rows.as_bytes()).unwrap(), options);
+        assert_eq!(schedule.runs.iter().find(|run| run.job == 4).unwrap().start, f64::from(third + 242));
     }
 }
 

@@ -24,7 +24,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub use self::advice::keys_of;
 pub use self::error::{ConfigError, Problem};
-pub use self::pool::{Pool, Price};
+pub use self::pool::{Pool, PoolKind, Price};
 use self::read::{Outline, read};
 pub use self::schedule::ScheduledMinimum;
 use self::schema::{KeyArn, Words};
@@ -143,7 +143,7 @@ impl Config {
         preference.sort_by_cached_key(|name| outline.nearest(&["pools", name]).start);
         preference.sort_by_key(|name| {
             let pool = &settings.pools[name];
-            (!pool.base, pool.highest_price().map_or(u64::MAX, |price| price.micros))
+            (pool.kind().is_scaled(), pool.highest_price().map_or(u64::MAX, |price| price.micros))
         });
         let worker_setups =
             settings.pools.iter().map(|(name, pool)| (name.clone(), WorkerSetup::new(pool, &settings))).collect();
@@ -209,7 +209,7 @@ impl Config {
     /// A tenant's limits: what `spillway tenant set` stored, else its table in the file, else the defaults.
     pub fn tenant(&self, name: &str, stored: Option<&TenantSettings>) -> Tenant {
         if let Some(pool) = self.pool_tested_by(name) {
-            return selftest::tenant(pool.base);
+            return selftest::tenant(!pool.kind().is_scaled());
         }
         let layers = [stored, self.tenants.get(name), Some(&self.tenant_defaults)];
         layers.into_iter().flatten().fold(TenantSettings::default(), |upper, lower| upper.over(lower)).resolve()

@@ -96,6 +96,34 @@ pub enum Price {
     ByType(BTreeMap<String, Dollars>),
 }
 
+/// Where a pool's workers come from. Whatever depends on it is a `match` with no wildcard, so that the compiler lists
+/// what a new kind has to decide.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PoolKind {
+    /// The owner's own machines, whose agents join by name.
+    Base,
+    /// An Auto Scaling group.
+    Ec2,
+}
+
+impl PoolKind {
+    /// Whether Spillway starts and releases its workers. Otherwise they come and go as their owner likes.
+    pub fn is_scaled(self) -> bool {
+        match self {
+            PoolKind::Base => false,
+            PoolKind::Ec2 => true,
+        }
+    }
+
+    /// Whether it has an Auto Scaling group, and with that instance types, a price and a stack.
+    pub fn has_group(self) -> bool {
+        match self {
+            PoolKind::Base => false,
+            PoolKind::Ec2 => true,
+        }
+    }
+}
+
 impl Price {
     pub fn of(&self, instance_type: &str) -> Option<Dollars> {
         match self {
@@ -143,8 +171,12 @@ impl Pool {
     /// A worker's attempts must fit one item, and its orders stay small.
     pub const MAX_SLOTS: u32 = 64;
 
+    pub fn kind(&self) -> PoolKind {
+        if self.base { PoolKind::Base } else { PoolKind::Ec2 }
+    }
+
     pub fn is_adaptive(&self) -> bool {
-        !self.base && self.idle_timeout.is_none() && self.trials_per_worker.is_none()
+        self.kind().is_scaled() && self.idle_timeout.is_none() && self.trials_per_worker.is_none()
     }
 
     /// `min_workers`, or the highest entry of the schedule that holds.

@@ -80,7 +80,7 @@ fn dotted(path: &[&str]) -> String {
 }
 
 fn needs_deploy(path: &[&str], deployed: &Snapshot, new: &Config, now: Time) -> bool {
-    let has_stack = |pool: &Pool| !pool.base;
+    let has_stack = |pool: &Pool| pool.kind().has_group();
     let own_group = |name: &str| new.pools.get(name).filter(|pool| has_stack(pool) && pool.group.is_none());
     match *path {
         ["alarm_email" | "alarm_wait"] => true,
@@ -121,7 +121,7 @@ pub fn warnings(config: &Config, types: &BTreeMap<String, TypeFacts>) -> Vec<Str
         let key = dotted(&["pools", name]);
         warnings.extend(of_pool(config, pool, types).into_iter().map(|text| format!("{key}: {text}")));
     }
-    let has_cloud = config.pools.values().any(|pool| !pool.base);
+    let has_cloud = config.pools.values().any(|pool| pool.kind().has_group());
     let tenants = config.tenants.iter().map(|(name, settings)| (dotted(&["tenants", name]), settings));
     for (key, settings) in tenants.chain([("tenant_defaults".to_owned(), &config.tenant_defaults)]) {
         if settings.dedicated == Some(true) && !has_cloud {
@@ -148,14 +148,14 @@ fn of_task(config: &Config, task: &Task, types: &BTreeMap<String, TypeFacts>) ->
 /// Any machine may join a base pool, so a task that only base workers could run is doubted only for its hardware.
 fn misfit(config: &Config, task: &Task, types: &BTreeMap<String, TypeFacts>) -> Option<String> {
     let mut shortfalls = Vec::new();
-    for (name, pool) in config.pools_by_preference().filter(|(_, pool)| !pool.base) {
+    for (name, pool) in config.pools_by_preference().filter(|(_, pool)| pool.kind().has_group()) {
         shortfalls.push(pool.instance_types.iter().find_map(|instance_type| {
             let hardware = types.get(instance_type).and_then(|facts| facts.hardware.as_ref());
             let by_name = task.needs.unmet_by_name(Some(instance_type), &pool.labels);
             Some((by_name.or_else(|| task.needs.unmet_by_hardware(hardware?))?, instance_type, name))
         })?);
     }
-    let may_use_base = config.pools.values().any(|pool| pool.base) && task.needs.instance_type.is_none();
+    let may_use_base = config.pools.values().any(|pool| !pool.kind().is_scaled()) && task.needs.instance_type.is_none();
     if config.pools.is_empty() || may_use_base && shortfalls.iter().all(|(need, ..)| matches!(need, Unmet::Label(..))) {
         return None;
     }
@@ -168,7 +168,7 @@ fn of_pool(config: &Config, pool: &Pool, types: &BTreeMap<String, TypeFacts>) ->
     let mut warnings = Vec::new();
     let mut warn = |text: Option<String>| warnings.extend(text);
     let when = |applies: bool, text: &str| applies.then(|| text.to_owned());
-    let has_base = config.pools.values().any(|pool| pool.base);
+    let has_base = config.pools.values().any(|pool| !pool.kind().is_scaled());
     warn(pool.idle_timeout.filter(|timeout| timeout.0 >= LONG_IDLE).map(|timeout| {
         format!("an idle_timeout of {timeout} pays for each idle machine that long; minutes are written \"5m\"")
     }));
@@ -186,9 +186,10 @@ fn of_pool(config: &Config, pool: &Pool, types: &BTreeMap<String, TypeFacts>) ->
         "max_wait does nothing without a base pool",
     ));
     warn(when(pool.boot_timeout.0 < SHORT_BOOT, "the boot_timeout is shorter than most machines take to boot"));
-    let others_are_priced = config.pools.values().any(|other| !other.base && other.price_per_hour.is_some());
+    let others_are_priced =
+        config.pools.values().any(|other| other.kind().has_group() && other.price_per_hour.is_some());
     warn(when(
-        !pool.base && pool.price_per_hour.is_none() && others_are_priced,
+        pool.kind().has_group() && pool.price_per_hour.is_none() && others_are_priced,
         "it has no price_per_hour while other pools do, so it is tried last and its machines are charged as $0",
     ));
     for name in &pool.instance_types {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::lenient::is_command_line;
 use super::read::Outline;
-use super::{MetricName, Pool, Price, Settings, Task, TenantSettings};
+use super::{MetricName, Pool, PoolKind, Price, Settings, Task, TenantSettings};
 use crate::basics::text::{closest, quote};
 use crate::basics::time::{DAY, HOUR, SECOND, Span, show};
 use crate::message::{MAX_LABELS, MAX_NAME_BYTES, check_image, check_labels};
@@ -226,19 +226,28 @@ fn pool(scope: &mut Scope, name: &str, pool: &Pool, settings: &Settings) {
     scope.check("labels", check_labels(&pool.labels));
     scope.above_zero("setup_timeout", pool.setup_timeout);
     program(scope, "health_check", &pool.health_check);
-    if pool.base {
-        for key in [SCALING_KEYS, LAUNCH_KEYS].concat() {
-            scope.require(key, !scope.has(key), "is for cloud pools, and a base pool is never scaled; remove it");
-        }
-        let is_flat = !matches!(pool.price_per_hour, Some(Price::ByType(_)));
-        scope.require("price_per_hour", is_flat, "of a base pool is one figure, such as 0.5");
-        return;
+    match pool.kind() {
+        PoolKind::Base => base_pool(scope, pool),
+        PoolKind::Ec2 => ec2_pool(scope, name, pool, settings),
     }
+}
+
+fn base_pool(scope: &mut Scope, pool: &Pool) {
+    for key in [SCALING_KEYS, LAUNCH_KEYS].concat() {
+        scope.require(key, !scope.has(key), "is for cloud pools, and a base pool is never scaled; remove it");
+    }
+    let is_flat = !matches!(pool.price_per_hour, Some(Price::ByType(_)));
+    scope.require("price_per_hour", is_flat, "of a base pool is one figure, such as 0.5");
+}
+
+fn ec2_pool(scope: &mut Scope, name: &str, pool: &Pool, settings: &Settings) {
     scaling(scope, name, pool);
     launching(scope, pool);
     prices(scope, pool);
     let stack = |name: &str| name.replace(['_', '.'], "-");
-    for (other_name, other) in settings.pools.iter().filter(|(other, pool)| other.as_str() < name && !pool.base) {
+    for (other_name, other) in
+        settings.pools.iter().filter(|(other, pool)| other.as_str() < name && pool.kind().has_group())
+    {
         if stack(other_name) == stack(name) {
             scope.fail("", format!("pools {other_name} and {name} would get the same stack name; rename one"));
         }
@@ -348,7 +357,7 @@ impl TenantSettings {
         if self.weight.is_some_and(|weight| !(1e-6..=1e6).contains(&weight)) {
             problems.push(("weight", "weight must be above 0 and at most 1000000, such as 1 or 0.5".to_owned()));
         }
-        let unpriced = settings.pools.iter().find(|(_, pool)| !pool.base && pool.price_per_hour.is_none());
+        let unpriced = settings.pools.iter().find(|(_, pool)| pool.kind().has_group() && pool.price_per_hour.is_none());
         let has_no_price = settings.pools.values().all(|pool| pool.price_per_hour.is_none());
         if self.monthly_budget.is_some() && (unpriced.is_some() || has_no_price) {
             let pool = unpriced.map_or("NAME", |(name, _)| name);

@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::basics::time::{Time, show};
+use crate::model::adaptive::ASSUMED_BOOT;
 use crate::model::trial::Entry;
 use crate::model::worker::{Tenancy, Worker, WorkerState};
-use crate::plan::{ASSUMED_BOOT, Wait};
+use crate::plan::Wait;
 use crate::table::snapshot::Snapshot;
 
 /// The time, and what it rests on. `run_times` are of the task's latest successes.

@@ -73,7 +73,7 @@ pub fn metrics(snapshot: &Snapshot, backlog: Backlog, month_cost: Dollars, now: 
         metric("MonthSpend", month_cost.into(), "None"),
         metric("BudgetUsed", budget_used.fold(0.0, f64::max), "Percent"),
     ];
-    for (pool, _) in config.pools.iter().filter(|(_, pool)| !pool.base) {
+    for (pool, _) in config.pools.iter().filter(|(_, pool)| pool.kind().is_scaled()) {
         let mut of_pool = count("DesiredCapacity", desired(Some(pool.as_str())));
         of_pool.dimensions.push(("Pool".to_owned(), pool.clone()));
         all.push(of_pool);

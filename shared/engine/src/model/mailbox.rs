@@ -146,7 +146,7 @@ pub struct WorkerSetup {
 impl WorkerSetup {
     pub(crate) fn new(pool: &Pool, settings: &Settings) -> WorkerSetup {
         let may_run_here = |task: &&Task| {
-            pool.base
+            !pool.kind().has_group()
                 || pool.instance_types.iter().all(|name| task.needs.unmet_by_name(Some(name), &pool.labels).is_none())
         };
         let mut worker_setup = WorkerSetup {

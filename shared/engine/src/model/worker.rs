@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use crate::basics::needs::{Hardware, Labels, Resources};
 use crate::basics::time::{Span, Time};
 use crate::basics::units::Dollars;
+use crate::config::PoolKind;
 use crate::model::group::InstanceState;
 use crate::model::hold::Starts;
 use crate::model::ledger::Meter;
-use crate::model::mailbox::{AttemptId, Order, Orders, WakeTimer};
+use crate::model::mailbox::{AttemptId, Condition, Order, Orders, Status, WakeTimer};
 use crate::model::reason::{Cause, Reason, if_known};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -246,6 +247,16 @@ impl Worker {
     /// Whether the tenant owns it or runs trials on it.
     pub fn serves(&self, tenant: &str) -> bool {
         self.owner() == Some(tenant) || self.attempts.iter().any(|held| held.tenant == tenant)
+    }
+
+    /// Of the pool that it came in. That pool may since have been changed to another.
+    pub fn kind(&self) -> PoolKind {
+        if self.machine.is_some() { PoolKind::Ec2 } else { PoolKind::Base }
+    }
+
+    /// Whether its agent has carried out the set-up that it was last given.
+    pub fn agent_is_ready(&self, status: &Status) -> bool {
+        status.condition == Condition::Ready && status.worker_setup == self.worker_setup
     }
 
     pub fn instance_type(&self) -> Option<&str> {

@@ -5,6 +5,7 @@
 //! That is why a machine is unprotected only after its fence is stored, and why a pass may die at any point.
 
 mod change;
+mod fit;
 mod observe;
 mod place;
 mod provider;
@@ -16,11 +17,10 @@ use std::collections::BTreeMap;
 
 pub use self::change::{Change, Stale, Step};
 use self::observe::{false_starts, heartbeats, newcomers, reports};
-pub(crate) use self::place::ASSUMED_BOOT;
 pub use self::provider::ec2;
 pub use self::provider::ec2::groups::launches_wanted;
-use self::provider::ec2::{actuate, groups};
-use self::size::{capacity, learning};
+use self::provider::ec2::{actuate, groups, targets};
+use self::size::learning;
 pub(crate) use self::upkeep::billing::budget_warning;
 use self::upkeep::{billing, tidy, wake_timer};
 pub use self::wait::{Block, Explanation, Misfit, Wait};
@@ -59,36 +59,41 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
     }
 
     let spending = billing::spending_under_budgets(snapshot, now);
-    let allocation = place::place(snapshot, &spending, now);
-    if !allocation.hungry.is_empty() {
-        return Plan::ReadQueues(allocation.hungry);
+    let placement = place::place(snapshot, &spending, now);
+    let queues = placement.queues_to_read();
+    if !queues.is_empty() {
+        return Plan::ReadQueues(queues);
     }
-    let mut changes = allocation.changes(snapshot, now);
-    changes.extend(learning::learn(snapshot, &allocation, now));
+    let mut changes = placement.changes();
+    changes.extend(learning::learn(snapshot, &placement, now));
     if let Some(plan) = commit(changes) {
         return plan;
     }
 
-    let capacity = capacity::decide(snapshot, &allocation, now);
-    if matches!(snapshot.groups, Groups::Unread) && groups::next_look(snapshot, &allocation, &capacity) <= now {
+    let sizes = size::decide(snapshot, &placement, now);
+    let targets = targets::decide(snapshot, sizes.wanted, now);
+    let would_resize = !sizes.fences.is_empty() || !targets.changes.is_empty();
+    let is_held_up = !targets.held_back.is_empty() || placement.lacks_group();
+    if matches!(snapshot.groups, Groups::Unread) && groups::next_look(snapshot, would_resize, is_held_up) <= now {
         return Plan::ReadGroups;
     }
-    let wake_at = [allocation.wake_at, capacity.wake_at, wake_timer::next_deadline(snapshot, now)];
-    let wake_at = wake_at.into_iter().flatten().filter(|at| *at > now).min();
     // Without a look at the groups, no machine is fenced: it could not be ended, and may yet be of use.
-    let resize = snapshot.groups.read().and_then(|_| commit(capacity.fences).or_else(|| commit(capacity.targets)));
+    let resize = snapshot.groups.read().and_then(|_| commit(sizes.fences).or_else(|| commit(targets.changes)));
     resize
         .or_else(|| Some(actuate::calls(snapshot, now)).filter(|calls| !calls.is_empty()).map(Plan::Call))
         .or_else(|| commit(billing::announce(snapshot, &spending, now)))
         .or_else(|| commit(billing::bill(snapshot, now)))
         .or_else(|| commit(tidy::tidy(snapshot, now)))
-        .or_else(|| commit(wake_timer::set(snapshot, wake_at, now)))
-        .unwrap_or(Plan::Rest { wake_at })
+        .unwrap_or_else(|| {
+            let wake_at = [placement.wake_at, sizes.wake_at, wake_timer::next_deadline(snapshot, now)];
+            let wake_at = wake_at.into_iter().flatten().filter(|at| *at > now).min();
+            commit(wake_timer::set(snapshot, wake_at, now)).unwrap_or(Plan::Rest { wake_at })
+        })
 }
 
-/// Why each waiting trial waits, by the same allocation that the plan acts on.
+/// Why each waiting trial waits, by the same placement that the plan acts on.
 pub fn explain(snapshot: &Snapshot, now: Time) -> Explanation {
-    let allocation = place::place(snapshot, &billing::spending_under_budgets(snapshot, now), now);
-    let capacity = capacity::decide(snapshot, &allocation, now);
-    allocation.explain(&capacity)
+    let placement = place::place(snapshot, &billing::spending_under_budgets(snapshot, now), now);
+    let sizes = size::decide(snapshot, &placement, now);
+    placement.explain(&sizes.added, &targets::decide(snapshot, sizes.wanted, now).held_back)
 }

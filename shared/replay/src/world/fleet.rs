@@ -120,16 +120,13 @@ impl<'a> Fleet<'a> {
                 is_victim || instance.state == InstanceState::Terminating
             };
             let ended: Vec<Instance> = group.instances.extract_if(.., &mut ends).collect();
-            let first_new = group.instances.len();
-            for _ in first_new as u32..group.desired {
+            for _ in group.instances.len() as u32..group.desired {
                 let id = format!("i-{:09}", self.lives.len());
                 let machine = self.add(pool, names::instance_arn(GROUP_ARN, &id), now);
                 launched.push((self.boot_time(pool, now), machine));
                 group.instances.push(Instance { id, instance_type: model.types[0].0.clone(), ..Instance::default() });
             }
             self.sizes[pool] = group.instances.len() as u32;
-            let new: Vec<String> = group.instances[first_new..].iter().map(|instance| instance.id.clone()).collect();
-            new.iter().for_each(|id| snapshot.touch(id));
             ended.into_iter().for_each(|instance| self.end(instance.id, snapshot, now));
         }
         launched
@@ -151,9 +148,8 @@ impl<'a> Fleet<'a> {
         let Some(machine) = place_of(&instance) else { return };
         self.lives[machine].ended = self.seconds(now);
         self.agents[machine] = None;
-        snapshot.touch(&instance);
-        let news_item = ProviderNews::Machine { instance: instance.clone(), news: MachineNews::Ended, at: now };
-        snapshot.provider_news.insert(instance.clone(), news_item);
+        let news = ProviderNews::Machine { instance: instance.clone(), news: MachineNews::Ended, at: now };
+        snapshot.provider_news.insert(instance.clone(), news);
         self.gone.push(instance);
     }
 
@@ -184,7 +180,6 @@ impl<'a> Fleet<'a> {
             ..Status::default()
         };
         snapshot.statuses.insert(mailbox.clone(), Versioned { version: 1, value: status });
-        snapshot.touch(name);
         self.lives[machine].ready = Some(self.seconds(now));
         true
     }
@@ -195,7 +190,6 @@ impl<'a> Fleet<'a> {
         if let Some(status) = snapshot.statuses.get_mut(mailbox) {
             status.version += 1;
             change(&mut status.value);
-            snapshot.touch(names::worker_of(mailbox));
         }
     }
 
@@ -203,7 +197,7 @@ impl<'a> Fleet<'a> {
         place_of(&mailbox.pk)
     }
 
-    /// The agent forgets the attempts that its orders have dropped. Returns an alarm that it had not yet seen.
+    /// The agent forgets the attempts that its orders have dropped. Returns a wake timer that it had not yet seen.
     pub fn take_orders(&mut self, key: &Key, orders: &Orders, snapshot: &mut Snapshot) -> Option<(usize, WakeTimer)> {
         let machine = self.owner_of(key)?;
         self.report(machine, snapshot, |status| {
@@ -216,7 +210,7 @@ impl<'a> Fleet<'a> {
         orders.wake_timer.filter(|wake_timer| seen != Some(wake_timer.token)).map(|wake_timer| (machine, wake_timer))
     }
 
-    /// False if the agent has gone, or has since been given another alarm.
+    /// False if the agent has gone, or has since been given another timer.
     pub fn ring(&mut self, machine: usize, token: u64, snapshot: &mut Snapshot) -> bool {
         let is_set = self.agents[machine].as_ref().is_some_and(|agent| agent.wake_timer == Some(token));
         if is_set {

@@ -10,7 +10,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
-use spillway_engine::basics::time::{DAY, HOUR, MINUTE, SECOND, Span, Time, millis};
+use spillway_engine::basics::time::{DAY, MINUTE, SECOND, Span, Time, millis};
 use spillway_engine::message::Expect;
 use spillway_engine::model::mailbox::{AttemptId, AttemptReport, AttemptSpec, Ending};
 use spillway_engine::model::state::PushedConfig;
@@ -48,13 +48,19 @@ pub struct Replayed {
 }
 
 pub fn replay(trace: &Trace, scenario: &Scenario, progress: Progress) -> Result<Replayed, ReplayError> {
-    World::new(trace, scenario, progress, HOUR).run()
+    World::new(trace, scenario, progress).run()
 }
 
-/// The same, with every worker looked at in every pass, as in production. It is slower and must change nothing.
+/// The same, with the scaler also woken at each of these times into every minute, as a late or repeated event wakes it.
 #[cfg(test)]
-pub fn replay_in_full(trace: &Trace, scenario: &Scenario) -> Result<Replayed, ReplayError> {
-    World::new(trace, scenario, &|| (), Duration::ZERO).run()
+pub fn replay_with_extra_passes(
+    trace: &Trace,
+    scenario: &Scenario,
+    offsets: &[Duration],
+) -> Result<Replayed, ReplayError> {
+    let mut world = World::new(trace, scenario, &|| ());
+    offsets.iter().for_each(|offset| world.later(*offset, Event::Tick));
+    world.run()
 }
 
 /// Each of these wakes the scaler in production too. Machines are given by their place in the schedule.
@@ -93,9 +99,6 @@ struct World<'a> {
     items: BTreeMap<Key, Item>,
     backlog: Backlog,
     fleet: Fleet<'a>,
-    /// How often `plan` looks at every worker, and not only at those of which there is news.
-    full_look_every: Duration,
-    full_look_at: Time,
     unfinished: usize,
     last_change: Time,
     result: Replayed,
@@ -107,7 +110,7 @@ fn id_of(number: usize) -> String {
 }
 
 impl<'a> World<'a> {
-    fn new(trace: &'a Trace, scenario: &'a Scenario, progress: Progress<'a>, full_look_every: Duration) -> World<'a> {
+    fn new(trace: &'a Trace, scenario: &'a Scenario, progress: Progress<'a>) -> World<'a> {
         let now = trace.start - scenario.notice.unwrap_or_default();
         let mut snapshot = Snapshot::new(PushedConfig { config: scenario.config.clone(), pushed_at: now - DAY });
         let fleet = Fleet::new(scenario, &mut snapshot, trace.start, now);
@@ -130,8 +133,6 @@ impl<'a> World<'a> {
             items: BTreeMap::new(),
             backlog: Backlog::new(&scenario.config),
             fleet,
-            full_look_every,
-            full_look_at: now,
             unfinished: trace.jobs.len(),
             last_change: now,
             result: Replayed::default(),
@@ -208,10 +209,6 @@ impl<'a> World<'a> {
         self.result.passes += 1;
         // No agent ever falls silent here, so there are no heartbeats for the scaler to keep watch over.
         (self.snapshot.heartbeats.at, self.snapshot.heartbeats.groups_read_at) = (self.now, self.now);
-        if self.now >= self.full_look_at {
-            self.snapshot.unsettle();
-            self.full_look_at = self.now + self.full_look_every;
-        }
         self.backlog.show_heads(&mut self.snapshot);
         for _ in 0..MOST_ROUNDS {
             match plan::plan(&self.snapshot, self.now) {
@@ -225,7 +222,6 @@ impl<'a> World<'a> {
                 Plan::ReadGroups => unreachable!("the snapshot always shows the groups"),
                 Plan::Rest { .. } => {
                     self.fleet.forget_the_gone(&mut self.snapshot);
-                    self.snapshot.settle(self.now);
                     return Ok(());
                 }
             }

@@ -23,6 +23,8 @@ use self::run_times::{Ages, RunTimes};
 use crate::basics::time::{DAY, HOUR, MINUTE, SECOND, Time};
 use crate::model::worker::Held;
 
+/// Usual for a GPU image. It stands in until a machine of the pool has been timed.
+pub const ASSUMED_BOOT: Duration = MINUTE.saturating_mul(4);
 /// EC2 bills a machine for this long at least, so releasing a younger one saves nothing.
 pub const MINIMUM_BILLED: Duration = MINUTE;
 /// After this long without an arrival none is expected, so no idle machine outlasts it, whatever was learnt.
@@ -70,16 +72,16 @@ pub struct News {
     pub booted: Vec<Duration>,
 }
 
-/// Attempts of one task, whose slots waiting trials could take next.
+/// An attempt, whose slot a waiting trial could take next.
 #[derive(Clone, Copy, Debug)]
 pub struct Running<'a> {
     pub task: &'a str,
-    pub started: &'a [Time],
+    pub started: Time,
 }
 
 impl<'a> Running<'a> {
     pub fn of(held: &'a Held) -> Running<'a> {
-        Running { task: &held.task, started: std::slice::from_ref(&held.started_at) }
+        Running { task: &held.task, started: held.started_at }
     }
 }
 
@@ -143,9 +145,7 @@ impl Learnt {
         let mut ages = vec![Ages::default(); self.tasks.len() + 1];
         for same in running.chunk_by(|a, b| a.task == b.task) {
             let ages = &mut ages[self.table_of(same[0].task)];
-            for running in same {
-                running.started.iter().for_each(|at| ages.add(now.0.saturating_sub(at.0)));
-            }
+            same.iter().for_each(|running| ages.add(now.0.saturating_sub(running.started.0)));
         }
         ages
     }
@@ -161,9 +161,8 @@ struct BootTime {
 }
 
 impl Default for BootTime {
-    /// Usual for a GPU image. The first real boot replaces it.
     fn default() -> BootTime {
-        BootTime { mean: 240.0, deviation: 0.0, seen: 0 }
+        BootTime { mean: ASSUMED_BOOT.as_secs_f64(), deviation: 0.0, seen: 0 }
     }
 }
 

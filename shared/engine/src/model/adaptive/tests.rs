@@ -42,7 +42,7 @@ fn used_every(gap: u64) -> Learnt {
 }
 
 fn aged(task: &str, age: u64) -> Running<'_> {
-    Running { task, started: vec![NOW - seconds(age)].leak() }
+    Running { task, started: NOW - seconds(age) }
 }
 
 #[test]

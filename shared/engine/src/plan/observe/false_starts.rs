@@ -11,7 +11,7 @@ use crate::model::mailbox::{AttemptReport, Ending};
 use crate::model::reason::Cause;
 use crate::model::worker::{Held, TrackRecord, Worker, WorkerState};
 use crate::plan::Change;
-use crate::plan::place::fits_a_cloud_pool;
+use crate::plan::fit::fits_a_cloud_pool;
 use crate::table::key::Key;
 use crate::table::record::Record;
 use crate::table::snapshot::Snapshot;
@@ -104,7 +104,7 @@ pub(in crate::plan) struct Failing<'a> {
 /// By task.
 pub(in crate::plan) fn failing(snapshot: &Snapshot, now: Time) -> BTreeMap<&str, Failing<'_>> {
     let mut tasks: BTreeMap<&str, Failing> = BTreeMap::new();
-    for worker in snapshot.in_play() {
+    for worker in snapshot.all_workers() {
         for (task, starts) in &worker.record.starts {
             let Some((_, last)) = starts.failed.last() else { continue };
             let resumed_at = snapshot.task_states.get(task).map(|stored| stored.value.resumed_at);
@@ -183,7 +183,7 @@ pub(in crate::plan) fn judge(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let stored = |task: &str| snapshot.task_states.get(task);
     let state = |task: &str| TaskState { task: task.to_owned(), ..stored(task).cloned().unwrap_or_default().value };
     let mut changed: BTreeMap<&str, TaskState> = BTreeMap::new();
-    for (task, starts) in snapshot.touched_workers().flat_map(|(_, stored)| &stored.value.record.starts) {
+    for (task, starts) in snapshot.all_workers().flat_map(|worker| &worker.record.starts) {
         let is_news = |definition: &&str| stored(task).is_none_or(|s| s.value.proven.as_deref() != Some(definition));
         if starts.succeeded
             && starts.pushed_at == snapshot.config_pushed_at

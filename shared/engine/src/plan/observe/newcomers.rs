@@ -3,6 +3,7 @@
 use crate::basics::names;
 use crate::basics::text::closest;
 use crate::basics::time::{DAY, Time};
+use crate::config::PoolKind;
 use crate::model::group::{Group, Instance, InstanceState};
 use crate::model::ledger::Meter;
 use crate::model::mailbox::{Condition, Orders, Status};
@@ -20,12 +21,9 @@ pub(in crate::plan) fn enrol(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let groups = snapshot.groups.read().into_iter().flat_map(|groups| groups.values());
     let machines = groups.flat_map(|group| {
         let is_new = |instance: &&Instance| !snapshot.workers.contains_key(&instance.id);
-        snapshot
-            .touched_instances(group)
-            .filter(is_new)
-            .filter_map(move |instance| machine(snapshot, group, instance, now))
+        group.instances.iter().filter(is_new).filter_map(move |instance| machine(snapshot, group, instance, now))
     });
-    let base = snapshot.touched_statuses().filter(|(mailbox, _)| names::instance_of(mailbox).is_none());
+    let base = snapshot.statuses.iter().filter(|(mailbox, _)| names::instance_of(mailbox).is_none());
     machines.chain(base.filter_map(|(name, status)| base_worker(snapshot, name, status, now))).collect()
 }
 
@@ -102,8 +100,10 @@ fn base_worker(snapshot: &Snapshot, name: &str, stored: &Versioned<Status>, now:
 fn why_not_join(snapshot: &Snapshot, name: &str) -> Option<Cause> {
     let pools = &snapshot.config.pools;
     match pools.get(name) {
-        Some(pool) if pool.base => None,
-        Some(_) => Some(Cause::NotABasePool { pool: name.to_owned() }),
+        Some(pool) => match pool.kind() {
+            PoolKind::Base => None,
+            PoolKind::Ec2 => Some(Cause::NotABasePool { pool: name.to_owned() }),
+        },
         None => {
             let near = closest(name, pools.keys().map(String::as_str)).map(str::to_owned);
             Some(Cause::NoSuchPool { pool: name.to_owned(), near })

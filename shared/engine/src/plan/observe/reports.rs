@@ -32,7 +32,7 @@ pub(in crate::plan) fn observe(snapshot: &Snapshot, now: Time) -> Vec<Change> {
             .into_iter()
             .for_each(|instance| provider_news.entry(instance).or_default().push(news_item));
     }
-    let changes = snapshot.touched_workers().filter_map(|(name, before)| {
+    let changes = snapshot.workers.iter().filter_map(|(name, before)| {
         let mut edit = Edit::of(before, now);
         let mut provider_news = provider_news.remove(name.as_str()).unwrap_or_default();
         provider_news.retain(|news_item| !warming::is_of_earlier_life(snapshot, &before.value, news_item));

@@ -50,7 +50,7 @@ pub(in crate::plan) fn refresh_facts(edit: &mut Edit, snapshot: &Snapshot, statu
         *leaves_at = edit.now + left.0;
     }
     let pool = snapshot.config.pools.get(&worker.pool);
-    if pool.is_none_or(|pool| pool.base) && worker.meter.read_at.is_none() {
+    if pool.is_none_or(|pool| !pool.kind().has_group()) && worker.meter.read_at.is_none() {
         let last_known =
             || snapshot.group_states.get(worker.group()?)?.value.price.as_ref()?.of(worker.instance_type()?);
         worker.meter.price_per_hour = last_known().unwrap_or(worker.meter.price_per_hour);
@@ -150,14 +150,10 @@ pub(in crate::plan) fn judge(
     }
 }
 
-pub(in crate::plan) fn agent_is_ready(worker: &Worker, status: &Status) -> bool {
-    status.condition == Condition::Ready && status.worker_setup == worker.worker_setup
-}
-
 /// Protection starts only at InService, and a machine without it may be scaled in at any moment.
 fn is_ready(worker: &Worker, status: &Status) -> bool {
     let safe = worker.machine.as_ref().is_none_or(|m| m.state == InstanceState::InService && m.protected);
-    agent_is_ready(worker, status) && safe
+    worker.agent_is_ready(status) && safe
 }
 
 fn unfitness(worker: &Worker, status: &Status, now: Time) -> Option<Cause> {
@@ -175,13 +171,13 @@ fn unfitness(worker: &Worker, status: &Status, now: Time) -> Option<Cause> {
 /// Why a whole pool, or one of its groups, is being emptied.
 pub(in crate::plan) fn closure(worker: &Worker, snapshot: &Snapshot, now: Time) -> Option<Cause> {
     let name = &worker.pool;
-    let same_kind = |pool: &&Pool| pool.base == worker.machine.is_none();
+    let same_kind = |pool: &&Pool| pool.kind() == worker.kind();
     let Some(pool) = snapshot.config.pools.get(name).filter(same_kind) else {
         return Some(Cause::PoolRemoved { pool: name.clone() });
     };
     match snapshot.pool_mode(name) {
         PoolMode::Draining => Some(Cause::PoolDraining { pool: name.clone() }),
-        PoolMode::Paused if pool.base => Some(Cause::PoolPaused { pool: name.clone() }),
+        PoolMode::Paused if !pool.kind().is_scaled() => Some(Cause::PoolPaused { pool: name.clone() }),
         _ => (snapshot.group_of(name, now).filter(|group| Some(group.name.as_str()) != worker.group()))
             .map(|group| Cause::PoolMoved { pool: name.clone(), group: group.name.clone() }),
     }
@@ -231,13 +227,13 @@ fn quarantine(worker: &mut Worker, snapshot: &Snapshot, now: Time) {
 }
 
 pub(in crate::plan) fn start_deadline(pool: &Pool, worker: &Worker, status: Option<&Status>, since: Time) -> Time {
-    let setting_up = status.is_some_and(|status| !agent_is_ready(worker, status));
+    let setting_up = status.is_some_and(|status| !worker.agent_is_ready(status));
     since.max(worker.idle_since) + pool.boot_timeout.0 + if setting_up { pool.setup_timeout.0 } else { Duration::ZERO }
 }
 
 fn give_up_if_late(edit: &mut Edit, snapshot: &Snapshot, status: Option<&Status>, since: Time) {
     let worker = &edit.worker;
-    let Some(pool) = snapshot.config.pools.get(&worker.pool).filter(|pool| !pool.base) else { return };
+    let Some(pool) = snapshot.config.pools.get(&worker.pool).filter(|pool| pool.kind().is_scaled()) else { return };
     // During an outage no agent can report, so it gets a fresh grace period afterwards, up to the ceiling.
     let deadline = start_deadline(pool, worker, status, since);
     let excused = snapshot.heartbeats.excused_at > since && !heartbeats::is_calm(snapshot);
@@ -248,8 +244,8 @@ fn give_up_if_late(edit: &mut Edit, snapshot: &Snapshot, status: Option<&Status>
     let (cause, boot_failure) = match status {
         None => (Cause::NeverReported { boot_timeout }, BootFailure::NeverReported),
         // That the machine is not in service is known only from a fresh look.
-        Some(status) if agent_is_ready(worker, status) && snapshot.groups.read().is_none() => return,
-        Some(status) if agent_is_ready(worker, status) => (Cause::NeverInService { boot_timeout }, BootFailure::Unfit),
+        Some(status) if worker.agent_is_ready(status) && snapshot.groups.read().is_none() => return,
+        Some(status) if worker.agent_is_ready(status) => (Cause::NeverInService { boot_timeout }, BootFailure::Unfit),
         Some(_) => (Cause::SetupTimedOut { setup_timeout }, BootFailure::Unfit),
     };
     edit.fence(cause, worker.first_ready_at.is_none().then_some(boot_failure));

@@ -1,17 +1,20 @@
-//! What an allocation leaves for the adaptive policy to judge, sorted into lots of trials and machines that can be
-//! exchanged for one another: one for each dedicated tenant, and one for everybody else.
+//! What a placement leaves for each pool's policy to judge. The adaptive policy gets it in sets of trials and machines
+//! that can be exchanged for one another: one for each dedicated tenant, and one for everybody else.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::Allocation;
-use super::placement::{Placement, PoolSupply, QueueHead};
-use super::room::{MachineRoom, Stage, Use};
+use super::ids::{QueueId, RoomId, TenantId};
+use super::placement::Placement;
+use super::queues::QueueHead;
+use super::room::{MachineRoom, Stage};
+use super::supply::PoolSupply;
 use crate::basics::time::{MINUTE, Time};
 use crate::model::adaptive::Running;
+use crate::model::reason::Cause;
 use crate::model::trial::Entry;
 use crate::model::worker::Worker;
-use crate::plan::{Block, Wait};
+use crate::plan::wait::{Block, Wait};
 
 /// A notice that named its time is planned for until it is this late. Holding a machine longer costs more than a boot.
 const LATE_NOTICE: Duration = MINUTE.saturating_mul(4);
@@ -44,10 +47,10 @@ pub(in crate::plan) struct DemandSet<'a> {
     pub bottomless: bool,
 }
 
-fn count_in<'a>(by_task: &mut Vec<(&'a str, u32)>, line: &QueueHead<'a>, trials: usize) {
-    match by_task.iter_mut().find(|(task, _)| *task == line.task_name) {
+fn count_in<'a>(by_task: &mut Vec<(&'a str, u32)>, head: &QueueHead<'a>, trials: usize) {
+    match by_task.iter_mut().find(|(task, _)| *task == head.task_name) {
         Some((_, count)) => *count += trials as u32,
-        None if trials > 0 => by_task.push((line.task_name, trials as u32)),
+        None if trials > 0 => by_task.push((head.task_name, trials as u32)),
         None => {}
     }
 }
@@ -59,117 +62,137 @@ impl<'a> DemandSet<'a> {
     }
 }
 
-impl Placement<'_> {
-    fn place_of(&self, pool: &PoolSupply) -> usize {
-        self.pools.iter().position(|other| other.name == pool.name).unwrap_or_default()
+impl<'a> Placement<'a> {
+    /// Those whose workers Spillway starts and releases, in order of preference.
+    pub fn pools(&self) -> impl DoubleEndedIterator<Item = &PoolSupply<'a>> {
+        self.supply.pools().iter().filter(|pool| pool.is_scaled())
     }
 
-    fn owner_of(&self, line: &QueueHead) -> Option<usize> {
-        self.tenants[line.tenant].limits.dedicated.then_some(line.tenant)
+    /// Machines that must go now, to make room or to get back under a cap.
+    pub fn evicted(&self) -> &[(&'a Worker, Cause)] {
+        self.supply.evicted()
     }
-}
 
-impl<'a> Allocation<'a> {
-    /// The lot that is shared comes first. A trial that has waited for `patience` is overdue.
-    pub(in crate::plan) fn lots(&self, pool: &PoolSupply<'a>, patience: Duration) -> Vec<DemandSet<'a>> {
-        let (placement, place) = (&self.placement, self.placement.place_of(pool));
+    /// The pool's workers that hold nothing and that no trial has claimed, the most recently used first.
+    pub fn spare(&self, pool: &PoolSupply) -> impl Iterator<Item = &'a Worker> {
+        self.supply.spare_in(pool.id).filter_map(|room| self.supply[room].worker)
+    }
+
+    /// The trials that have a place on the pool's machines before they are due.
+    pub fn expected_by(&self, pool: &PoolSupply) -> impl Iterator<Item = &Entry> {
+        let expected = pool.claims.iter().filter(|(trial, _)| self.queues[trial.queue].expected);
+        expected.map(|(trial, _)| self.queues.entry(*trial))
+    }
+
+    /// The real trials that wait for a machine of this pool.
+    pub fn waiting_for(&self, pool: &PoolSupply) -> impl Iterator<Item = &Entry> {
+        let real = pool.claims.iter().filter(|(trial, _)| !self.queues[trial.queue].expected);
+        real.map(|(trial, _)| self.queues.entry(*trial))
+    }
+
+    /// By worker: until when an expected trial holds it. Each that has no place yet holds one slot that it could use.
+    pub fn held_for_expected(&self, pool: &PoolSupply) -> BTreeMap<&'a str, Time> {
+        let placed: BTreeSet<&str> = self.expected_by(pool).map(|entry| entry.id.as_str()).collect();
+        let ready =
+            self.supply.spare_in(pool.id).map(|room| &self.supply[room]).filter(|room| room.stage == Stage::Ready);
+        let mut spare: Vec<(&MachineRoom, u32)> = ready.map(|room| (room, room.slots)).collect();
+        let mut held = BTreeMap::new();
+        for trial in pool.expected_trials.iter().filter(|trial| !placed.contains(trial.id.as_str())) {
+            let tenant = self.tenants.id(&trial.tenant);
+            let is_open = |room: &MachineRoom| room.is_open_to(tenant, self.tenants[tenant].limits.dedicated);
+            let Some((room, slots)) = spare.iter_mut().find(|(room, slots)| *slots > 0 && is_open(room)) else {
+                continue;
+            };
+            *slots -= 1;
+            if let Some(worker) = room.worker {
+                let until = held.entry(worker.name.as_str()).or_insert(trial.expires);
+                *until = trial.expires.max(*until);
+            }
+        }
+        held
+    }
+
+    /// The set that is shared comes first. A trial that has waited for `patience` is overdue.
+    pub fn demand_sets(&self, pool: &PoolSupply<'a>, patience: Duration) -> Vec<DemandSet<'a>> {
         let empty = || DemandSet { slots: pool.settings.slots, ..DemandSet::default() };
-        let shared = DemandSet { gets_arrivals: true, takes_spares: pool.launch_limit.is_none(), ..empty() };
-        let mut lots = BTreeMap::from([(None, shared)]);
-        for room in pool.rooms.iter().map(|room| &placement.rooms[*room]).filter(|room| !room.evicted) {
-            let owner = if let Use::Only(owner) = room.usage { Some(owner) } else { None };
-            let lot = lots.entry(owner).or_insert_with(empty);
-            lot.claimed += u32::from(room.load > 0 && room.worker.is_some_and(|worker| worker.attempts.is_empty()));
+        let shared = DemandSet { gets_arrivals: true, takes_spares: pool.offer.launch_limit.is_none(), ..empty() };
+        let mut sets = BTreeMap::from([(None, shared)]);
+        for room in self.supply.rooms_of(pool.id).filter(|room| !room.evicted) {
+            let set = sets.entry(room.owner()).or_insert_with(empty);
+            set.claimed += u32::from(room.load > 0 && room.worker.is_some_and(|worker| worker.attempts.is_empty()));
             match room.worker {
-                None => lot.called_for += 1,
-                Some(worker) if !worker.attempts.is_empty() => lot.occupy(worker),
-                Some(worker) if room.stage == Stage::Ready => lot.idle.push(worker),
-                Some(worker) => lot.booting.push(worker),
+                None => set.called_for += 1,
+                Some(worker) if !worker.attempts.is_empty() => set.occupy(worker),
+                Some(worker) if room.stage == Stage::Ready => set.idle.push(worker),
+                Some(worker) => set.booting.push(worker),
             }
         }
 
-        for occupied in &pool.occupied {
-            let tenant = placement.tenant_places[occupied.tenant.as_str()];
-            let lot = lots.entry(placement.tenants[tenant].limits.dedicated.then_some(tenant)).or_insert_with(empty);
-            lot.running.push(Running { task: &occupied.task, started: &occupied.started });
-        }
-
-        let mut overdue: Vec<usize> = Vec::new();
+        let mut overdue: BTreeSet<RoomId> = BTreeSet::new();
         // What overflows into a later pool, or waits for a base worker, would take a machine of this one if it could.
-        let others =
-            placement.pools.iter().enumerate().filter(|(other, supply)| *other >= place || supply.settings.base);
-        for (other, supply) in others {
-            for &(ticket, room) in &supply.claims {
-                let (line, entry) = (&placement.lines[ticket.line], placement.entry(ticket));
-                if line.pools.iter().all(|(fitting, _)| *fitting != place) {
+        for other in self.supply.pools().iter().filter(|other| other.id >= pool.id || !other.is_scaled()) {
+            for &(trial, room) in other.claims.iter().filter(|(trial, _)| self.queues[trial.queue].fits(pool.id)) {
+                let (head, entry) = (&self.queues[trial.queue], self.queues.entry(trial));
+                let set = sets.entry(self.owner_of(head)).or_insert_with(empty);
+                if other.id != pool.id {
+                    count_in(&mut set.behind, head, usize::from(!head.expected));
                     continue;
                 }
-                let lot = lots.entry(placement.owner_of(line)).or_insert_with(empty);
-                if other != place {
-                    count_in(&mut lot.behind, line, usize::from(!line.expected));
-                    continue;
-                }
-                lot.slots = lot.slots.min(room_for(line, &placement.rooms[room]));
-                if !line.expected {
-                    count_in(&mut lot.waiting, line, 1);
-                    let is_overdue = placement.now.since(entry.submitted_at) >= self.patience(line, pool, patience);
+                set.slots = set.slots.min(self.supply[room].capacity_for(&head.needs));
+                if !head.expected {
+                    count_in(&mut set.waiting, head, 1);
+                    let is_overdue = self.now.since(entry.submitted_at) >= self.patience(head, pool, patience);
                     overdue.extend(is_overdue.then_some(room));
                 } else if self.is_awaited(entry) {
-                    lot.notices.push((line.task_name, entry.submitted_at));
+                    set.notices.push((head.task_name, entry.submitted_at));
                 }
             }
         }
-        overdue.sort_unstable();
-        overdue.dedup();
-        for room in overdue.into_iter().map(|room| &placement.rooms[room]) {
-            let owner = if let Use::Only(owner) = room.usage { Some(owner) } else { None };
-            lots.entry(owner).or_insert_with(empty).overdue += 1;
+        for room in overdue {
+            sets.entry(self.supply[room].owner()).or_insert_with(empty).overdue += 1;
         }
-        for line in placement.lines.iter().filter(|line| !line.expected && is_capped_in(line, pool)) {
-            let lot = lots.entry(placement.owner_of(line)).or_insert_with(empty);
-            count_in(&mut lot.behind, line, line.seated.iter().filter(|seated| !**seated).count());
-            lot.bottomless |= line.has_more;
+        for head in self.queues.real().filter(|head| is_capped_in(head, pool)) {
+            let set = sets.entry(self.owner_of(head)).or_insert_with(empty);
+            count_in(&mut set.behind, head, head.unplaced().count());
+            set.bottomless |= head.has_more;
         }
 
-        let mut lots: Vec<DemandSet> = lots.into_values().collect();
-        self.add_base_workers(&mut lots[0], pool);
-        for lot in &mut lots {
-            lot.booting.sort_by_key(|worker| worker.came_at);
+        let mut sets: Vec<DemandSet> = sets.into_values().collect();
+        self.add_base_workers(&mut sets[0], pool);
+        for set in &mut sets {
+            set.booting.sort_by_key(|worker| worker.came_at);
             // A slot that is free although a trial waits is too small for it.
-            lot.free_slots *= u32::from(lot.waiting.is_empty());
-            lot.takes_spares &= lot.gets_arrivals && lot.slots == pool.settings.slots;
+            set.free_slots *= u32::from(set.waiting.is_empty());
+            set.takes_spares &= set.gets_arrivals && set.slots == pool.settings.slots;
         }
-        lots
+        sets
+    }
+
+    fn owner_of(&self, head: &QueueHead) -> Option<TenantId> {
+        self.tenants[head.tenant].limits.dedicated.then_some(head.tenant)
     }
 
     /// `max_wait` is kept whether the cloud pool or a base pool sets it.
-    fn patience(&self, line: &QueueHead, pool: &PoolSupply, otherwise: Duration) -> Duration {
-        let base = self.placement.pools.iter().filter(|other| other.settings.base && line.may_use_base);
-        base.chain([pool]).filter_map(|pool| pool.settings.max_wait).fold(otherwise, |least, wait| least.min(wait.0))
+    fn patience(&self, head: &QueueHead, pool: &PoolSupply, otherwise: Duration) -> Duration {
+        let pools = head.base_pools.iter().map(|base| &self.supply[*base]).chain([pool]);
+        pools.filter_map(|pool| pool.settings.max_wait).fold(otherwise, |least, wait| least.min(wait.0))
     }
 
     fn is_awaited(&self, expected: &Entry) -> bool {
-        let expected_trial = || self.placement.snapshot.expected_trials.get(&expected.id).map(|stored| &stored.value);
-        self.placement.now.since(expected.submitted_at) < LATE_NOTICE
-            || expected_trial().is_some_and(|n| n.due == n.sent_at)
+        let notice = || self.snapshot.expected_trials.get(&expected.id).map(|stored| &stored.value);
+        self.now.since(expected.submitted_at) < LATE_NOTICE || notice().is_some_and(|it| it.due == it.sent_at)
     }
 
     /// Only those that could run all that waits for the pool.
     fn add_base_workers(&self, shared: &mut DemandSet<'a>, pool: &PoolSupply) {
-        let placement = &self.placement;
-        if placement.pools.iter().all(|pool| !pool.settings.base) {
-            return;
-        }
-        let mut lines: Vec<usize> = pool.claims.iter().map(|(ticket, _)| ticket.line).collect();
-        lines.sort_unstable();
-        lines.dedup();
-        let lines =
-            || lines.iter().map(|line| &placement.lines[*line]).filter(|line| placement.owner_of(line).is_none());
-        for base in placement.pools.iter().filter(|pool| pool.settings.base) {
-            for room in base.rooms.iter().map(|room| &placement.rooms[*room]) {
-                let runs =
-                    |line: &QueueHead| line.may_use_base && room.could_run(line, &line.entries[0], placement.now);
-                if let Some(worker) = room.worker.filter(|_| room.stage == Stage::Ready && lines().all(runs)) {
+        let queues: BTreeSet<QueueId> = pool.claims.iter().map(|(trial, _)| trial.queue).collect();
+        let heads = || queues.iter().map(|queue| &self.queues[*queue]).filter(|head| self.owner_of(head).is_none());
+        for base in self.supply.pools().iter().filter(|pool| !pool.is_scaled()) {
+            for room in self.supply.rooms_of(base.id) {
+                let runs = |head: &QueueHead| {
+                    head.base_pools.contains(&base.id) && self.could_run(room, head, &head.entries[0])
+                };
+                if let Some(worker) = room.worker.filter(|_| room.stage == Stage::Ready && heads().all(runs)) {
                     shared.occupy(worker);
                     // Its pool asks that trials queue for it before a machine starts.
                     shared.gets_arrivals &= base.quota() <= base.settings.slots;
@@ -180,51 +203,40 @@ impl<'a> Allocation<'a> {
 
     /// The entries that this pool is the first to fit, and those that overflow into it. No dedicated tenant's are among
     /// them, as no spare is kept for those.
-    pub(in crate::plan) fn arrivals(&self, pool: &PoolSupply<'a>) -> impl Iterator<Item = &Entry> {
-        let (placement, place) = (&self.placement, self.placement.place_of(pool));
-        let counts = move |line: &QueueHead| {
-            let may_run = line.rest.as_ref().is_none_or(|wait| matches!(wait, Wait::Blocked(_)));
-            !line.expected && may_run && placement.owner_of(line).is_none()
+    pub fn arrivals(&self, pool: &PoolSupply<'a>) -> impl Iterator<Item = &Entry> {
+        let id = pool.id;
+        let counts = move |head: &QueueHead| {
+            let may_run = head.rest.as_ref().is_none_or(|wait| matches!(wait, Wait::Blocked(_)));
+            !head.expected && may_run && !head.entries.is_empty() && self.owner_of(head).is_none()
         };
-        let comes_first = move |line: &QueueHead| line.pools.first().is_some_and(|(first, _)| *first == place);
-        let own = placement.lines.iter().filter(move |line| counts(line) && comes_first(line));
-        let is_second = placement.lines.iter().any(|line| counts(line) && !comes_first(line));
-        let supply = is_second.then_some(&placement.pools[place]).into_iter();
-        let seated = supply.flat_map(|supply| {
-            let assigned = supply.rooms.iter().flat_map(|room| &placement.rooms[*room].assigned);
-            assigned.map(|(ticket, _)| ticket).chain(supply.claims.iter().map(|(ticket, _)| ticket))
+        let comes_first = move |head: &QueueHead| head.pools.first().is_some_and(|(first, _)| *first == id);
+        let overflows = move |head: &QueueHead| counts(head) && !comes_first(head);
+        let own = self.queues.real().filter(move |head| counts(head) && comes_first(head));
+        let placed = self.queues.real().any(overflows).then(|| {
+            let assigned = self.supply.rooms_of(id).flat_map(|room| &room.assigned).map(|(trial, _)| *trial);
+            assigned.chain(self.supply[id].claims.iter().map(|(trial, _)| *trial))
         });
-        let overflow = seated
-            .filter(move |ticket| counts(&placement.lines[ticket.line]) && !comes_first(&placement.lines[ticket.line]));
-        own.flat_map(|line| line.entries.iter().map(AsRef::as_ref))
-            .chain(overflow.map(|ticket| placement.entry(*ticket)))
+        let overflow = placed.into_iter().flatten().filter(move |trial| overflows(&self.queues[trial.queue]));
+        own.flat_map(|head| head.entries.iter().map(AsRef::as_ref))
+            .chain(overflow.map(|trial| self.queues.entry(trial)))
     }
 
     /// The pool's own workers and the base workers: those whose attempts it learns from.
-    pub(in crate::plan) fn workers_near(&self, pool: &PoolSupply) -> impl Iterator<Item = &'a Worker> {
-        let place = self.placement.place_of(pool);
-        let near = move |room: &&MachineRoom| room.pool == place || self.placement.pools[room.pool].settings.base;
-        self.placement.rooms.iter().filter(near).filter_map(|room| room.worker)
+    pub fn workers_near(&self, pool: &PoolSupply) -> impl Iterator<Item = &'a Worker> {
+        let id = pool.id;
+        let is_near = move |room: &&MachineRoom| room.pool == id || !self.supply[room.pool].is_scaled();
+        self.supply.rooms().iter().filter(is_near).filter_map(|room| room.worker)
     }
 
     /// How many machines the cap over all pools leaves once every trial that can have a place has one.
-    pub(in crate::plan) fn room_for_spares(&self) -> u32 {
-        self.placement.snapshot.config.max_workers.map_or(u32::MAX, |cap| cap.saturating_sub(self.placement.machines))
+    pub fn room_for_spares(&self) -> u32 {
+        self.snapshot.config.max_workers.map_or(u32::MAX, |cap| cap.saturating_sub(self.supply.machines()))
     }
 }
 
-fn room_for(line: &QueueHead, room: &MachineRoom) -> u32 {
-    if room.slots == 1 {
-        return 1;
-    }
-    let share = line.needs.share_of(room.whole, room.slots);
-    let left = std::iter::successors(Some(room.whole), |left| Some(left.less(share)));
-    left.take(room.slots as usize).take_while(|left| left.covers(share)).count().max(1) as u32
-}
-
-/// Whether what is left of the line would run on this pool's machines as they come free.
-fn is_capped_in(line: &QueueHead, pool: &PoolSupply) -> bool {
-    let Some(Wait::Blocked(blocks)) = &line.rest else { return false };
+/// Whether what is left of the queue would run on this pool's machines as they come free.
+fn is_capped_in(head: &QueueHead, pool: &PoolSupply) -> bool {
+    let Some(Wait::Blocked(blocks)) = &head.rest else { return false };
     let is_cap = |block: &Block| matches!(block, Block::FleetFull(_) | Block::TenantFull(_));
     blocks.iter().any(|(name, block)| name == pool.name || is_cap(block))
 }

@@ -4,20 +4,20 @@
 use crate::basics::time::Time;
 use crate::model::adaptive::{Learnt, News, Running};
 use crate::plan::Change;
-use crate::plan::place::{Allocation, PoolSupply};
+use crate::plan::place::{Placement, PoolSupply};
 use crate::table::Write;
 use crate::table::key::Key;
 use crate::table::record::Record;
 use crate::table::snapshot::Snapshot;
 
-/// To be committed beside the allocation's own changes, after which the trials that it assigns are in no queue.
-pub(in crate::plan) fn learn(snapshot: &Snapshot, allocation: &Allocation, now: Time) -> Vec<Change> {
-    let pools = allocation.pools().filter(|pool| pool.settings.is_adaptive() && pool.group.is_some());
-    let learnt = pools.filter_map(|pool| learn_in(pool, snapshot, allocation, now));
+/// To be committed beside the placement's own changes, after which the trials that it assigns are in no queue.
+pub(in crate::plan) fn learn(snapshot: &Snapshot, placement: &Placement, now: Time) -> Vec<Change> {
+    let pools = placement.pools().filter(|pool| pool.settings.is_adaptive() && pool.offer.group.is_some());
+    let learnt = pools.filter_map(|pool| learn_in(pool, snapshot, placement, now));
     learnt.map(|learnt| Change::of(Write::put(Key::learnt(&learnt.pool), Record::Learnt(learnt)))).collect()
 }
 
-fn learn_in(pool: &PoolSupply, snapshot: &Snapshot, allocation: &Allocation, now: Time) -> Option<Learnt> {
+fn learn_in(pool: &PoolSupply, snapshot: &Snapshot, placement: &Placement, now: Time) -> Option<Learnt> {
     let blank = Learnt::default();
     let before = snapshot.learnt.get(pool.name).unwrap_or(&blank);
     let mut seen = before.seen;
@@ -28,7 +28,7 @@ fn learn_in(pool: &PoolSupply, snapshot: &Snapshot, allocation: &Allocation, now
         is_news
     };
 
-    let first_tries = allocation.arrivals(pool).filter(|entry| entry.attempt == 1);
+    let first_tries = placement.arrivals(pool).filter(|entry| entry.attempt == 1);
     let arrived =
         first_tries.filter(|entry| is_news(entry.submitted_at, before.seen.submits, &mut seen.submits)).count();
     // A submit deletes its notice, so as many arrivals were announced as notices have gone.
@@ -40,8 +40,8 @@ fn learn_in(pool: &PoolSupply, snapshot: &Snapshot, allocation: &Allocation, now
     seen.live_notices = pool.expected_trials.len();
     let mut news = News { arrived: arrived.saturating_sub(announced) as u32, ..News::default() };
 
-    let mut is_busy = !pool.occupied.is_empty();
-    for worker in allocation.workers_near(pool) {
+    let mut is_busy = false;
+    for worker in placement.workers_near(pool) {
         is_busy |= !worker.attempts.is_empty();
         // Both an attempt's end and the end of the boot set `idle_since`.
         if worker.idle_since <= before.seen.workers {
@@ -58,9 +58,8 @@ fn learn_in(pool: &PoolSupply, snapshot: &Snapshot, allocation: &Allocation, now
     if seen == before.seen && !before.is_behind(now, &news, is_busy) {
         return None;
     }
-    let attempts = allocation.workers_near(pool).flat_map(|worker| &worker.attempts);
-    let occupied = pool.occupied.iter().map(|occupied| Running { task: &occupied.task, started: &occupied.started });
-    let running: Vec<Running> = attempts.map(Running::of).chain(occupied).collect();
+    let attempts = placement.workers_near(pool).flat_map(|worker| &worker.attempts);
+    let running: Vec<Running> = attempts.map(Running::of).collect();
     let mut learnt = before.clone();
     learnt.observe(now, &news, &running);
     (learnt.pool, learnt.seen) = (pool.name.to_owned(), seen);

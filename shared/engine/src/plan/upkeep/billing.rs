@@ -99,7 +99,7 @@ fn is_due(worker: &Worker, now: Time) -> bool {
 /// One transaction at a time, as workers share rows.
 pub(in crate::plan) fn bill(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let (mut lines, mut writes): (Vec<Usage>, Vec<Write>) = (Vec::new(), Vec::new());
-    let due = snapshot.touched_workers().filter(|(_, stored)| is_due(&stored.value, now));
+    let due = snapshot.workers.iter().filter(|(_, stored)| is_due(&stored.value, now));
     let due = due.filter(|(name, _)| !snapshot.set_aside.contains(&Key::worker(name)));
     let mut subject = None;
     for (name, before) in due.take(MAX_WORKERS) {

@@ -16,14 +16,14 @@ use crate::table::{Expected, Versioned, Write};
 const TOMBSTONE: Duration = MINUTE.saturating_mul(5);
 
 pub(in crate::plan) fn tidy(snapshot: &Snapshot, now: Time) -> Vec<Change> {
-    let workers = snapshot.touched_workers().filter_map(|(_, stored)| forget(snapshot, stored, now));
+    let workers = snapshot.workers.values().filter_map(|stored| forget(snapshot, stored, now));
     let provider_news = snapshot.provider_news.iter().filter(|(_, news_item)| is_absorbed(snapshot, news_item, now));
     let provider_news = provider_news.map(|(name, _)| Write::delete(Key::stored_provider_news(name)));
     let expected_trials = snapshot.expected_trials.iter().filter(|(_, stored)| stored.value.expires <= now);
     let expected_trials = expected_trials
         .map(|(id, stored)| Write::delete(Key::expected_trial(id)).expecting(Expected::Version(stored.version)));
     // A machine that no group lists writes its status again if it is alive. A dead one must not keep the scaler looking.
-    let strangers = snapshot.touched_statuses().filter(|(mailbox, _)| {
+    let strangers = snapshot.statuses.iter().filter(|(mailbox, _)| {
         snapshot.groups.read().is_some()
             && names::instance_of(mailbox).is_some_and(|id| !snapshot.workers.contains_key(id))
     });

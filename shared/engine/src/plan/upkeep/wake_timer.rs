@@ -34,9 +34,9 @@ pub(in crate::plan) fn next_deadline(snapshot: &Snapshot, now: Time) -> Option<T
         let room_frees = state.withdrawn_at.filter(|_| snapshot.config.max_workers.is_some());
         [state.backoff.as_ref().and_then(|backoff| backoff.next_try()), room_frees.map(|at| at + groups::IN_FLIGHT)]
     });
-    let workers = || snapshot.touched_workers().map(|(_, stored)| &stored.value);
-    let admission = workers().any(|worker| groups::awaits_admission(snapshot, worker));
-    let deadlines = workers().map(of_worker).chain(of_groups).chain([admission.then(|| now + groups::SOON)]);
+    let admission = snapshot.all_workers().any(|worker| groups::awaits_admission(snapshot, worker));
+    let deadlines =
+        snapshot.all_workers().map(of_worker).chain(of_groups).chain([admission.then(|| now + groups::SOON)]);
     deadlines.flatten().filter(|at| *at > now).min()
 }
 
@@ -53,7 +53,7 @@ pub(in crate::plan) fn set(snapshot: &Snapshot, wake_at: Option<Time>, now: Time
             .wake_timer
             .is_some_and(|set| set.due <= due && now < set.due + LATE && rung() != Some(set.wake_timer.token))
     };
-    if snapshot.in_play().any(|worker| listens(worker) && will_ring(worker)) {
+    if snapshot.all_workers().any(|worker| listens(worker) && will_ring(worker)) {
         return Vec::new();
     }
     // The worker that was last idle is the last to be released, and an idle one's record is not contended.

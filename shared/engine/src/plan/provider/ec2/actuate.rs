@@ -8,7 +8,7 @@ use crate::basics::time::{MINUTE, Time};
 use crate::model::group::{Group, GroupCall, Instance, InstanceState};
 use crate::model::state::GroupState;
 use crate::model::worker::WorkerState;
-use crate::plan::size::capacity;
+use crate::plan::provider::ec2::targets;
 use crate::table::key::Key;
 use crate::table::snapshot::Snapshot;
 
@@ -19,7 +19,7 @@ const STALE_LOOK: Duration = MINUTE;
 
 pub(in crate::plan) fn calls(snapshot: &Snapshot, now: Time) -> BTreeMap<String, Vec<GroupCall>> {
     let Some(groups) = snapshot.groups.read().filter(|_| !snapshot.config.observe_only) else { return BTreeMap::new() };
-    let at_cap = capacity::is_at_cap(snapshot);
+    let at_cap = targets::is_at_cap(snapshot);
     let calls = groups.iter().filter_map(|(name, group)| {
         let has_failed = snapshot.refusals.contains_key(name) || snapshot.set_aside.contains(&Key::group(name));
         let state = snapshot.group_states.get(name).filter(|_| !has_failed)?;
@@ -32,7 +32,7 @@ pub(in crate::plan) fn calls(snapshot: &Snapshot, now: Time) -> BTreeMap<String,
 /// capacity falls before a machine is ended by id, so the group does not replace it.
 fn calls_for(snapshot: &Snapshot, group: &Group, state: &GroupState, at_cap: bool, now: Time) -> Vec<GroupCall> {
     let state_of = |instance: &Instance| snapshot.workers.get(&instance.id).map(|stored| &stored.value.state);
-    let present = || snapshot.touched_instances(group).filter(|instance| instance.state != InstanceState::Terminating);
+    let present = || group.instances.iter().filter(|instance| instance.state != InstanceState::Terminating);
     let kept = present().filter(|instance| state_of(instance).is_none_or(WorkerState::is_live));
     let fenced = present().filter_map(|instance| match state_of(instance) {
         Some(WorkerState::Leaving(parting)) => Some((instance, parting.at)),

@@ -9,10 +9,7 @@ use crate::model::release::Features;
 use crate::model::state::{GroupState, ProviderNews};
 use crate::model::worker::{Worker, WorkerState};
 use crate::plan::Change;
-use crate::plan::observe::worker_state;
-use crate::plan::place::Allocation;
 use crate::plan::provider::ec2::launches;
-use crate::plan::size::capacity::Capacity;
 use crate::table::key::Key;
 use crate::table::record::Record;
 use crate::table::snapshot::{Groups, Snapshot};
@@ -61,7 +58,7 @@ pub(in crate::plan) fn discover(snapshot: &Snapshot, now: Time) -> Vec<Change> {
 
 pub(in crate::plan) fn observe(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let changes = snapshot.group_states.iter().filter_map(|(name, before)| {
-        let workers: Vec<&Worker> = snapshot.in_play().filter(|worker| worker.group() == Some(name)).collect();
+        let workers: Vec<&Worker> = snapshot.workers_of(name).collect();
         let mut state = before.value.clone();
         let group = snapshot.groups.read().and_then(|groups| groups.get(name));
         if group.is_none() && snapshot.groups.read().is_some() {
@@ -76,7 +73,7 @@ pub(in crate::plan) fn observe(snapshot: &Snapshot, now: Time) -> Vec<Change> {
         if let Some(group) = group {
             copy_settings(&mut state, group, snapshot);
             let taking_room = workers.iter().filter(|worker| takes_room(worker)).count() as u32;
-            follow_requests(&mut state, group, taking_room + snapshot.occupied_in(name), now);
+            follow_requests(&mut state, group, taking_room, now);
         }
         learn_from_machines(&mut state, &workers, snapshot);
         let mut change = put(before, state)?;
@@ -121,7 +118,7 @@ fn learn_from_machines(state: &mut GroupState, workers: &[&Worker], snapshot: &S
     state.unlisted_type.take_if(|(_, at)| *at < snapshot.config_pushed_at);
     learn_agent(state, workers, snapshot);
     let Some(pool) = snapshot.config.pools.get(&state.pool) else { return };
-    state.price = pool.price_per_hour.clone().filter(|_| !pool.base).or(state.price.take());
+    state.price = pool.price_per_hour.clone().filter(|_| pool.kind().has_group()).or(state.price.take());
     let newest = workers.iter().filter(|worker| worker.came_at > snapshot.config_pushed_at).max_by_key(|w| w.came_at);
     if let Some((worker, machine)) = newest.and_then(|worker| Some((worker, worker.machine.as_ref()?))) {
         let unlisted = !pool.instance_types.contains(&machine.instance_type) && !machine.outdated;
@@ -147,7 +144,7 @@ fn learn_agent(state: &mut GroupState, workers: &[&Worker], snapshot: &Snapshot)
 /// A machine whose agent is ready gets work only after a look shows it in service and protected.
 pub(in crate::plan) fn awaits_admission(snapshot: &Snapshot, worker: &Worker) -> bool {
     let is_booting = worker.machine.is_some() && matches!(worker.state, WorkerState::Booting { .. });
-    is_booting && snapshot.status(worker).is_some_and(|status| worker_state::agent_is_ready(worker, status))
+    is_booting && snapshot.status(worker).is_some_and(|status| worker.agent_is_ready(status))
 }
 
 fn is_under_way(snapshot: &Snapshot) -> bool {
@@ -155,12 +152,12 @@ fn is_under_way(snapshot: &Snapshot) -> bool {
     snapshot.all_workers().any(|worker| lingers(worker) || awaits_admission(snapshot, worker))
 }
 
-/// A pass that only hands out trials does not call Auto Scaling, except for the routine look.
-pub(in crate::plan) fn next_look(snapshot: &Snapshot, allocation: &Allocation, capacity: &Capacity) -> Time {
+/// A pass that only hands out trials does not call Auto Scaling, except for the routine look. `is_held_up` says that
+/// trials wait for what only a look can show: a group that is missing, or room under the cap over all pools.
+pub(in crate::plan) fn next_look(snapshot: &Snapshot, would_resize: bool, is_held_up: bool) -> Time {
     let is_stranger =
         |mailbox: &String| names::instance_of(mailbox).is_some_and(|id| !snapshot.workers.contains_key(id));
-    let urgent = !capacity.fences.is_empty()
-        || !capacity.targets.is_empty()
+    let urgent = would_resize
         || snapshot.statuses.keys().any(is_stranger)
         || snapshot.provider_news.values().any(|news_item| matches!(news_item, ProviderNews::Launch { .. }))
         || snapshot.all_workers().any(|worker| awaits_admission(snapshot, worker))
@@ -168,7 +165,7 @@ pub(in crate::plan) fn next_look(snapshot: &Snapshot, allocation: &Allocation, c
     let looked_at = snapshot.heartbeats.groups_read_at;
     match () {
         () if urgent => Time::default(),
-        () if is_under_way(snapshot) || !capacity.held_back.is_empty() || allocation.lacks_group() => looked_at + SOON,
+        () if is_under_way(snapshot) || is_held_up => looked_at + SOON,
         () => looked_at + ROUTINE,
     }
 }

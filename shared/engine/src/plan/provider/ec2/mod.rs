@@ -6,6 +6,8 @@ pub(in crate::plan) mod groups;
 pub(in crate::plan) mod launches;
 pub(in crate::plan) mod machine;
 pub mod news;
+pub(in crate::plan) mod offer;
 pub mod refusal;
+pub(in crate::plan) mod targets;
 pub(in crate::plan) mod warming;
 pub mod wordings;

@@ -1,13 +1,8 @@
 //! What one pass knows. The pass reads it once, then keeps it up to date with its own writes and calls.
 
-mod settled;
-
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-pub(crate) use self::settled::Occupied;
-use self::settled::Settled;
-use crate::basics::names;
 use crate::basics::needs::Hardware;
 use crate::basics::time::{MINUTE, Time};
 use crate::basics::units::Dollars;
@@ -56,7 +51,6 @@ pub struct Snapshot {
     pub set_aside: BTreeSet<Key>,
     /// By group: the error of a call that failed in this pass.
     pub refusals: BTreeMap<String, String>,
-    settled: Option<Settled>,
 }
 
 /// The head of one queue of waiting trials.
@@ -123,7 +117,6 @@ impl Snapshot {
             shares: Shares::default(),
             set_aside: BTreeSet::new(),
             refusals: BTreeMap::new(),
-            settled: None,
         }
     }
 
@@ -156,7 +149,6 @@ impl Snapshot {
             return;
         }
         if let Some(mailbox) = key.pk.strip_prefix(REPORTS_PREFIX) {
-            self.touch(names::worker_of(mailbox));
             return keep(&mut self.statuses, mailbox, versioned(stored));
         }
         let (kind, name) = key.sk.split_once('#').unwrap_or((&key.sk, ""));
@@ -169,7 +161,7 @@ impl Snapshot {
             return;
         }
         match kind {
-            "worker" => self.set_worker(name, versioned(stored)),
+            "worker" => keep(&mut self.workers, name, versioned(stored)),
             "group" => keep(&mut self.group_states, name, versioned(stored)),
             "pool" => keep(&mut self.pool_switches, name, plain(stored)),
             "task" => keep(&mut self.task_states, name, versioned(stored)),
@@ -226,7 +218,7 @@ impl Snapshot {
     /// The group in which a pool starts machines. If several carry its tag, as when a stack update replaces one, that
     /// is the one that the config names, or else the newest. The others are emptied.
     pub fn group_of(&self, pool: &str, now: Time) -> Option<&GroupState> {
-        let settings = self.config.pools.get(pool).filter(|settings| !settings.base)?;
+        let settings = self.config.pools.get(pool).filter(|settings| settings.kind().has_group())?;
         let states = self.group_states.values().map(|stored| &stored.value);
         states
             .filter(|state| state.pool == pool && state.missing_since.is_none_or(|since| now.since(since) < ABSENCE))

@@ -1,30 +1,13 @@
-//! Turns each pool's sizing into fences and into a target for its group, within the cap over all pools.
+//! Turns the machines that each pool wants into a desired capacity for its group, within the cap over all pools.
 
 use std::collections::BTreeMap;
 
 use crate::basics::time::Time;
 use crate::model::reason::Cause;
 use crate::model::state::{Action, Decision, GroupState};
-use crate::model::worker::{Worker, WorkerState};
-use crate::plan::Change;
-use crate::plan::change::Edit;
-use crate::plan::observe::worker_state;
-use crate::plan::place::Allocation;
+use crate::plan::provider::contract::{Targets, Wanted};
 use crate::plan::provider::ec2::groups;
-use crate::plan::size::sizing;
 use crate::table::snapshot::Snapshot;
-
-#[derive(Default)]
-pub(in crate::plan) struct Capacity<'a> {
-    pub fences: Vec<Change>,
-    /// They count the machines that are live now, so they are committed only when no fence is left to store.
-    pub targets: Vec<Change>,
-    /// By pool: the machines that its policy wants beside those that exist.
-    pub added: BTreeMap<&'a str, u32>,
-    /// By pool: those of them that the cap over all pools does not allow until others have gone.
-    pub held_back: BTreeMap<String, u32>,
-    pub wake_at: Option<Time>,
-}
 
 #[derive(Clone, Copy, Default)]
 struct Count {
@@ -36,18 +19,13 @@ struct Count {
 
 fn count_machines(snapshot: &Snapshot) -> BTreeMap<&str, Count> {
     let mut counts: BTreeMap<&str, Count> = BTreeMap::new();
-    for worker in snapshot.in_play() {
+    for worker in snapshot.all_workers() {
         let Some(group) = worker.group() else { continue };
         let count = counts.entry(group).or_default();
         count.live += u32::from(worker.state.is_live());
         count.taking_room += u32::from(groups::takes_room(worker));
         let is_unlisted = worker.machine.as_ref().is_some_and(|machine| machine.unlisted_since.is_some());
         count.unlisted += u32::from(is_unlisted && worker.state.is_live());
-    }
-    for occupied in snapshot.occupied() {
-        let count = counts.entry(&occupied.group).or_default();
-        count.live += occupied.started.len() as u32;
-        count.taking_room += occupied.started.len() as u32;
     }
     counts
 }
@@ -65,76 +43,31 @@ pub(in crate::plan) fn is_at_cap(snapshot: &Snapshot) -> bool {
     snapshot.config.max_workers.is_some_and(|cap| all_footprints(snapshot, &count_machines(snapshot)) >= cap)
 }
 
-pub(in crate::plan) fn decide<'a>(snapshot: &Snapshot, allocation: &Allocation<'a>, now: Time) -> Capacity<'a> {
-    let mut capacity = Capacity::default();
-    let counts = count_machines(snapshot);
-    let mut releases: Vec<(&Worker, Cause)> = allocation.evicted().cloned().collect();
-    releases.extend(retirements(snapshot, &counts, now));
-    let mut wanted: BTreeMap<&str, (u32, Option<Cause>)> = BTreeMap::new();
-    for pool in allocation.pools() {
-        let sizing = sizing::size(allocation, pool, now);
-        releases.extend(sizing.release.into_iter().take(pool.live.saturating_sub(pool.floor) as usize));
-        capacity.wake_at = capacity.wake_at.into_iter().chain(sizing.wake_at).min();
-        capacity.added.insert(pool.name, sizing.add);
-        wanted.extend(
-            pool.group.map(|group| (group.name.as_str(), ((pool.live + sizing.add).min(pool.cap), sizing.why_add))),
-        );
-    }
-    if !snapshot.config.observe_only {
-        let fence = |(worker, cause): (&Worker, Cause)| {
-            let mut edit = Edit::of(snapshot.workers.get(&worker.name)?, now);
-            edit.fence(cause, None);
-            edit.finish()
-        };
-        capacity.fences = releases.into_iter().filter_map(fence).collect();
-    }
-
+/// `wanted` is by group. One that is left out keeps the machines that it has.
+pub(in crate::plan) fn decide(snapshot: &Snapshot, mut wanted: BTreeMap<&str, Wanted>, now: Time) -> Targets {
+    let (mut targets, counts) = (Targets::default(), count_machines(snapshot));
     let (cap, mut taken) = (snapshot.config.max_workers.unwrap_or(u32::MAX), all_footprints(snapshot, &counts));
     for (name, before) in &snapshot.group_states {
         let live = counts.get(name.as_str()).map_or(0, |count| count.live);
-        let (wanted, why_add) = wanted.remove(name.as_str()).unwrap_or((live, None));
+        let Wanted { machines: wanted, why_add } =
+            wanted.remove(name.as_str()).unwrap_or(Wanted { machines: live, why_add: None });
         // A machine that may be dead is no reason to lower the target, and none to raise it.
         let unlisted = counts.get(name.as_str()).map_or(0, |count| count.unlisted);
         let wanted = wanted.saturating_sub(unlisted).max(wanted.min(before.value.target));
         let footprint = footprint(&before.value, &counts);
         let target = wanted.min(cap.saturating_sub(taken - footprint).max(before.value.target));
         taken += target.saturating_sub(footprint);
-        capacity.held_back.extend((target < wanted).then(|| (before.value.pool.clone(), wanted - target)));
+        targets.held_back.extend((target < wanted).then(|| (before.value.pool.clone(), wanted - target)));
         if target != before.value.target {
             let (mut state, decision) = retarget(snapshot, &before.value, target, live, why_add, now);
             state.was_filled = counts.get(name.as_str()).is_some_and(|count| count.taking_room >= state.requested);
-            capacity.targets.extend(groups::put(before, state).map(|mut change| {
+            targets.changes.extend(groups::put(before, state).map(|mut change| {
                 change.writes.push(decision.into_write());
                 change
             }));
         }
     }
-    capacity
-}
-
-/// Idle machines that will take no more trials. One that has fallen silent is not worth its grace period either.
-fn retirements<'a>(snapshot: &'a Snapshot, counts: &BTreeMap<&str, Count>, now: Time) -> Vec<(&'a Worker, Cause)> {
-    let mut above_minimum: BTreeMap<&str, u32> = BTreeMap::new();
-    let retire = |worker: &'a Worker| {
-        let group = worker.group().filter(|_| worker.attempts.is_empty())?;
-        let cause = match &worker.state {
-            WorkerState::Draining { reason } => reason.cause(),
-            WorkerState::Silent
-                if now.since(worker.idle_since) >= snapshot.config.pools.get(&worker.pool)?.idle_time() =>
-            {
-                Cause::IdleAndSilent
-            }
-            _ => return None,
-        };
-        // A group replaces what goes below its own minimum, so emptying it further would only start new machines.
-        if worker_state::closure(worker, snapshot, now).is_some() {
-            let min = snapshot.group_states.get(group).map_or(0, |stored| stored.value.min);
-            let left = above_minimum.entry(group).or_insert_with(|| counts[group].live.saturating_sub(min));
-            *left = left.checked_sub(1)?;
-        }
-        Some((worker, cause))
-    };
-    snapshot.in_play().filter_map(retire).collect()
+    targets
 }
 
 fn retarget(
@@ -157,10 +90,7 @@ fn retarget(
         (Action::ScaleOut, why_add.unwrap_or(Cause::UnaskedMachines))
     } else {
         state.lowered_at = now;
-        let left = snapshot
-            .in_play()
-            .filter(|worker| worker.group() == Some(&state.name))
-            .filter_map(|worker| worker.state.parting());
+        let left = snapshot.workers_of(&before.name).filter_map(|worker| worker.state.parting());
         let cause = match (
             left.filter(|parting| parting.at > before.lowered_at).max_by_key(|parting| parting.at),
             &state.backoff,

@@ -1,9 +1,9 @@
 //! Which pools could run a trial, judged from the config and EC2's facts alone, so that it works at zero machines.
 
 use crate::basics::needs::{Needs, Resources, Unmet};
-use crate::config::Pool;
+use crate::config::{Pool, PoolKind};
 use crate::model::reason::Shortfall;
-use crate::plan::Block;
+use crate::plan::wait::Block;
 use crate::table::snapshot::Snapshot;
 
 pub(super) enum Fit<'a> {
@@ -27,8 +27,12 @@ pub(super) fn cloud<'a>(snapshot: &Snapshot, pool: &'a Pool, needs: &'a Needs) -
     fit
 }
 
-pub(in crate::plan) fn fits_a_cloud_pool(snapshot: &Snapshot, needs: &Needs) -> bool {
-    snapshot.config.pools.values().any(|pool| !pool.base && matches!(cloud(snapshot, pool, needs), Fit::Yes))
+pub(super) fn fits_a_cloud_pool(snapshot: &Snapshot, needs: &Needs) -> bool {
+    snapshot
+        .config
+        .pools
+        .values()
+        .any(|pool| pool.kind().has_group() && matches!(cloud(snapshot, pool, needs), Fit::Yes))
 }
 
 pub(super) fn instance_type<'a>(snapshot: &Snapshot, name: &'a str, pool: &Pool, needs: &'a Needs) -> Fit<'a> {
@@ -58,13 +62,13 @@ pub(super) fn least(snapshot: &Snapshot, pool: &Pool) -> Resources {
 pub(super) fn why_none(snapshot: &Snapshot, needs: &Needs, dedicated: bool) -> Vec<Shortfall> {
     let shortfalls = snapshot.config.pools_by_preference().filter_map(|(name, settings)| {
         let pool = name.to_owned();
-        match cloud(snapshot, settings, needs) {
-            _ if settings.base && dedicated => Some(Shortfall::BaseIsShared { pool }),
-            _ if settings.base => base(needs).map(|unmet| Shortfall::BaseLacks { pool, need: unmet.to_string() }),
-            Fit::No(unmet, lacking) => {
+        match settings.kind() {
+            PoolKind::Base if dedicated => Some(Shortfall::BaseIsShared { pool }),
+            PoolKind::Base => base(needs).map(|unmet| Shortfall::BaseLacks { pool, need: unmet.to_string() }),
+            PoolKind::Ec2 => {
+                let Fit::No(unmet, lacking) = cloud(snapshot, settings, needs) else { return None };
                 Some(Shortfall::TypeLacks { pool, instance_type: lacking.to_owned(), need: unmet.to_string() })
             }
-            Fit::Yes | Fit::Unknown(_) => None,
         }
     });
     shortfalls.take(8).collect()

@@ -1,0 +1,194 @@
+//! Reads the tenants, the queues and the supply out of a snapshot, before anything is placed.
+
+use std::borrow::Cow;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use super::placement::Placement;
+use super::queues::{QueueHead, Queues};
+use super::room::{MachineRoom, Stage, TenantSet, Use};
+use super::supply::{PoolSupply, Supply};
+use super::tenants::Tenants;
+use crate::basics::needs::Needs;
+use crate::basics::time::{MINUTE, SECOND, Time};
+use crate::config::{BudgetAction, PoolKind, selftest};
+use crate::model::state::ExpectedTrial;
+use crate::model::trial::Entry;
+use crate::model::worker::{Tenancy, Worker, WorkerState};
+use crate::plan::fit::{self, Fit};
+use crate::plan::observe::false_starts;
+use crate::plan::upkeep::billing::Spending;
+use crate::plan::wait::Wait;
+use crate::table::key::Key;
+use crate::table::snapshot::{Queue, Snapshot};
+
+/// An idle machine is not kept for an expected trial that is further off. It gets a new one in time.
+const NEAR: Duration = MINUTE.saturating_mul(15);
+
+/// What may keep a queue's trials from starting, beside a lack of room.
+struct Restraints<'a, 'b> {
+    spending: &'b Spending,
+    /// By task: the workers that could not start it, each with the cause.
+    passed_over: BTreeMap<&'a str, Vec<(&'a str, &'a str)>>,
+}
+
+impl<'a> Placement<'a> {
+    pub(super) fn gather(snapshot: &'a Snapshot, spending: &Spending, now: Time) -> Placement<'a> {
+        let (tenants, queues, supply) = (Tenants::default(), Queues::default(), Supply::new(snapshot, now));
+        let mut placement = Placement { snapshot, now, tenants, queues, supply, wake_at: None };
+        snapshot.all_workers().filter(|worker| worker.state.is_live()).for_each(|worker| placement.add_worker(worker));
+        placement.supply.sort_rooms();
+        if snapshot.queues.is_empty() && snapshot.expected_trials.is_empty() {
+            return placement;
+        }
+        let failing = false_starts::failing(snapshot, now).into_iter();
+        let passed_over = failing.map(|(task, failing)| (task, failing.passed_over())).collect();
+        let restraints = Restraints { spending, passed_over };
+        snapshot.queues.iter().for_each(|(name, queue)| placement.add_queue(name, queue, &restraints));
+        let expected = snapshot.expected_trials.values().map(|stored| &stored.value);
+        expected.filter(|trial| trial.expires > now).for_each(|trial| placement.add_expected(trial, &restraints));
+        placement
+    }
+
+    fn add_worker(&mut self, worker: &'a Worker) {
+        let (snapshot, mut tenants) = (self.snapshot, TenantSet::default());
+        let usage = match &worker.tenancy {
+            _ if worker.machine.is_none() => Use::Shared,
+            Tenancy::Unused => Use::Anybody,
+            Tenancy::Shared => Use::Shared,
+            Tenancy::Dedicated(owner) => Use::Only(self.tenants.enter(owner, snapshot)),
+        };
+        if let Use::Only(owner) = usage {
+            tenants.insert(owner);
+        }
+        for held in &worker.attempts {
+            let tenant = self.tenants.enter(&held.tenant, snapshot);
+            self.tenants.count_trial(tenant);
+            tenants.insert(tenant);
+        }
+        if worker.machine.is_some() {
+            tenants.iter().for_each(|tenant| self.tenants.count_machine(tenant));
+        }
+
+        let Some(pool) = self.supply.count_worker(worker) else { return };
+        let stage = match worker.state {
+            _ if !snapshot.set_aside.is_empty() && snapshot.set_aside.contains(&Key::worker(&worker.name)) => return,
+            WorkerState::Ready => Stage::Ready,
+            WorkerState::Booting { .. } if worker.machine.is_some() || !worker.attempts.is_empty() => Stage::Coming,
+            _ => return,
+        };
+        if let (Use::Only(owner), true) = (usage, worker.attempts.is_empty() && self.is_young(worker)) {
+            self.tenants.note_young_machine(owner);
+        }
+        self.supply.add_room(MachineRoom::of(worker, pool, stage, usage, tenants));
+    }
+
+    fn add_queue(&mut self, name: &'a str, queue: &'a Queue, restraints: &Restraints<'a, '_>) {
+        let (snapshot, now) = (self.snapshot, self.now);
+        let is_cancelled =
+            |entry: &&Entry| entry.batch.as_ref().is_some_and(|batch| snapshot.cancels_in_progress.contains_key(batch));
+        let (cancelled, entries): (Vec<&Entry>, Vec<&Entry>) = queue.entries.values().partition(is_cancelled);
+        let due_at = |entry: &Entry| entry.setback.as_ref().map_or(now, |setback| setback.until);
+        let (delayed, entries): (Vec<&Entry>, Vec<&Entry>) = entries.iter().partition(|entry| due_at(entry) > now);
+        let first = queue.entries.values().next();
+        let head = QueueHead {
+            name,
+            has_more: queue.more_after.is_some(),
+            cancelled: cancelled.into_iter().map(|entry| entry.id.as_str()).collect(),
+            delayed: delayed.iter().map(|entry| (entry.id.as_str(), due_at(entry))).collect(),
+            entries: entries.into_iter().map(Cow::Borrowed).collect(),
+            ..first.map(|first| self.head(&first.tenant, &first.task, &first.needs, restraints)).unwrap_or_default()
+        };
+        if head.rest.is_none() && !head.entries.is_empty() {
+            self.tenants.note_waiting(head.tenant);
+        }
+        self.queues.add(head);
+        for entry in delayed {
+            self.wake_by(due_at(entry));
+            let head = self.head(&entry.tenant, &entry.task, &entry.needs, restraints);
+            self.expect(head, Entry { submitted_at: due_at(entry), ..entry.clone() });
+        }
+    }
+
+    /// What such trials ask for and where they may run, with no trial yet.
+    fn head(
+        &mut self,
+        tenant: &'a str,
+        task_name: &'a str,
+        own: &'a Needs,
+        restraints: &Restraints<'a, '_>,
+    ) -> QueueHead<'a> {
+        let (snapshot, id) = (self.snapshot, self.tenants.enter(tenant, self.snapshot));
+        let limits = self.tenants[id].limits;
+        let task = snapshot.config.task(task_name);
+        let needs = match task {
+            Some(task) if *own == Needs::default() => Cow::Borrowed(&task.needs),
+            Some(task) if task.needs != Needs::default() => Cow::Owned(own.over(&task.needs)),
+            _ => Cow::Borrowed(own),
+        };
+        let only = selftest::pool_of(task_name).filter(|_| !snapshot.config.tasks.contains_key(task_name));
+        let is_allowed = |pool: &&PoolSupply| only.is_none_or(|only| pool.name == only);
+        let (mut base_pools, mut pools) = (Vec::new(), Vec::new());
+        for pool in self.supply.pools().iter().filter(is_allowed) {
+            match pool.settings.kind() {
+                PoolKind::Base => {
+                    base_pools.extend((!limits.dedicated && fit::base(&needs).is_none()).then_some(pool.id))
+                }
+                PoolKind::Ec2 => match fit::cloud(snapshot, pool.settings, &needs) {
+                    Fit::Yes => pools.push((pool.id, None)),
+                    Fit::Unknown(block) => pools.push((pool.id, Some(block))),
+                    Fit::No(..) => {}
+                },
+            }
+        }
+        let spent = restraints.spending.get(tenant).copied().unwrap_or_default();
+        let spent_budget = limits.monthly_budget.filter(|b| spent >= *b && limits.budget_action == BudgetAction::Stop);
+        let rest = if task.is_none() {
+            Some(Wait::UnknownTask(task_name.to_owned()))
+        } else if pools.is_empty() && base_pools.is_empty() {
+            Some(Wait::NoFit(fit::why_none(snapshot, &needs, limits.dedicated)))
+        } else if let Some(hold) = snapshot.hold_of(task_name) {
+            Some(Wait::Held(hold.of_task(task_name)))
+        } else if limits.suspended {
+            Some(Wait::Suspended)
+        } else {
+            spent_budget.map(|budget| Wait::Budget { spent, budget })
+        };
+        QueueHead {
+            tenant: id,
+            task_name,
+            task,
+            needs,
+            features: snapshot.config.features_of(task_name),
+            passed_over: restraints.passed_over.get(task_name).cloned().unwrap_or_default(),
+            base_pools,
+            pools,
+            rest,
+            ..QueueHead::default()
+        }
+    }
+
+    /// One that is near holds an idle machine in each pool that could run it.
+    fn add_expected(&mut self, trial: &'a ExpectedTrial, restraints: &Restraints<'a, '_>) {
+        let head = self.head(&trial.tenant, &trial.task, &trial.needs, restraints);
+        if head.rest.is_none() && trial.due <= self.now + NEAR {
+            head.pools.iter().for_each(|(pool, _)| self.supply.expect(*pool, trial));
+            self.wake_by(trial.expires);
+        }
+        let (id, task, tenant) = (trial.id.clone(), trial.task.clone(), trial.tenant.clone());
+        self.expect(head, Entry { id, task, tenant, submitted_at: trial.due, ..Entry::default() });
+    }
+
+    /// One boot before the entry's time it claims a place, after all the trials that are due.
+    fn expect(&mut self, head: QueueHead<'a>, entry: Entry) {
+        let Some((first, _)) = head.pools.first().filter(|_| head.rest.is_none()) else { return };
+        // Without an agent to carry a wake timer, the next pass may be a minute away.
+        let has_agent = self.supply.rooms().iter().any(|room| room.stage == Stage::Ready);
+        let slack = if has_agent { SECOND * 5 } else { SECOND * 60 };
+        let start_at = entry.submitted_at - self.supply[*first].boot_time() - slack;
+        if start_at > self.now {
+            return self.wake_by(start_at);
+        }
+        self.queues.add(QueueHead { expected: true, entries: vec![Cow::Owned(entry)], ..head });
+    }
+}
