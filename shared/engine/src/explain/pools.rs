@@ -34,7 +34,7 @@ pub fn state(snapshot: &Snapshot, pool: &str, now: Time) -> (PoolState, Option<S
         return (PoolState::Removed, Some(Cause::PoolFinishing { pool: pool.to_owned() }.to_string()));
     };
     let block = Block::on_launches(snapshot.pool_mode(pool), snapshot.group_of(pool, now));
-    let block = block.filter(|block| !(settings.base && *block == Block::NoGroup));
+    let block = block.filter(|block| settings.kind().has_group() || *block != Block::NoGroup);
     let state = match &block {
         None => PoolState::Active,
         Some(Block::NoGroup) => PoolState::NotDeployed,
