@@ -34,8 +34,8 @@ SAFEGUARDS = [
     Safeguard(
         "the wait for protection",
         "engine/src/plan/observe/worker_state.rs",
-        "agent_is_ready(worker, status) && safe",
-        "agent_is_ready(worker, status)",
+        "worker.agent_is_ready(status) && safe",
+        "worker.agent_is_ready(status)",
     ),
     Safeguard(
         "the attempt check",
@@ -93,7 +93,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "counting withdrawn requests",
-        "engine/src/plan/size/capacity.rs",
+        "engine/src/plan/provider/ec2/targets.rs",
         "state.requested.max(counts",
         "state.target.max(counts",
     ),
@@ -111,9 +111,9 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "reserving a worker for a large trial",
-        "engine/src/plan/place/turns.rs",
-        "self.rooms[room].take(&self.lines[ticket.line]);",
-        "",
+        "engine/src/plan/place/supply.rs",
+        "room.take(needs);\n            room.awaited = true;",
+        "room.awaited = true;",
     ),
     Safeguard(
         "holding a task that nobody can start",
@@ -129,8 +129,8 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "keeping a trial from an older agent",
-        "engine/src/plan/place/room.rs",
-        "self.features.covers(line.features)",
+        "engine/src/plan/place/queues.rs",
+        "self.lacking_features(worker, snapshot).is_none()",
         "true",
     ),
     Safeguard(
