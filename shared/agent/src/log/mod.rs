@@ -18,9 +18,8 @@ use tracing_subscriber::EnvFilter;
 use self::ship::Courier;
 use self::spool::Spool;
 pub use self::transcript::Transcript;
-use crate::clock::Clock;
-use crate::disk::{entries, open_plain, remove_or_warn};
-use crate::site::Settings;
+use crate::base::disk::{entries, open_plain, remove_or_warn};
+use crate::base::{Clock, Settings};
 
 /// Begins the names of the files that hold the agent's own log. The others are named after their attempts.
 const OWN: &str = "agent-";

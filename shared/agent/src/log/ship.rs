@@ -13,7 +13,7 @@ use tokio::sync::{Semaphore, watch};
 use tokio::time::{sleep, timeout};
 
 use super::spool::Spool;
-use crate::clock::Clock;
+use crate::base::Clock;
 
 /// Lines gather for this long, so that a chatty trial costs two calls a second.
 const GATHER: Duration = Duration::from_millis(500);

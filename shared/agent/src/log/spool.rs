@@ -14,9 +14,8 @@ use spillway_engine::basics::text::clip;
 use spillway_engine::basics::time::Time;
 use tokio::sync::Notify;
 
-use crate::clock::Clock;
-use crate::disk::open_plain;
-use crate::site::lock;
+use crate::base::disk::open_plain;
+use crate::base::{Clock, lock};
 
 const HEADER: u64 = 8;
 /// A longer line of output is logged in pieces.

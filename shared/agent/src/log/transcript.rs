@@ -8,7 +8,7 @@ use spillway_aws::logs::{LAST_LINE, NOTE};
 use spillway_engine::agent::MAX_STDERR_TAIL;
 
 use super::spool::{LONGEST_LINE, Spool};
-use crate::process::Pipe;
+use crate::base::Pipe;
 
 /// CloudWatch charges this for each line beside its text, and counting it also bounds a flood of empty lines.
 const LINE_OVERHEAD: u64 = 26;

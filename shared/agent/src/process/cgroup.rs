@@ -7,22 +7,51 @@ use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use nix::unistd::{AccessFlags, Pid, access};
+use procfs::process::Process;
 use serde::{Deserialize, Serialize};
 use spillway_engine::basics::units::Size;
 
-use crate::site::lock;
+use crate::base::lock;
 
 /// Begins the name of a command's cgroup, and its mark follows.
 const LOCKED: &str = "spillway-run-";
 /// Begin the names of cgroups that nobody locks: a probe's, and a command's under an earlier release.
 const UNLOCKED: [&str; 2] = ["spillway-probe-", "spillway-"];
-const SWEEP_PAUSE: Duration = Duration::from_millis(50);
-const SWEEP_ROUNDS: u32 = 40;
+const CLEARING_PAUSE: Duration = Duration::from_millis(50);
+const CLEARING_ROUNDS: u32 = 40;
+
+/// `None` without cgroup v2.
+static HIERARCHY: LazyLock<Option<Hierarchy>> = LazyLock::new(|| {
+    let agent = Process::myself().ok()?;
+    let mount = agent.mountinfo().ok()?.into_iter().find(|mount| mount.fs_type == "cgroup2")?;
+    let own = agent.cgroups().ok()?.into_iter().find(|group| group.hierarchy == 0)?;
+    Some(Hierarchy::new(mount.mount_point, &mount.root, &own.pathname))
+});
+
+struct Hierarchy {
+    root: PathBuf,
+    /// The agent's cgroup, if it is within what is mounted.
+    started_in: Option<PathBuf>,
+}
+
+impl Hierarchy {
+    /// A container may have only a part mounted, which `mounted` names. Beyond its namespace, paths begin with `..`.
+    fn new(root: PathBuf, mounted: &str, own: &str) -> Hierarchy {
+        let own = Path::new(own).strip_prefix(mounted).ok().filter(|own| !own.starts_with(".."));
+        Hierarchy { started_in: own.map(|own| root.join(own)), root }
+    }
+}
+
+/// The tightest limit on the agent's cgroup and those above it.
+pub fn memory_limit_mib() -> Option<u64> {
+    let limit = |group: &Path| read(&group.join("memory.max")).trim().parse::<u64>().ok();
+    HIERARCHY.as_ref()?.started_in.as_ref()?.ancestors().filter_map(limit).min().map(|bytes| bytes >> 20)
+}
 
 pub struct Cgroups {
     /// The cgroup that the agent started in.
@@ -44,7 +73,7 @@ pub struct Placement {
 impl Cgroups {
     /// `None` without cgroup v2, or where the agent's cgroup is not its to divide, as under Slurm.
     pub fn claim() -> Option<Cgroups> {
-        let parent = own_cgroup()?;
+        let parent = HIERARCHY.as_ref()?.started_in.clone()?;
         let probe = parent.join(format!("spillway-probe-{:08x}", fastrand::u32(..)));
         fs::create_dir(&probe).ok()?;
         let _ = fs::remove_dir(&probe);
@@ -77,7 +106,7 @@ impl Cgroups {
         // An agent that is starting may take it for a leftover in the moment before it is locked.
         let make = || fs::create_dir_all(&group).and_then(|()| hold(&group));
         let held = make().or_else(|_| {
-            std::thread::sleep(SWEEP_PAUSE * 4);
+            std::thread::sleep(CLEARING_PAUSE * 4);
             make()
         });
         lock(&self.locks).insert(mark.to_owned(), held?);
@@ -102,9 +131,9 @@ fn hold(group: &Path) -> io::Result<File> {
 }
 
 /// Ends and removes the cgroups of agents that have died, wherever on the machine they are.
-pub async fn sweep() {
+pub async fn clear_orphans() {
     let (mut orphans, mut unlocked) = (Vec::new(), Vec::new());
-    for group in mount().map(family).unwrap_or_default() {
+    for group in HIERARCHY.iter().flat_map(|hierarchy| family(&hierarchy.root)) {
         let name = group.file_name().unwrap_or_default().to_string_lossy().into_owned();
         let is_named = |prefix: &str| {
             let mark = name.strip_prefix(prefix).filter(|mark| [8, 16].contains(&mark.len()));
@@ -118,7 +147,7 @@ pub async fn sweep() {
             unlocked.push(group);
         }
     }
-    for _ in 0..SWEEP_ROUNDS {
+    for _ in 0..CLEARING_ROUNDS {
         orphans.retain(|(group, _)| {
             kill(group);
             for pid in family(group).iter().flat_map(|inner| members(inner)).filter(|pid| *pid > 0) {
@@ -130,11 +159,11 @@ pub async fn sweep() {
         if orphans.is_empty() {
             break;
         }
-        tokio::time::sleep(SWEEP_PAUSE).await;
+        tokio::time::sleep(CLEARING_PAUSE).await;
     }
     // Their owner may be alive and about to use them. The kernel refuses to remove one that is in use.
     if !unlocked.is_empty() {
-        tokio::time::sleep(SWEEP_PAUSE * 4).await;
+        tokio::time::sleep(CLEARING_PAUSE * 4).await;
         unlocked.iter().for_each(|group| remove(group));
     }
 }
@@ -152,19 +181,8 @@ fn family(group: &Path) -> Vec<PathBuf> {
     found
 }
 
-fn mount() -> Option<&'static Path> {
-    let mounts = ["/sys/fs/cgroup", "/sys/fs/cgroup/unified"].map(Path::new);
-    mounts.into_iter().find(|mount| mount.join("cgroup.controllers").exists())
-}
-
 fn read(path: &Path) -> String {
     fs::read_to_string(path).unwrap_or_default()
-}
-
-fn own_cgroup() -> Option<PathBuf> {
-    let own = read(Path::new("/proc/self/cgroup"));
-    let own = own.lines().find_map(|line| line.strip_prefix("0::/")).filter(|path| !path.contains(".."))?;
-    Some(mount()?.join(own))
 }
 
 pub fn enter(group: &Path) -> io::Result<()> {
@@ -188,7 +206,25 @@ pub fn remove(group: &Path) {
 
 /// How many processes the kernel has killed for want of memory: in this cgroup if it counts them, else on the machine.
 pub fn count_oom_kills(group: Option<&Path>) -> u64 {
-    let count = |path: &Path| read(path).lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok());
-    let in_group = group.and_then(|group| count(&group.join("memory.events")));
-    in_group.or_else(|| count(Path::new("/proc/vmstat"))).unwrap_or(0)
+    let events = group.map(|group| read(&group.join("memory.events"))).unwrap_or_default();
+    let in_group = events.lines().find_map(|line| line.strip_prefix("oom_kill ")?.parse().ok());
+    in_group.or_else(|| procfs::vmstat().ok()?.remove("oom_kill")?.try_into().ok()).unwrap_or(0)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_agents_cgroup_is_found_within_what_is_mounted() {
+        for (mounted, own, expected) in [
+            ("/", "/system.slice/agent.service", Some("/cg/system.slice/agent.service")),
+            ("/", "/", Some("/cg")),
+            ("/docker/1f", "/docker/1f/init", Some("/cg/init")),
+            ("/docker/1f", "/docker/1f0", None),
+            ("/", "/../other", None),
+        ] {
+            assert_eq!(Hierarchy::new("/cg".into(), mounted, own).started_in, expected.map(PathBuf::from), "{own}");
+        }
+    }
 }

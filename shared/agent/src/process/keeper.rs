@@ -45,39 +45,41 @@ pub async fn keep() -> anyhow::Result<()> {
     let mut requests = BufReader::new(requests).lines();
     let launch: Launch = serde_json::from_str(&requests.next_line().await?.context("the agent has gone")?)?;
 
-    let mut watch = Watch { launch: &launch, command: None, exit: None, stopped: false, kill_at: None, killed: None };
+    let mut keeper = Keeper { launch: &launch, command: None, exit: None, stopped: false, kill_at: None, killed: None };
     let (lines, to_feed) = mpsc::unbounded_channel();
     match spawn(&launch) {
         Ok(mut child) => {
-            watch.command = Some(Pid::from_raw(child.id().cast_signed()));
+            keeper.command = Some(Pid::from_raw(child.id().cast_signed()));
             tokio::spawn(feed(child.stdin.take().map(ChildStdin::from_std).transpose()?, to_feed));
         }
-        Err(exit) => watch.exit = Some(exit),
+        Err(exit) => keeper.exit = Some(exit),
     }
 
     let mut agent_lives = true;
     let clean = loop {
-        if let Some(clean) = watch.advance() {
+        if let Some(clean) = keeper.advance() {
             break clean;
         }
         tokio::select! {
             _ = child_ended.recv() => {}
-            () = sleep_until(watch.kill_at.unwrap_or_else(Instant::now)), if watch.kill_at.is_some() => {}
+            () = sleep_until(keeper.kill_at.unwrap_or_else(Instant::now)), if keeper.kill_at.is_some() => {}
             request = requests.next_line(), if agent_lives => {
                 match request.ok().flatten().and_then(|line| serde_json::from_str(&line).ok()) {
                     Some(Request::Line(line)) => drop(lines.send(line)),
-                    Some(Request::Stop) => watch.stop(),
-                    None => (agent_lives, watch.kill_at) = (false, Some(Instant::now())),
+                    Some(Request::Stop) => keeper.stop(),
+                    None => (agent_lives, keeper.kill_at) = (false, Some(Instant::now())),
                 }
             }
         }
     };
 
-    let exit = match watch.exit.unwrap_or(Exit::Signal(Signal::SIGKILL as i32)) {
-        Exit::Code(code @ 1..) if agent_lives && !watch.stopped && launch.container.is_none() => explain(&launch, code),
+    let exit = match keeper.exit.unwrap_or(Exit::Signal(Signal::SIGKILL as i32)) {
+        Exit::Code(code @ 1..) if agent_lives && !keeper.stopped && launch.container.is_none() => {
+            explain(&launch, code)
+        }
         exit => exit,
     };
-    let verdict = serde_json::to_vec(&Verdict { exit, stopped: watch.stopped, clean })?;
+    let verdict = serde_json::to_vec(&Verdict { exit, stopped: keeper.stopped, clean })?;
     if !agent_lives || answers.write_all(&verdict).await.is_err() {
         launch.cgroup.inspect(|placement| cgroup::remove(&placement.group));
     }
@@ -96,8 +98,7 @@ fn spawn(launch: &Launch) -> Result<Child, Exit> {
 
     let placement = launch.cgroup.as_ref().filter(|placement| cgroup::enter(&placement.group).is_ok());
     // When memory runs out, the kernel should pick the command before the agent or the keeper.
-    let oom_score = std::fs::read_to_string("/proc/self/oom_score_adj").unwrap_or_default();
-    let _ = std::fs::write("/proc/self/oom_score_adj", "500");
+    let own_oom_score = swap_oom_score(500);
     let spawned = match &launch.user {
         Some(user) => {
             // Otherwise the command could not open /dev/stdout or /dev/stderr.
@@ -108,7 +109,7 @@ fn spawn(launch: &Launch) -> Result<Child, Exit> {
         }
         None => command.spawn(),
     };
-    let _ = std::fs::write("/proc/self/oom_score_adj", oom_score);
+    let _ = own_oom_score.and_then(swap_oom_score);
     if let Some(placement) = placement {
         let _ = cgroup::enter(&placement.home);
     }
@@ -132,6 +133,13 @@ fn spawn(launch: &Launch) -> Result<Child, Exit> {
             _ => Exit::NotStarted(cause),
         }
     })
+}
+
+/// Returns the adjustment that this process had before.
+fn swap_oom_score(adjustment: i16) -> procfs::ProcResult<i16> {
+    let keeper = procfs::process::Process::myself()?;
+    let before = keeper.oom_score_adj()?;
+    keeper.set_oom_score_adj(adjustment).map(|()| before)
 }
 
 /// Looks at the command's files with no more rights than it has.
@@ -165,7 +173,7 @@ async fn feed(stdin: Option<ChildStdin>, mut lines: mpsc::UnboundedReceiver<Stri
     }
 }
 
-struct Watch<'a> {
+struct Keeper<'a> {
     launch: &'a Launch,
     command: Option<Pid>,
     exit: Option<Exit>,
@@ -176,7 +184,7 @@ struct Watch<'a> {
     killed: Option<Instant>,
 }
 
-impl Watch<'_> {
+impl Keeper<'_> {
     /// Collects the dead, and says whether any child is left.
     fn reap(&mut self) -> bool {
         loop {

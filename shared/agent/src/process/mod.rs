@@ -4,7 +4,6 @@
 //! children left exactly when the command has no processes left. If the keeper itself is killed, the agent finds them
 //! by their cgroup, their session, or a mark in their environment.
 
-mod account;
 mod cgroup;
 mod keeper;
 mod program;
@@ -27,12 +26,13 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, ChildStderr, ChildStdout, Command};
 use tokio::time::timeout;
 
-pub use self::account::{Account, own_name};
-pub use self::cgroup::{Cgroups, count_oom_kills, sweep as sweep_cgroups};
+pub use self::cgroup::{
+    Cgroups, Placement, clear_orphans as clear_orphaned_cgroups, count_oom_kills, memory_limit_mib,
+};
 pub use self::keeper::keep;
 pub use self::tool::{Tool, ToolError};
 pub use self::tree::{MARK_VARIABLE, kill_marked};
-use crate::site::Settings;
+use crate::base::{Account, Pipe, Settings};
 
 pub const KEEPER_FLAG: &str = "--keeper";
 /// How long SIGKILL may take before a process counts as stuck.
@@ -48,7 +48,7 @@ pub struct Launch {
     /// The agent's own, if none.
     pub folder: Option<PathBuf>,
     pub user: Option<Account>,
-    pub cgroup: Option<cgroup::Placement>,
+    pub cgroup: Option<Placement>,
     pub grace: Duration,
     /// Whether stdin carries `Request::Line`s. Otherwise it is empty.
     pub reads_lines: bool,
@@ -88,12 +88,6 @@ pub struct Verdict {
     pub stopped: bool,
     /// Whether every process is known to be gone.
     pub clean: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Pipe {
-    Out,
-    Err,
 }
 
 /// Dropping it kills the command's processes, as the agent's death does.

@@ -9,7 +9,7 @@ use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::{AccessFlags, access};
 use spillway_engine::basics::text::quote;
 
-use crate::disk::open_plain;
+use crate::base::disk::open_plain;
 
 /// The machines that the agent is built for, by their number in an ELF header.
 const MACHINES: [(u8, &str); 2] = [(62, "x86_64"), (183, "aarch64")];

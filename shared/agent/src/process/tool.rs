@@ -13,7 +13,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::process::{Child, Command};
 
 use super::program;
-use crate::site::Settings;
+use crate::base::Settings;
 
 const MAX_OUTPUT: u64 = 256 * 1024;
 

@@ -1,14 +1,14 @@
 //! Finding a command's processes in `/proc`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+use std::ffi::OsStr;
 use std::path::Path;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getsid};
+use procfs::process::{Process, Stat, all_processes};
 
 use super::cgroup;
-use crate::disk::entries;
 
 /// Names the command that a process came from, for as long as it keeps its environment.
 pub const MARK_VARIABLE: &str = "SPILLWAY_RUN";
@@ -22,19 +22,16 @@ struct Entry {
     is_dead: bool,
 }
 
-/// Reads `/proc/PID/stat`, where the name in brackets may itself hold spaces and brackets.
-fn parse(stat: &str) -> Option<Entry> {
-    let fields: Vec<&str> = stat.rsplit_once(") ")?.1.splitn(19, ' ').collect();
-    let number = |index: usize| fields.get(index)?.parse::<i32>().ok();
-    // A process shows as a zombie as soon as its first thread exits.
-    let is_dead = fields[0] == "Z" && number(17)? <= 1;
-    Some(Entry { pid: stat.split(' ').next()?.parse().ok()?, parent: number(1)?, session: number(3)?, is_dead })
+impl From<Stat> for Entry {
+    fn from(stat: Stat) -> Entry {
+        // A process shows as a zombie as soon as its first thread exits.
+        let is_dead = stat.state == 'Z' && stat.num_threads <= 1;
+        Entry { pid: stat.pid, parent: stat.ppid, session: stat.session, is_dead }
+    }
 }
 
 fn all() -> Vec<Entry> {
-    let is_process = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes()[0].is_ascii_digit());
-    let folders = entries(Path::new("/proc")).into_iter().filter(|path| is_process(path));
-    folders.filter_map(|folder| parse(&String::from_utf8_lossy(&fs::read(folder.join("stat")).ok()?))).collect()
+    all_processes().into_iter().flatten().filter_map(|process| Some(process.ok()?.stat().ok()?.into())).collect()
 }
 
 /// The living among these processes and their descendants.
@@ -62,10 +59,9 @@ pub fn signal_descendants(signals: &[Signal]) {
 /// A session id from before a restart may since have been given to somebody else, so only one that a marked process
 /// is in now, or one that the caller has just seen, is trusted.
 pub fn kill_marked(mark: &str, group: Option<&Path>, session: Option<Pid>) -> bool {
-    let wanted = format!("{MARK_VARIABLE}={mark}");
     let is_marked = |entry: &&Entry| {
-        let environment = fs::read(format!("/proc/{}/environ", entry.pid)).unwrap_or_default();
-        environment.split(|byte| *byte == 0).any(|variable| variable == wanted.as_bytes())
+        let environment = Process::new(entry.pid).and_then(|process| process.environ()).unwrap_or_default();
+        environment.get(OsStr::new(MARK_VARIABLE)).is_some_and(|found| found == mark)
     };
     let all = all();
     let marked: Vec<&Entry> = all.iter().filter(is_marked).collect();
@@ -85,18 +81,26 @@ pub fn kill_marked(mark: &str, group: Option<&Path>, session: Option<Pid>) -> bo
 
 #[cfg(test)]
 mod tests {
+    use std::io::Read;
+
+    use procfs::FromRead;
+
     use super::*;
+
+    /// From a line of `/proc/PID/stat`, given as far as the count of threads.
+    fn parse(start: &[u8]) -> Entry {
+        Stat::from_read(start.chain(" 0".repeat(32).as_bytes())).unwrap().into()
+    }
 
     #[test]
     fn a_name_cannot_pose_as_the_fields_after_it() {
-        let entry = parse("42 (a) Z 1 1 1 (b) S 7 42 9 0 -1 4194304 0 0 0 0 0 0 0 0 20 0 1 0 5 6");
-        assert_eq!(entry, Some(Entry { pid: 42, parent: 7, session: 9, is_dead: false }));
+        let entry = parse(b"42 (a) Z 1 1 1 (\xff) S 7 42 9 0 -1 4194304 0 0 0 0 0 0 0 0 20 0 1");
+        assert_eq!(entry, Entry { pid: 42, parent: 7, session: 9, is_dead: false });
     }
 
     #[test]
     fn a_zombie_with_threads_is_alive() {
-        let is_dead =
-            |threads| parse(&format!("2 (a) Z 1 2 2 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads} 0 5")).unwrap().is_dead;
-        assert_eq!((is_dead(1), is_dead(3)), (true, false));
+        let line = |threads| format!("2 (a) Z 1 2 2 0 -1 0 0 0 0 0 0 0 0 0 20 0 {threads}");
+        assert_eq!([1, 3].map(|threads| parse(line(threads).as_bytes()).is_dead), [true, false]);
     }
 }

@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
+use aws_config::Region;
 use spillway_engine::model::mailbox::{AttemptSpec, Ending};
 
-use super::{Folder, exchange};
-use crate::container;
-use crate::hardware::{Gpu, can_be_set_apart};
-use crate::process::own_name;
-use crate::site::{Settings, Site};
+use super::exchange;
+use super::folder::{Folder, MOUNT};
+use crate::base::Settings;
+use crate::machine::{Gpu, can_be_set_apart};
 
 /// A socket's path may have 107 bytes, and Python's multiprocessing adds 32 to `TMPDIR`.
 const LONGEST_TMPDIR: usize = 75;
@@ -26,22 +26,27 @@ pub struct Environment {
 }
 
 impl Environment {
-    pub fn new(site: &Site, spec: &AttemptSpec, folder: &Folder) -> Result<Environment, Ending> {
-        let (settings, in_container) = (&site.settings, spec.task.image.is_some());
-        let gpus: Option<Vec<Gpu>> = spec.gpus.iter().map(|at| site.state().gpus.get(*at as usize).cloned()).collect();
+    pub fn new(
+        settings: &Settings,
+        region: Option<&Region>,
+        found: &[Gpu],
+        spec: &AttemptSpec,
+        folder: &Folder,
+    ) -> Result<Environment, Ending> {
+        let in_container = spec.task.image.is_some();
+        let gpus: Option<Vec<Gpu>> = spec.gpus.iter().map(|at| found.get(*at as usize).cloned()).collect();
         let Some(gpus) = gpus else {
-            let cause =
-                format!("the trial was given GPUs {:?}, and only {} were found", spec.gpus, site.state().gpus.len());
+            let cause = format!("the trial was given GPUs {:?}, and only {} were found", spec.gpus, found.len());
             return Err(Ending::HandedBack(cause));
         };
-        let root = if in_container { container::MOUNT.into() } else { folder.path.clone() };
+        let root = if in_container { MOUNT.into() } else { folder.path.clone() };
         let mut environment = Environment { plain: BTreeMap::new(), secret: BTreeMap::new(), root, gpus };
         let scratch = environment.path(exchange::SCRATCH);
 
         // Defaults, which the task's `env` may change.
         environment.set("AWS_EC2_METADATA_DISABLED", "true");
         environment.set("PYTHONUNBUFFERED", "1");
-        if let Some(region) = site.aws.region() {
+        if let Some(region) = region {
             environment.set("AWS_REGION", region.as_ref());
             environment.set("AWS_DEFAULT_REGION", region.as_ref());
         }
@@ -56,7 +61,7 @@ impl Environment {
         // Without these, Python's `getpass.getuser`, which PyTorch calls, fails for a uid that has no name.
         for variable in ["USER", "LOGNAME"] {
             if settings.user.is_none() && (in_container || settings.variable(variable).is_none()) {
-                environment.set(variable, &own_name(settings));
+                environment.set(variable, &settings.own_name());
             }
         }
         if in_container {
@@ -111,6 +116,11 @@ fn is_inherited(name: &OsStr) -> bool {
     let withheld = ["AWS_", "SPILLWAY_", "CREDENTIALS_DIRECTORY", "NOTIFY_SOCKET", "JOURNAL_STREAM"];
     let is_any = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
     name != "PWD" && (is_any(&harmless) || !is_any(&withheld))
+}
+
+/// A resident command gets each trial's arguments in its line instead.
+pub fn trial_args(spec: &AttemptSpec) -> Vec<String> {
+    if spec.task.resident { Vec::new() } else { spec.args.clone() }
 }
 
 /// A command starts in its scratch folder, so `./run.sh` and `python run.py` are looked for where the agent runs.

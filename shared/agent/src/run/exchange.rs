@@ -13,8 +13,8 @@ use spillway_engine::message::MAX_OUTPUT_BYTES;
 use spillway_engine::model::mailbox::{AttemptSpec, Progress};
 
 use super::{Folder, output};
-use crate::disk::open_plain;
-use crate::site::Settings;
+use crate::base::Settings;
+use crate::base::disk::open_plain;
 
 pub const INPUT: &str = "input.json";
 pub const SCRATCH: &str = "scratch";

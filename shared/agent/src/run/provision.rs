@@ -8,26 +8,27 @@ use spillway_engine::basics::time::show;
 use spillway_engine::model::mailbox::Ending;
 use tokio::time::sleep;
 
-use super::access::Access;
-use super::{Environment, Folder, exchange};
-use crate::attempt::Running;
-use crate::container;
-use crate::setback::{Backoff, Setback};
+use super::access::{Access, Grantor};
+use super::environment::Environment;
+use super::running::Running;
+use super::{Backoff, Containers, Setback, exchange};
 
 /// Fetches the task's secrets, role and image.
 pub async fn provision(
     attempt: &mut Running<'_>,
-    folder: &Folder,
+    grantor: &Grantor,
+    containers: &Containers,
     environment: &mut Environment,
+    patience: Duration,
 ) -> Result<Access, Ending> {
-    let (site, spec) = (attempt.site, attempt.spec);
-    let mut backoff = Backoff::new(site.settings.patience);
+    let spec = attempt.spec;
+    let mut backoff = Backoff::new(patience);
     let access = loop {
         // Each call has a timeout of its own.
         let obtained = tokio::select! {
             biased;
             ending = attempt.cutoff.stopped() => return Err(ending),
-            obtained = Access::obtain(site, spec, folder, environment) => obtained,
+            obtained = grantor.obtain(spec, environment) => obtained,
         };
         match obtained {
             Ok(access) => break access,
@@ -38,7 +39,7 @@ pub async fn provision(
         let fetched = tokio::select! {
             biased;
             ending = attempt.cutoff.reached() => return Err(ending),
-            fetched = container::fetch(site, image) => fetched,
+            fetched = containers.fetch(image) => fetched,
         };
         match fetched {
             Ok(()) => break,
@@ -55,10 +56,10 @@ async fn wait_out(attempt: &mut Running<'_>, backoff: &mut Backoff, setback: Set
         Setback::Final(ending) => return Err(ending),
     };
     let Some(pause) = backoff.next_pause() else {
-        return Err(Ending::HandedBack(format!("after {} of trying: {cause}", show(attempt.site.settings.patience))));
+        return Err(Ending::HandedBack(format!("after {} of trying: {cause}", show(backoff.patience))));
     };
     attempt.log.note(&format!("trying again in {}: {cause}", show(Duration::from_secs(pause.as_secs().max(1)))));
-    attempt.note(Some(exchange::progress(None, Some(&format!("waiting to start: {cause}")))));
+    attempt.report(Some(exchange::progress(None, Some(&format!("waiting to start: {cause}")))));
     tokio::select! {
         biased;
         ending = attempt.cutoff.stopped() => return Err(ending),

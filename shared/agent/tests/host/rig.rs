@@ -11,7 +11,7 @@ use aws_config::retry::RetryConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_sts::config::{Credentials, SharedCredentialsProvider};
 use serde_json::{Value, json};
-use spillway_agent::{Machine, Settings};
+use spillway_agent::{LinuxHost, Settings};
 use spillway_control::agent::{Host, HostState};
 use spillway_engine::basics::json::Json;
 use spillway_engine::basics::time::{MINUTE, Span};
@@ -23,9 +23,9 @@ use crate::services::{self, Refusal, Services};
 
 pub struct Rig {
     pub settings: Settings,
-    host: Option<(Machine, Runtime)>,
+    host: Option<(LinuxHost, Runtime)>,
     services: services::Shared,
-    jobs: Cell<u32>,
+    trials: Cell<u32>,
     dir: TempDir,
 }
 
@@ -72,7 +72,7 @@ impl Rig {
         settings.container_engine = Some(dir.path().join("engine").to_str().unwrap().to_owned());
         settings.system_root = dir.path().join("system");
         settings.environment.clear();
-        let mut rig = Rig { settings, host: None, services: Default::default(), jobs: Cell::new(0), dir };
+        let mut rig = Rig { settings, host: None, services: Default::default(), trials: Cell::new(0), dir };
         let dir = rig.dir.path().to_str().unwrap().to_owned();
         rig.set("PATH", &format!("{dir}:{}:/usr/bin:/bin:/usr/sbin", std::env::var("PATH").unwrap()));
         rig.set("DIR", &dir);
@@ -135,7 +135,7 @@ impl Rig {
             .retry_config(RetryConfig::disabled())
             .http_client(spillway_aws::http_client())
             .build();
-        self.host = Some((runtime.block_on(Machine::open(self.settings.clone(), &aws))?, runtime));
+        self.host = Some((runtime.block_on(LinuxHost::open(self.settings.clone(), &aws))?, runtime));
         Ok(())
     }
 
@@ -145,20 +145,20 @@ impl Rig {
 
     /// As if the agent were killed: its tasks stop where they are, and its descriptors close.
     pub fn crash(&mut self) {
-        let (machine, runtime) = self.host.take().unwrap();
+        let (host, runtime) = self.host.take().unwrap();
         drop(runtime);
-        drop(machine);
+        drop(host);
     }
 
     pub fn close(&mut self) {
-        let (machine, runtime) = self.host.take().unwrap();
-        runtime.block_on(machine.close());
+        let (host, runtime) = self.host.take().unwrap();
+        runtime.block_on(host.close());
     }
 
-    pub fn with_host<T>(&mut self, act: impl FnOnce(&mut Machine) -> T) -> T {
-        let (machine, runtime) = self.host.as_mut().unwrap();
+    pub fn with_host<T>(&mut self, act: impl FnOnce(&mut LinuxHost) -> T) -> T {
+        let (host, runtime) = self.host.as_mut().unwrap();
         let _inside = runtime.enter();
-        act(machine)
+        act(host)
     }
 
     pub fn state(&self) -> HostState {
@@ -180,7 +180,7 @@ impl Rig {
             worker_setup.setup_timeout = Span(MINUTE * 5);
         }
         self.with_host(|host| host.prepare(worker_setup));
-        wait_for("the brief", || Some(self.state().condition).filter(|condition| *condition != Condition::Preparing))
+        wait_for("the set-up", || Some(self.state().condition).filter(|condition| *condition != Condition::Preparing))
     }
 
     #[track_caller]
@@ -192,10 +192,10 @@ impl Rig {
     }
 
     pub fn spec(&self, task: Value) -> AttemptSpec {
-        self.jobs.set(self.jobs.get() + 1);
+        self.trials.set(self.trials.get() + 1);
         AttemptSpec {
-            attempt: AttemptId(format!("a-{}", self.jobs.get())),
-            trial: format!("t-{}", self.jobs.get()),
+            attempt: AttemptId(format!("a-{}", self.trials.get())),
+            trial: format!("t-{}", self.trials.get()),
             number: 1,
             tenant: "default".into(),
             task_name: "work".into(),
@@ -255,7 +255,7 @@ impl Rig {
         lines
     }
 
-    /// What a job that must succeed prints.
+    /// What an attempt that must succeed prints.
     #[track_caller]
     pub fn printed(&mut self, spec: AttemptSpec) -> Vec<String> {
         let attempt = self.start(spec);

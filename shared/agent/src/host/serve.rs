@@ -8,9 +8,8 @@ use spillway_store::DynamoStore;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
-use crate::args::Args;
-use crate::host::Machine;
-use crate::spot::Spot;
+use super::{Args, LinuxHost};
+use crate::machine::Spot;
 
 /// A batch system may send SIGTERM twice, so only a second Ctrl-C cuts the trials' grace short.
 pub async fn serve(args: Args) -> anyhow::Result<()> {
@@ -22,9 +21,9 @@ pub async fn serve(args: Args) -> anyhow::Result<()> {
     let spot = args.is_on_ec2().then(Spot::new);
     let (options, settings) = args.resolve(&aws)?;
     let deployment = settings.deployment.clone();
-    let mut machine = Machine::open(settings, &aws).await?;
-    machine.take_over_logging();
-    let store = DynamoStore::new(machine.aws(), &deployment);
+    let mut host = LinuxHost::open(settings, &aws).await?;
+    host.take_over_logging();
+    let store = DynamoStore::new(host.aws(), &deployment);
     tracing::info!(
         version = env!("CARGO_PKG_VERSION"),
         deployment,
@@ -32,7 +31,7 @@ pub async fn serve(args: Args) -> anyhow::Result<()> {
         mailbox = options.mailbox,
         session = options.session,
         "joining: {}",
-        machine.describe()
+        host.describe()
     );
 
     let mut agent = Agent::new(options);
@@ -45,11 +44,11 @@ pub async fn serve(args: Args) -> anyhow::Result<()> {
     let (mut warned, mut interrupted) = (false, false);
     let departure = loop {
         let round = async {
-            match agent.step(&store, &mut machine, started.elapsed()).await {
+            match agent.step(&store, &mut host, started.elapsed()).await {
                 Next::Exit(departure) => Some(departure),
                 Next::After(pause) => tokio::select! {
                     () = sleep(pause) => None,
-                    () = machine.news() => None,
+                    () = host.news() => None,
                 },
             }
         };
@@ -75,7 +74,7 @@ pub async fn serve(args: Args) -> anyhow::Result<()> {
     };
 
     tracing::info!("left: {departure}");
-    let _ = timeout(Duration::from_secs(15), machine.close()).await;
+    let _ = timeout(Duration::from_secs(15), host.close()).await;
     match departure {
         Departure::Refused(_) | Departure::Displaced => Err(departure.into()),
         _ => Ok(()),

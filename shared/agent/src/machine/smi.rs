@@ -1,12 +1,15 @@
 //! Asking `nvidia-smi`, and reading its answers. It mixes warnings into its tables, and words in place of values.
 
 use std::path::Path;
+use std::sync::{Arc, Mutex};
 
+use nix::unistd::Pid;
 use spillway_engine::basics::text::clip;
 
-use crate::disk::entries;
+use super::gpu::is_jetson;
+use crate::base::disk::entries;
+use crate::base::{Settings, lock};
 use crate::process::{Tool, ToolError};
-use crate::site::Site;
 
 // Its exit codes.
 const NO_DEVICES: i32 = 6;
@@ -56,52 +59,68 @@ impl Slice {
     }
 }
 
-pub async fn ask(site: &Site, args: &[&str]) -> Result<String, ToolError> {
-    // WSL keeps it where only a login shell's PATH leads.
-    let of_wsl = site.settings.system_root.join("usr/lib/wsl/lib/nvidia-smi");
-    let program = of_wsl.to_str().filter(|_| of_wsl.exists()).unwrap_or("nvidia-smi");
-    match Tool::new(&site.settings, program, args).run(site.settings.health_timeout).await {
-        Err(ToolError::Failed { code: Some(DAMAGED_INFOROM), out, .. }) => Ok(out),
-        Err(ToolError::Hung { cause, pid }) => {
-            site.state().hung_query = pid;
-            Err(ToolError::Hung { cause, pid })
+pub struct Smi {
+    settings: Arc<Settings>,
+    /// An `nvidia-smi` that did not answer.
+    hung: Mutex<Option<Pid>>,
+}
+
+impl Smi {
+    pub fn new(settings: Arc<Settings>) -> Smi {
+        Smi { settings, hung: Mutex::default() }
+    }
+
+    pub async fn ask(&self, args: &[&str]) -> Result<String, ToolError> {
+        // WSL keeps it where only a login shell's PATH leads.
+        let of_wsl = self.settings.system_root.join("usr/lib/wsl/lib/nvidia-smi");
+        let program = of_wsl.to_str().filter(|_| of_wsl.exists()).unwrap_or("nvidia-smi");
+        match Tool::new(&self.settings, program, args).run(self.settings.health_timeout).await {
+            Err(ToolError::Failed { code: Some(DAMAGED_INFOROM), out, .. }) => Ok(out),
+            Err(ToolError::Hung { cause, pid }) => {
+                *lock(&self.hung) = pid;
+                Err(ToolError::Hung { cause, pid })
+            }
+            answer => answer,
         }
-        answer => answer,
     }
-}
 
-/// `None` on a machine with no sign of a driver.
-pub async fn boards(site: &Site) -> Result<Option<Vec<Board>>, String> {
-    // One that is stuck in the driver cannot be killed, and another would only join it.
-    if site.state().hung_query.is_some_and(|pid| nix::sys::signal::kill(pid, None).is_ok()) {
-        return Err("nvidia-smi does not answer, and cannot be killed".to_owned());
+    /// `None` on a machine with no sign of a driver.
+    pub async fn boards(&self, had_slices: bool) -> Result<Option<Vec<Board>>, String> {
+        // One that is stuck in the driver cannot be killed, and another would only join it.
+        if lock(&self.hung).is_some_and(|pid| nix::sys::signal::kill(pid, None).is_ok()) {
+            return Err("nvidia-smi does not answer, and cannot be killed".to_owned());
+        }
+        *lock(&self.hung) = None;
+        let settings = &self.settings;
+        let mut boards = match self.ask(&["--query-gpu=index,uuid,memory.total,name", CSV]).await {
+            Ok(table) => parse(&table)?,
+            // Before JetPack 6 a Jetson has none.
+            Err(ToolError::Missing(_)) => return Ok(is_jetson(settings).then(|| vec![Board::default()])),
+            // A job that was given no GPU, or a machine without one that boots a GPU image.
+            Err(ToolError::Failed { code: Some(NO_DEVICES), .. }) if settings.variable("SLURM_JOB_ID").is_some() => {
+                vec![]
+            }
+            Err(ToolError::Failed { code: Some(NO_DEVICES | NO_DRIVER | NO_LIBRARY), .. }) if !has_nvidia_card() => {
+                vec![]
+            }
+            Err(error) => return Err(error.to_string()),
+        };
+        // Asked apart, because a driver from before MIG refuses a query that mentions it.
+        if !boards.is_empty() {
+            read_modes(&mut boards, &self.ask_of_mig(had_slices, &["--query-gpu=index,mig.mode.current", CSV]).await?);
+        }
+        if boards.iter().any(|board| board.is_cut != Some(false)) {
+            read_slices(&mut boards, &self.ask_of_mig(had_slices, &["-L"]).await?);
+        }
+        Ok(Some(boards))
     }
-    site.state().hung_query = None;
-    let settings = &site.settings;
-    let mut boards = match ask(site, &["--query-gpu=index,uuid,memory.total,name", CSV]).await {
-        Ok(table) => parse(&table)?,
-        // Before JetPack 6 a Jetson has none.
-        Err(ToolError::Missing(_)) => return Ok(super::is_jetson(settings).then(|| vec![Board::default()])),
-        // A job that was given no GPU, or a machine without one that boots a GPU image.
-        Err(ToolError::Failed { code: Some(NO_DEVICES), .. }) if settings.variable("SLURM_JOB_ID").is_some() => vec![],
-        Err(ToolError::Failed { code: Some(NO_DEVICES | NO_DRIVER | NO_LIBRARY), .. }) if !has_nvidia_card() => vec![],
-        Err(error) => return Err(error.to_string()),
-    };
-    // Asked apart, because a driver from before MIG refuses a query that mentions it.
-    if !boards.is_empty() {
-        read_modes(&mut boards, &ask_of_mig(site, &["--query-gpu=index,mig.mode.current", CSV]).await?);
-    }
-    if boards.iter().any(|board| board.is_cut != Some(false)) {
-        read_slices(&mut boards, &ask_of_mig(site, &["-L"]).await?);
-    }
-    Ok(Some(boards))
-}
 
-/// A refusal leaves things unknown, unless it would turn the slices that were found before into whole cards.
-async fn ask_of_mig(site: &Site, args: &[&str]) -> Result<String, String> {
-    match ask(site, args).await {
-        Err(ToolError::Failed { .. }) if site.state().gpus.iter().all(|gpu| gpu.slice.is_none()) => Ok(String::new()),
-        answer => answer.map_err(|error| error.to_string()),
+    /// A refusal leaves things unknown, unless it would turn the slices that were found before into whole cards.
+    async fn ask_of_mig(&self, had_slices: bool, args: &[&str]) -> Result<String, String> {
+        match self.ask(args).await {
+            Err(ToolError::Failed { .. }) if !had_slices => Ok(String::new()),
+            answer => answer.map_err(|error| error.to_string()),
+        }
     }
 }
 

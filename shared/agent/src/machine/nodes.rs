@@ -5,15 +5,15 @@
 
 use std::path::PathBuf;
 
-use super::{Gpu, smi};
+use super::Gpu;
+use super::smi::Smi;
+use crate::base::Settings;
 use crate::process::Tool;
-use crate::site::Site;
 
 const SHARED: [&str; 3] = ["nvidiactl", "nvidia-uvm", "nvidia-uvm-tools"];
 
 /// Those that exist, and none of another GPU.
-pub async fn device_files(site: &Site, gpus: &[Gpu]) -> Vec<PathBuf> {
-    let settings = &site.settings;
+pub async fn device_files(settings: &Settings, smi: &Smi, gpus: &[Gpu]) -> Vec<PathBuf> {
     let devices = settings.system_root.join("dev");
     if !devices.join("nvidiactl").exists() {
         return Vec::new();
@@ -25,7 +25,7 @@ pub async fn device_files(site: &Site, gpus: &[Gpu]) -> Vec<PathBuf> {
     let minors = std::fs::read_to_string(settings.system_root.join("proc/driver/nvidia-caps/mig-minors"));
     let mut names = SHARED.map(str::to_owned).to_vec();
     for gpu in gpus.iter().filter(|gpu| !gpu.board.is_empty()) {
-        match smi::ask(site, &["-q", "-x", "-i", &gpu.board]).await {
+        match smi.ask(&["-q", "-x", "-i", &gpu.board]).await {
             Ok(report) => names.extend(own_files(&report, gpu.slice, minors.as_deref().unwrap_or_default())),
             Err(error) => {
                 tracing::warn!(%error, gpu = gpu.uuid, "a reload of systemd may take a GPU from its container")

@@ -8,6 +8,7 @@ use aws_sdk_sts::error::{ProvideErrorMetadata, SdkError};
 use spillway_engine::model::mailbox::Ending;
 use tokio::time::Instant;
 
+use super::ending::describe;
 use crate::process::ToolError;
 
 /// Why something that a command needs could not be had.
@@ -101,7 +102,7 @@ impl Setback {
             Setback::Passing(cause) | Setback::Final(Ending::NotStarted(cause) | Ending::HandedBack(cause)) => {
                 cause.clone()
             }
-            Setback::Final(ending) => crate::attempt::describe(ending),
+            Setback::Final(ending) => describe(ending),
         }
     }
 }
@@ -132,7 +133,7 @@ fn tells_of_trouble(said: &str, image: &str) -> bool {
 
 /// Pauses that double, with jitter so that a fleet that was throttled together does not come back together.
 pub struct Backoff {
-    patience: Duration,
+    pub patience: Duration,
     first_setback: Option<Instant>,
     pause: Duration,
 }

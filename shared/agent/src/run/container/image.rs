@@ -1,50 +1,29 @@
 //! Getting images, from ECR or any other registry.
 
+use aws_config::SdkConfig;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use spillway_engine::basics::time::{HOUR, MINUTE};
 use spillway_engine::model::mailbox::Ending;
 
-use super::Engine;
-use crate::process::Tool;
-use crate::setback::{Setback, engine_may_recover};
-use crate::site::Site;
+use super::engine::Engine;
+use crate::run::setback::{Setback, engine_may_recover};
 
-/// Pulls the image unless it is here.
-pub async fn fetch(site: &Site, image: &str) -> Result<(), Setback> {
-    let engine = Engine::find(site).await?;
-    if has(site, engine, image).await { Ok(()) } else { pull(site, engine, image).await }
+pub async fn has(engine: &Engine, image: &str) -> bool {
+    engine.ask(&["image", "inspect", "--format", "{{.Id}}", "--", image]).await.is_ok()
 }
 
-/// Fetches the image's latest content. A copy that is already here will do if that fails.
-pub async fn refresh(site: &Site, image: &str) -> Result<(), Setback> {
-    // Podman's name for an image that was built here. Pulling it would only try a registry on this machine.
-    if image.starts_with("localhost/") {
-        return fetch(site, image).await;
-    }
-    let engine = Engine::find(site).await?;
-    match pull(site, engine, image).await {
-        Err(_) if has(site, engine, image).await => Ok(()),
-        outcome => outcome,
-    }
-}
-
-async fn has(site: &Site, engine: &Engine, image: &str) -> bool {
-    engine.ask(site, &["image", "inspect", "--format", "{{.Id}}", "--", image]).await.is_ok()
-}
-
-async fn pull(site: &Site, engine: &Engine, image: &str) -> Result<(), Setback> {
+pub async fn pull(engine: &Engine, aws: &SdkConfig, image: &str) -> Result<(), Setback> {
     tracing::info!(image, "pulling");
     let login = match ecr_registry(image) {
-        Some(_) if site.settings.is_local => {
+        Some(_) if engine.settings.is_local => {
             return Err(Ending::NotStarted(format!("a local stack never calls AWS, so pull {image} by hand")).into());
         }
-        Some((registry, region)) => log_in_to_ecr(site, engine, registry, region).await,
+        Some((registry, region)) => log_in_to_ecr(engine, aws, registry, region).await,
         None => Ok(()),
     };
     // ECR's credential helper refuses to store a login, and needs none, so the pull has the last word.
-    let Err(error) = Tool::new(&site.settings, &engine.program, &["pull", "--quiet", "--", image]).run(HOUR).await
-    else {
+    let Err(error) = engine.tool(&["pull", "--quiet", "--", image]).run(HOUR).await else {
         return Ok(());
     };
     let cause = format!("cannot get the image {image}: {error}");
@@ -55,9 +34,9 @@ async fn pull(site: &Site, engine: &Engine, image: &str) -> Result<(), Setback> 
     })
 }
 
-async fn log_in_to_ecr(site: &Site, engine: &Engine, registry: &str, region: &str) -> Result<(), Setback> {
+async fn log_in_to_ecr(engine: &Engine, aws: &SdkConfig, registry: &str, region: &str) -> Result<(), Setback> {
     let what = format!("cannot log in to {registry}");
-    let config = aws_sdk_ecr::config::Builder::from(&site.aws).region(aws_config::Region::new(region.to_owned()));
+    let config = aws_sdk_ecr::config::Builder::from(aws).region(aws_config::Region::new(region.to_owned()));
     let answer = aws_sdk_ecr::Client::from_conf(config.build()).get_authorization_token().send().await;
     let answer = answer.map_err(|error| Setback::of_aws(&what, &error))?;
     let token = answer.authorization_data().first().and_then(|data| data.authorization_token());
@@ -66,7 +45,7 @@ async fn log_in_to_ecr(site: &Site, engine: &Engine, registry: &str, region: &st
         return Err(Setback::Passing(format!("{what}: ECR gave no password")));
     };
     let args = ["login", "--username", user, "--password-stdin", registry];
-    let mut login = Tool::new(&site.settings, &engine.program, &args);
+    let mut login = engine.tool(&args);
     login.input = password.to_owned();
     login.run(MINUTE).await.map(drop).map_err(|error| Setback::new(engine_may_recover(&error, ""), error.to_string()))
 }

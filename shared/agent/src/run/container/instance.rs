@@ -1,64 +1,65 @@
-//! Tasks with an `image`, under Docker or Podman. A container does not end with its client, so it is signalled and
-//! removed by name, and counts as gone only when the engine no longer lists it.
-
-mod engine;
-mod image;
-mod options;
+//! One container. It does not end with its client, so it is signalled and removed by name, and counts as gone only when
+//! the engine no longer lists it.
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
 use std::time::Duration;
 
 use spillway_engine::basics::text::tail;
 use spillway_engine::basics::time::MINUTE;
 use spillway_engine::model::mailbox::{AttemptSpec, Ending};
 
-pub use self::engine::Engine;
-pub use self::image::{fetch, refresh};
-use crate::disk::{read_small, remove_or_warn};
-use crate::process::{Exit, Launch, Tool, ToolError};
-use crate::run::{Environment, Folder, trial_args};
-use crate::setback::engine_may_recover;
-use crate::site::{Settings, Site};
+use super::engine::Engine;
+use super::options;
+use crate::base::Settings;
+use crate::base::disk::{read_small, remove_or_warn};
+use crate::machine::Inventory;
+use crate::process::{Exit, Launch, ToolError};
+use crate::run::Folder;
+use crate::run::ending::unwritable;
+use crate::run::environment::{Environment, trial_args};
+use crate::run::setback::engine_may_recover;
 
-/// Where a container sees its command's folder.
-pub const MOUNT: &str = "/spillway";
 /// A file in the command's folder that names the engine, written before the container is created.
 const ENGINE_FILE: &str = "engine";
 /// Some storage drivers copy the whole image to create a container.
 const CREATE_TIMEOUT: Duration = MINUTE.saturating_mul(10);
 
 pub struct Container {
-    engine: String,
+    engine: Engine,
     name: String,
 }
 
 impl Container {
-    fn new(engine: String, folder: &Folder) -> Container {
+    fn new(engine: Engine, folder: &Folder) -> Container {
         Container { engine, name: format!("spillway-{}", folder.mark) }
     }
 
     /// A trial may be able to write that file, so it can name no program but an engine.
-    pub fn left_in(settings: &Settings, folder: &Folder) -> Option<Container> {
-        let engine = read_small(&folder.path.join(ENGINE_FILE))?;
-        Engine::candidates(settings).contains(&engine.as_str()).then(|| Container::new(engine, folder))
+    pub fn left_in(settings: &Arc<Settings>, folder: &Folder) -> Option<Container> {
+        let named = read_small(&folder.path.join(ENGINE_FILE))?;
+        let engine = Engine::candidates(settings).into_iter().find(|engine| engine.program == named)?;
+        Some(Container::new(engine, folder))
     }
 
     /// Creating it apart from starting it means that a stop always has a container to name.
-    pub async fn create(
-        site: &Site,
+    pub(super) async fn create(
+        engine: &Engine,
+        inventory: &Inventory,
         spec: &AttemptSpec,
         image: &str,
         folder: &Folder,
         environment: &Environment,
     ) -> Result<Container, Ending> {
-        let engine = Engine::find(site).await.map_err(|setback| Ending::HandedBack(setback.cause()))?;
-        let noted = folder.add_private_file(ENGINE_FILE, &engine.program);
-        noted.map_err(|error| Ending::HandedBack(format!("the worker cannot write the trial's files: {error}")))?;
-        let container = Container::new(engine.program.clone(), folder);
+        folder.add_private_file(ENGINE_FILE, &engine.program).map_err(unwritable)?;
+        let container = Container::new(engine.clone(), folder);
 
-        let mut create = Tool::new(&site.settings, &engine.program, &["create", "--name", &container.name]);
-        create.command.args(options::options(site, engine, spec, folder, environment).await).envs(&environment.secret);
+        let mut create = engine.tool(&["create", "--name", &container.name]);
+        create
+            .command
+            .args(options::options(engine, inventory, spec, folder, environment).await)
+            .envs(&environment.secret);
         create.command.arg("--").arg(image).args(&spec.task.command).args(trial_args(spec));
         create.run(CREATE_TIMEOUT).await.map_err(|error| match engine_may_recover(&error, image) {
             true => Ending::HandedBack(error.to_string()),
@@ -66,8 +67,7 @@ impl Container {
         })?;
         // Podman does this by itself.
         if !engine.is_podman
-            && let Err(cause) =
-                container.name_user(site, options::ids(&site.settings, engine), folder, environment).await
+            && let Err(cause) = container.name_user(folder, environment).await
         {
             tracing::info!(image, "the container's user may have no name: {cause}");
         }
@@ -75,19 +75,14 @@ impl Container {
     }
 
     /// Adds the user to the image's own `/etc/passwd`, since ssh and others will not run for a uid with no name.
-    async fn name_user(
-        &self,
-        site: &Site,
-        (uid, gid): (u32, u32),
-        folder: &Folder,
-        environment: &Environment,
-    ) -> Result<(), String> {
+    async fn name_user(&self, folder: &Folder, environment: &Environment) -> Result<(), String> {
+        let (uid, gid) = options::ids(&self.engine);
         if uid == 0 {
             return Ok(());
         }
         let (inside, copy) = (format!("{}:/etc/passwd", self.name), folder.path.join("passwd"));
         let outside = copy.to_string_lossy();
-        self.ask(site, &["cp", &inside, &outside]).await.map_err(|error| error.to_string())?;
+        self.engine.ask(&["cp", &inside, &outside]).await.map_err(|error| error.to_string())?;
         let users = read_small(&copy);
         remove_or_warn(&copy);
         let users = users.ok_or("the image's /etc/passwd is not a plain file")?;
@@ -99,30 +94,27 @@ impl Container {
         let users = format!("{}\n{}:x:{uid}:{gid}::{}:/bin/sh\n", users.trim_end(), field("USER"), field("HOME"));
         let written = fs::write(&copy, users).and_then(|()| fs::set_permissions(&copy, Permissions::from_mode(0o644)));
         written.map_err(|error| error.to_string())?;
-        let copied = self.ask(site, &["cp", &outside, &inside]).await;
+        let copied = self.engine.ask(&["cp", &outside, &inside]).await;
         remove_or_warn(&copy);
         copied.map(drop).map_err(|error| error.to_string())
     }
 
-    pub fn launch(&self, settings: &Settings, folder: &Folder, reads_lines: bool) -> Launch {
-        let command = [&self.engine, "start", "--attach"].into_iter().chain(reads_lines.then_some("--interactive"));
+    pub fn launch(&self, folder: &Folder, reads_lines: bool) -> Launch {
+        let Engine { program, settings, .. } = &self.engine;
+        let command = [program, "start", "--attach"].into_iter().chain(reads_lines.then_some("--interactive"));
         let command = command.chain([self.name.as_str()]).map(str::to_owned).collect();
-        let container = Some((self.engine.clone(), self.name.clone()));
+        let container = Some((program.clone(), self.name.clone()));
         // Podman's monitor drops a file called `oom` wherever its client runs.
         Launch { container, folder: Some(folder.path.clone()), ..Launch::new(command, settings.environment.clone()) }
     }
 
-    async fn ask(&self, site: &Site, args: &[&str]) -> Result<String, ToolError> {
-        Tool::new(&site.settings, &self.engine, args).run(MINUTE).await
-    }
-
     /// What the engine knows beyond its client's exit code. `said` is the end of the output.
-    pub async fn ending(&self, site: &Site, client: &Exit, said: Option<String>) -> Option<Ending> {
+    pub async fn ending(&self, client: &Exit, said: Option<String>) -> Option<Ending> {
         if *client == Exit::Code(0) {
             return None;
         }
         let format = "{{.State.Status}} {{.State.OOMKilled}} {{.State.Error}}";
-        let state = self.ask(site, &["container", "inspect", "--format", format, &self.name]).await.ok()?;
+        let state = self.engine.ask(&["container", "inspect", "--format", format, &self.name]).await.ok()?;
         let mut fields = state.trim().splitn(3, ' ');
         match (fields.next()?, fields.next()?, fields.next()) {
             (_, "true", _) => Some(Ending::OutOfMemory),
@@ -136,12 +128,12 @@ impl Container {
     }
 
     /// Succeeds once the engine itself says that the container is no more.
-    pub async fn remove(&self, site: &Site) -> Result<(), String> {
+    pub async fn remove(&self) -> Result<(), String> {
         let is_listed = || async {
             let filter = format!("name={}", self.name);
-            self.ask(site, &["ps", "--all", "--quiet", "--filter", &filter]).await.map(|ids| !ids.trim().is_empty())
+            self.engine.ask(&["ps", "--all", "--quiet", "--filter", &filter]).await.map(|ids| !ids.trim().is_empty())
         };
-        let removed = self.ask(site, &["rm", "--force", "--volumes", &self.name]).await;
+        let removed = self.engine.ask(&["rm", "--force", "--volumes", &self.name]).await;
         match is_listed().await {
             Ok(false) | Err(ToolError::Missing(_)) => Ok(()),
             Ok(true) => Err(removed.err().map_or("the container is still there".to_owned(), |error| error.to_string())),

@@ -40,7 +40,10 @@ impl Clock {
     pub fn watching(&self, config: &SdkConfig) -> SdkConfig {
         let (clock, client) = (self.clone(), config.http_client().unwrap_or_else(spillway_aws::http_client));
         let watching = http_client_fn(move |settings, components| {
-            SharedHttpConnector::new(Watch { clock: clock.clone(), inner: client.http_connector(settings, components) })
+            SharedHttpConnector::new(DateReader {
+                clock: clock.clone(),
+                inner: client.http_connector(settings, components),
+            })
         });
         config.to_builder().http_client(watching).build()
     }
@@ -62,12 +65,12 @@ impl Clock {
 }
 
 #[derive(Debug)]
-struct Watch {
+struct DateReader {
     clock: Clock,
     inner: SharedHttpConnector,
 }
 
-impl HttpConnector for Watch {
+impl HttpConnector for DateReader {
     fn call(&self, request: HttpRequest) -> HttpConnectorFuture {
         let (clock, answer) = (self.clock.clone(), self.inner.call(request));
         HttpConnectorFuture::new(async move {

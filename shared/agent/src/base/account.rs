@@ -1,14 +1,13 @@
 //! The unprivileged user that runs trials for an agent that is root.
 
 use std::ffi::CString;
+use std::fs::Metadata;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use nix::unistd::{Gid, Uid, User, getgrouplist, setgroups, setresgid, setresuid};
 use serde::{Deserialize, Serialize};
-
-use crate::site::Settings;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Account {
@@ -29,20 +28,12 @@ impl Account {
 
     /// A folder on the way to `path` that this user may not enter.
     pub(crate) fn barred_from<'a>(&self, path: &'a Path) -> Option<&'a Path> {
-        path.ancestors().find(|folder| {
-            folder.metadata().is_ok_and(|found| {
-                let in_group = self.groups.contains(&found.gid());
-                found.mode()
-                    & (if found.uid() == self.uid {
-                        0o100
-                    } else if in_group {
-                        0o010
-                    } else {
-                        0o001
-                    })
-                    == 0
-            })
-        })
+        let search_bit = |found: &Metadata| match (found.uid() == self.uid, self.groups.contains(&found.gid())) {
+            (true, _) => 0o100,
+            (false, true) => 0o010,
+            (false, false) => 0o001,
+        };
+        path.ancestors().find(|folder| folder.metadata().is_ok_and(|found| found.mode() & search_bit(&found) == 0))
     }
 
     pub(crate) fn take(&self, path: &Path) -> io::Result<()> {
@@ -51,7 +42,7 @@ impl Account {
 
     /// Runs `spawn` as this user, and is root again afterwards. Root stays only as the saved id, which `exec`
     /// overwrites, so a child has no way back.
-    pub(super) fn impersonate<T>(&self, spawn: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    pub(crate) fn impersonate<T>(&self, spawn: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
         let (uid, gid, root) = (Uid::from_raw(self.uid), Gid::from_raw(self.gid), Uid::from_raw(0));
         setgroups(&self.groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())?;
         setresgid(gid, gid, gid)?;
@@ -60,11 +51,4 @@ impl Account {
         setresuid(root, root, root)?;
         spawned
     }
-}
-
-/// The name of the agent's own user. One from a directory service may be known only to the environment.
-pub fn own_name(settings: &Settings) -> String {
-    let listed = User::from_uid(Uid::effective()).ok().flatten().map(|user| user.name);
-    let given = || ["USER", "LOGNAME"].iter().find_map(|name| settings.variable(name).filter(|name| !name.is_empty()));
-    listed.unwrap_or_else(|| given().unwrap_or("spillway").to_owned())
 }

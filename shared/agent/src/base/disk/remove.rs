@@ -28,16 +28,16 @@ pub fn remove_or_warn(path: &Path) {
 fn remove(path: &Path) -> io::Result<()> {
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let (parent, name) = (File::open(parent)?, CString::new(name.as_bytes())?);
-    let mut trouble = Errno::ENOTEMPTY;
+    let mut first_error = Errno::ENOTEMPTY;
     let mut is_worth_a_pass = true;
     while !unlink(parent.as_fd(), &name)? {
         if !is_worth_a_pass {
-            return Err(trouble.into());
+            return Err(first_error.into());
         }
         let top = enter(parent.as_fd(), &name)?;
-        let mut pass = Pass { top: top.as_fd(), has_moved: false, trouble: None };
+        let mut pass = Pass { top: top.as_fd(), has_moved: false, first_error: None };
         pass.empty(top.as_fd(), 0)?;
-        (is_worth_a_pass, trouble) = (pass.has_moved, pass.trouble.unwrap_or(trouble));
+        (is_worth_a_pass, first_error) = (pass.has_moved, pass.first_error.unwrap_or(first_error));
     }
     Ok(())
 }
@@ -72,7 +72,7 @@ struct Pass<'a> {
     top: BorrowedFd<'a>,
     has_moved: bool,
     /// Why the first thing that stayed did.
-    trouble: Option<Errno>,
+    first_error: Option<Errno>,
 }
 
 impl Pass<'_> {
@@ -81,7 +81,7 @@ impl Pass<'_> {
             let entry = entry?;
             if ![c".", c".."].contains(&entry.file_name()) {
                 let removed = self.remove(folder, entry.file_name(), depth);
-                self.trouble = self.trouble.or(removed.err());
+                self.first_error = self.first_error.or(removed.err());
             }
         }
         Ok(())

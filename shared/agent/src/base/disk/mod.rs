@@ -10,16 +10,16 @@
 //!
 //! Unless the agent is root its trials can write here, so nothing in it is taken on trust.
 
+mod files;
 mod remove;
 
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail, ensure};
-use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use nix::sys::statvfs::statvfs;
 use nix::unistd::Uid;
 use serde::{Deserialize, Serialize};
@@ -31,14 +31,15 @@ use spillway_engine::model::mailbox::{AttemptId, AttemptReport};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
+use self::files::create_plain;
+pub use self::files::{entries, make_folder, open_plain, read_small};
 pub use self::remove::remove_or_warn;
-use crate::site::Settings;
+use super::Settings;
 
 /// An agent that was killed a moment ago may not have let go yet.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 /// How long a result waits for its folder to go. A million files take minutes.
 const REMOVAL_PATIENCE: Duration = Duration::from_secs(5);
-const LARGEST_NOTE: u64 = 1 << 20;
 /// Several times the most slots, and few enough for one status to list.
 const MOST_SAVED: usize = 256;
 
@@ -209,44 +210,4 @@ fn lay_out(root: &Path) -> io::Result<()> {
         make_folder(&folder, mode)?;
     }
     Ok(())
-}
-
-/// With exactly this mode, whatever the umask.
-pub fn make_folder(path: &Path, mode: u32) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(mode).create(path)?;
-    fs::set_permissions(path, Permissions::from_mode(mode))
-}
-
-pub fn entries(folder: &Path) -> Vec<PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
-}
-
-/// Opens only a plain file. A named pipe would make the agent wait for ever, and a link could lead anywhere.
-pub fn open_plain(path: &Path) -> io::Result<File> {
-    let kind = path.symlink_metadata()?.file_type();
-    let others = [(kind.is_dir(), "a folder"), (kind.is_symlink(), "a link"), (kind.is_fifo(), "a named pipe")];
-    let not_plain = || {
-        let what = others.iter().find(|(is, _)| *is).map_or("a socket or a device", |(_, what)| what);
-        io::Error::other(format!("it is {what}, not a plain file"))
-    };
-    if !kind.is_file() {
-        return Err(not_plain());
-    }
-    // It may have been swapped meanwhile.
-    let file = OpenOptions::new().read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK).open(path)?;
-    if file.metadata()?.is_file() { Ok(file) } else { Err(not_plain()) }
-}
-
-/// The text of a plain file that is no larger than any that the agent writes.
-pub fn read_small(path: &Path) -> Option<String> {
-    let file = open_plain(path).ok().filter(|file| file.metadata().is_ok_and(|found| found.len() <= LARGEST_NOTE))?;
-    io::read_to_string(file.take(LARGEST_NOTE)).ok()
-}
-
-/// Makes an empty file. A plain one is emptied where it is, so it keeps its lock and is never absent.
-pub fn create_plain(path: &Path) -> io::Result<File> {
-    if path.symlink_metadata().is_ok_and(|found| !found.is_file() || found.mode() & 0o200 == 0) {
-        remove_or_warn(path);
-    }
-    File::create(path)
 }

@@ -4,17 +4,17 @@ use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::{Gid, Uid, getgroups};
 use spillway_engine::model::mailbox::AttemptSpec;
 
-use super::{Engine, MOUNT};
-use crate::hardware::{self, Gpu};
-use crate::run::{Environment, Folder};
-use crate::site::{Settings, Site};
+use super::engine::Engine;
+use crate::machine::{self, Gpu, Inventory};
+use crate::run::environment::Environment;
+use crate::run::folder::{Folder, MOUNT};
 
 /// What systemd allows a user's services. A daemon that is one cannot give more.
 const ROOTLESS_OPEN_FILES: u64 = 524_288;
 
 /// The user and group that a container runs as.
-pub fn ids(settings: &Settings, engine: &Engine) -> (u32, u32) {
-    match &settings.user {
+pub fn ids(engine: &Engine) -> (u32, u32) {
+    match &engine.settings.user {
         Some(user) => (user.uid, user.gid),
         // An engine without root maps the container's root to the agent's user.
         None if engine.is_podman || engine.is_rootless_docker => (0, 0),
@@ -23,14 +23,14 @@ pub fn ids(settings: &Settings, engine: &Engine) -> (u32, u32) {
 }
 
 pub async fn options(
-    site: &Site,
     engine: &Engine,
+    inventory: &Inventory,
     spec: &AttemptSpec,
     folder: &Folder,
     environment: &Environment,
 ) -> Vec<String> {
-    let memory_mib = if spec.share.memory.mib > 0 { spec.share.memory.mib } else { site.state().hardware.memory_mib };
-    let (uid, gid) = ids(&site.settings, engine);
+    let memory_mib = if spec.share.memory.mib > 0 { spec.share.memory.mib } else { inventory.hardware().memory_mib };
+    let (uid, gid) = ids(engine);
     let mut options = vec![
         // A first process ignores SIGTERM unless it has a handler, so an init passes it on.
         "--init".to_owned(),
@@ -63,32 +63,32 @@ pub async fn options(
     if uid != 0 && !environment.gpus.is_empty() {
         // Some systems, Jetsons among them, open GPUs only to the group `video` or `render`.
         let own = || getgroups().unwrap_or_default().into_iter().map(Gid::as_raw).collect();
-        let groups: Vec<u32> = site.settings.user.as_ref().map_or_else(own, |user| user.groups.clone());
+        let groups: Vec<u32> = engine.settings.user.as_ref().map_or_else(own, |user| user.groups.clone());
         options.extend(groups.iter().filter(|group| **group != gid).map(|group| format!("--group-add={group}")));
     }
-    options.extend(gpu_options(site, engine, &environment.gpus).await);
+    options.extend(gpu_options(engine, inventory, &environment.gpus).await);
     options.extend(environment.plain.iter().map(|(name, value)| format!("--env={name}={value}")));
     // A bare name takes its value from the client's environment.
     options.extend(environment.secret.keys().map(|name| format!("--env={name}")));
     options
 }
 
-async fn gpu_options(site: &Site, engine: &Engine, gpus: &[Gpu]) -> Vec<String> {
-    let settings = &site.settings;
+async fn gpu_options(engine: &Engine, inventory: &Inventory, gpus: &[Gpu]) -> Vec<String> {
+    let settings = &engine.settings;
     if gpus.is_empty() || settings.pretend.is_some() {
         // CUDA's images ask for every GPU, and get them where NVIDIA's runtime is the default.
         return vec!["--env=NVIDIA_VISIBLE_DEVICES=void".to_owned()];
     }
-    let are_apart = hardware::can_be_set_apart(settings, gpus);
+    let are_apart = machine::can_be_set_apart(settings, gpus);
     let names: Vec<&str> = if are_apart { gpus.iter().map(|gpu| gpu.uuid.as_str()).collect() } else { vec!["all"] };
     if engine.is_podman {
         return names.iter().map(|name| format!("--device=nvidia.com/gpu={name}")).collect();
     }
-    if hardware::is_jetson(settings) || gpus.iter().any(Gpu::is_tegra) {
+    if machine::is_jetson(settings) || gpus.iter().any(Gpu::is_tegra) {
         // NVIDIA's hook refuses `--gpus` there.
         return vec!["--runtime=nvidia".to_owned(), "--env=NVIDIA_VISIBLE_DEVICES=all".to_owned()];
     }
     let request = if are_apart { format!("--gpus=\"device={}\"", names.join(",")) } else { "--gpus=all".to_owned() };
-    let files = hardware::device_files(site, gpus).await;
+    let files = inventory.device_files(gpus).await;
     files.iter().map(|file| format!("--device={}", file.display())).chain([request]).collect()
 }

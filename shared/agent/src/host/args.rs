@@ -15,8 +15,7 @@ use spillway_engine::basics::time::parse_duration;
 use spillway_engine::basics::units::Size;
 use spillway_engine::message::{MAX_LABEL_BYTES, MAX_LABELS};
 
-use crate::process::Account;
-use crate::site::Settings;
+use crate::base::{Account, Settings};
 
 /// Joins this machine to a Spillway pool and runs the trials that it is given.
 #[derive(Debug, Parser)]

@@ -1,0 +1,115 @@
+//! A task's command: starting it with its files, environment and container, and ending it.
+
+use std::sync::Arc;
+
+use aws_config::SdkConfig;
+use spillway_engine::model::mailbox::{AttemptSpec, Ending};
+
+use super::access::{Access, Grantor};
+use super::container::{Container, Containers};
+use super::ending::{judge, unwritable};
+use super::environment::{Environment, locate, trial_args};
+use super::provision::provision;
+use super::running::Running;
+use super::{Folder, Folders, exchange};
+use crate::base::Settings;
+use crate::log::Transcript;
+use crate::machine::Inventory;
+use crate::process::{Launch, Process, count_oom_kills};
+
+pub struct Launcher {
+    pub settings: Arc<Settings>,
+    pub aws: SdkConfig,
+    pub containers: Arc<Containers>,
+    pub folders: Arc<Folders>,
+    pub inventory: Arc<Inventory>,
+}
+
+impl Launcher {
+    /// On failure, nothing is left of the folder or the container.
+    pub(super) async fn start(&self, attempt: &mut Running<'_>, folder: Folder) -> Result<Run, Ending> {
+        attempt.folder = Some(folder.clone());
+        let started = self.provide_and_launch(attempt, &folder).await;
+        if started.is_err() {
+            self.folders.kill_all(&folder, None).await;
+            self.folders.remove(&folder).await;
+        }
+        started
+    }
+
+    async fn provide_and_launch(&self, attempt: &mut Running<'_>, folder: &Folder) -> Result<Run, Ending> {
+        let (settings, spec) = (&self.settings, attempt.spec);
+        exchange::lay_out(settings, spec, folder).map_err(unwritable)?;
+        let mut environment = Environment::new(settings, self.aws.region(), &self.inventory.gpus(), spec, folder)?;
+        let grantor = Grantor { aws: self.aws.clone(), folder: folder.clone(), reader: settings.user.clone() };
+        let access = provision(attempt, &grantor, &self.containers, &mut environment, settings.patience).await;
+        // Any progress so far told of a wait that is over.
+        attempt.clear_progress();
+        let access = access?;
+        tokio::select! {
+            biased;
+            ending = attempt.cutoff.reached() => Err(ending),
+            started = self.launch(spec, folder, environment, access) => started,
+        }
+    }
+
+    async fn launch(
+        &self,
+        spec: &AttemptSpec,
+        folder: &Folder,
+        environment: Environment,
+        access: Access,
+    ) -> Result<Run, Ending> {
+        let settings = &self.settings;
+        let (mut launch, container) = match &spec.task.image {
+            Some(image) => {
+                let container = self.containers.create(&self.inventory, spec, image, folder, &environment).await?;
+                (container.launch(folder, spec.task.resident), Some(container))
+            }
+            None => {
+                let command = locate(&spec.task.command).into_iter().chain(trial_args(spec)).collect();
+                let launch = Launch {
+                    folder: Some(folder.path.join(exchange::SCRATCH)),
+                    user: settings.user.clone(),
+                    cgroup: self.folders.create_cgroup(folder, spec.share.memory),
+                    ..Launch::new(command, environment.over_inherited(settings))
+                };
+                (launch, None)
+            }
+        };
+        (launch.grace, launch.reads_lines) = (spec.task.kill_grace.0, spec.task.resident);
+        folder.mark(&mut launch);
+        let oom_kills_before = count_oom_kills(self.folders.cgroup(folder).as_deref());
+        let process = Process::start(settings, &launch).await;
+        let process =
+            process.map_err(|error| Ending::HandedBack(format!("the worker cannot start a process: {error}")))?;
+        Ok(Run { folder: folder.clone(), process, container, _access: access, oom_kills_before })
+    }
+}
+
+/// A command that has been started.
+pub struct Run {
+    pub folder: Folder,
+    pub process: Process,
+    pub container: Option<Container>,
+    /// Keeps the role's credentials fresh.
+    _access: Access,
+    oom_kills_before: u64,
+}
+
+impl Run {
+    /// Ends every process, and says how the command ended: with `cut`, unless it had already ended by itself.
+    pub async fn end(self, folders: &Folders, log: &mut Transcript, cut: Option<Ending>) -> Ending {
+        let verdict = folders.end(&self.folder, self.process, &mut |pipe, bytes: &[u8]| log.write(pipe, bytes)).await;
+        let mut in_container = None;
+        if let Some(container) = &self.container {
+            in_container = container.ending(&verdict.exit, log.last_output()).await;
+            folders.kill_all(&self.folder, None).await;
+        }
+        let cgroup = folders.cgroup(&self.folder);
+        let oom_killed = count_oom_kills(cgroup.as_deref()) > self.oom_kills_before;
+        let counted_here = cgroup.is_some_and(|group| group.join("memory.events").exists());
+        let own = in_container.unwrap_or_else(|| judge(verdict.exit, oom_killed, counted_here));
+        cut.filter(|_| verdict.stopped).unwrap_or(own)
+    }
+}

@@ -1,0 +1,136 @@
+//! One attempt from start to result: run it, judge whose fault a failure is, and publish the result.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use nix::sys::signal::Signal;
+use spillway_engine::basics::time::show;
+use spillway_engine::model::mailbox::{AttemptReport, AttemptSpec, Ending};
+use tokio::sync::watch;
+use tokio::time::timeout;
+
+use super::ending::{describe, unwritable};
+use super::health::takes_no_writes;
+use super::running::{Running, ticks};
+use super::{Attempts, Folders, Health, Launcher, Residents, exchange};
+use crate::base::disk::Saved;
+use crate::base::survive;
+use crate::log::Shipper;
+
+/// Slurm and a shutdown signal the trial and the agent together. The agent's own signal may take this long to tell.
+const SHARED_SIGNAL_DELAY: Duration = Duration::from_millis(500);
+
+#[derive(Clone)]
+pub struct Runner {
+    pub attempts: Arc<Attempts>,
+    pub folders: Arc<Folders>,
+    pub health: Arc<Health>,
+    pub launcher: Arc<Launcher>,
+    pub logs: Arc<Shipper>,
+    pub residents: Arc<Residents>,
+}
+
+impl Runner {
+    /// The attempt is reported on from now, and runs as a task of its own.
+    pub fn start(&self, spec: AttemptSpec) {
+        let report = AttemptReport { attempt: spec.attempt.clone(), ..AttemptReport::default() };
+        let stop = self.attempts.add(Saved { report, output: None });
+        tokio::spawn(self.clone().run(spec, stop));
+    }
+
+    async fn run(self, spec: AttemptSpec, stop: watch::Receiver<Option<Ending>>) {
+        tracing::info!(trial = ?spec.trial, attempt = spec.number, task = spec.task_name, "starting");
+        let mut attempt = Running::new(&spec, &self.attempts, self.logs.for_attempt(&spec.attempt), stop);
+        let mut ending = match survive(self.execute(&mut attempt)).await {
+            Ok(ending) => ending,
+            Err(cause) => self.abandon(&mut attempt, cause).await,
+        };
+        let ran_for = attempt.ran_for();
+        let Running { log, mut output, cutoff, .. } = attempt;
+
+        // A broken machine fails trials quickly, and would empty the queue if its failures counted.
+        let has_failed = ending != Ending::Exited(0) && cutoff.order_to_stop().as_ref() != Some(&ending);
+        if has_failed && let Err(cause) = self.health.check().await {
+            if !matches!(ending, Ending::HandedBack(_)) {
+                let how = describe(&ending);
+                ending = Ending::HandedBack(format!("the trial {how} on a worker that is unfit: {cause}"));
+            }
+            output = None;
+        }
+
+        let outcome = format!("{} after {}", describe(&ending), show(ran_for.0));
+        tracing::info!(trial = ?spec.trial, attempt = spec.number, "{}", outcome.escape_debug());
+        let report = AttemptReport {
+            attempt: spec.attempt.clone(),
+            ran_for,
+            has_output: output.is_some(),
+            stderr_tail: log.last_errors().filter(|_| ending != Ending::Exited(0)),
+            progress: self.attempts.amend(&spec.attempt, |report| report.progress.clone()).flatten(),
+            ending: Some(ending),
+        };
+        let _ = survive(log.close(Some(&outcome))).await;
+        self.attempts.publish(Saved { report, output }).await;
+    }
+
+    /// Runs the attempt until none of its processes or files is left.
+    async fn execute(&self, attempt: &mut Running<'_>) -> Ending {
+        let spec = attempt.spec;
+        let space = tokio::select! {
+            biased;
+            space = self.health.check_space() => space,
+            ending = attempt.cutoff.stopped() => return ending,
+        };
+        if let Err(cause) = space.and_then(|()| self.attempts.save_start(&spec.attempt).map_err(takes_no_writes)) {
+            self.health.record(Some(cause.clone()));
+            return Ending::HandedBack(format!("the worker is unfit: {cause}"));
+        }
+        let ending = match spec.task.resident {
+            true => self.residents.execute(&self.launcher, attempt).await,
+            false => self.run_command(attempt).await,
+        };
+        let ending = ending.unwrap_or_else(|ending| ending);
+
+        let sigterm = Signal::SIGTERM as i32;
+        if [Ending::Signalled(sigterm), Ending::Exited(128 + sigterm)].contains(&ending) {
+            let _ = timeout(SHARED_SIGNAL_DELAY, attempt.cutoff.stopped()).await;
+            return attempt.cutoff.order_to_stop().unwrap_or(ending);
+        }
+        ending
+    }
+
+    /// Runs a command for this attempt alone. An `Err` is an ending from before the command ran.
+    async fn run_command(&self, attempt: &mut Running<'_>) -> Result<Ending, Ending> {
+        self.residents.make_room(attempt.spec).await;
+        let folder = self.folders.create(&attempt.spec.attempt.0).map_err(unwritable)?;
+        let mut run = self.launcher.start(attempt, folder.clone()).await?;
+
+        let mut ticks = ticks();
+        let cut = loop {
+            let mut sink = |pipe, bytes: &[u8]| attempt.log.write(pipe, bytes);
+            tokio::select! {
+                runs = run.process.pump(&mut sink) => if !runs { break None },
+                ending = attempt.cutoff.reached() => break Some(ending),
+                _ = ticks.tick() => attempt.report(exchange::read_progress(&folder)),
+            }
+        };
+        let mut ending = run.end(&self.folders, &mut attempt.log, cut).await;
+        attempt.report(exchange::read_progress(&folder));
+        match (exchange::read_output(&folder), &ending) {
+            (Ok(output), Ending::Exited(_)) => attempt.output = output,
+            (Err(cause), Ending::Exited(0)) => ending = Ending::BadOutput(cause),
+            _ => {}
+        }
+        self.folders.remove(&folder).await;
+        Ok(ending)
+    }
+
+    /// Clears up after a panic. The attempt is lost, not handed back, so a trial that always causes one comes to an end.
+    async fn abandon(&self, attempt: &mut Running<'_>, cause: String) -> Ending {
+        attempt.output = None;
+        if let Some(folder) = &attempt.folder {
+            let _ = survive(self.folders.kill_all(folder, None)).await;
+            self.folders.remove(folder).await;
+        }
+        Ending::Lost(cause)
+    }
+}

@@ -1,0 +1,92 @@
+//! An attempt that is under way: its log, its progress, and what may end it early.
+
+use std::time::Duration;
+
+use spillway_engine::basics::json::Json;
+use spillway_engine::basics::time::{Span, millis};
+use spillway_engine::model::mailbox::{AttemptSpec, Ending, Progress};
+use tokio::sync::watch;
+use tokio::time::{Instant, Interval, MissedTickBehavior, interval, sleep_until};
+
+use super::{Attempts, Folder};
+use crate::log::Transcript;
+
+pub struct Running<'a> {
+    pub spec: &'a AttemptSpec,
+    pub log: Transcript,
+    pub cutoff: Cutoff,
+    pub output: Option<Json>,
+    /// Of the command that it has started or been given.
+    pub folder: Option<Folder>,
+    attempts: &'a Attempts,
+    began: Instant,
+}
+
+impl<'a> Running<'a> {
+    pub fn new(
+        spec: &'a AttemptSpec,
+        attempts: &'a Attempts,
+        log: Transcript,
+        stop: watch::Receiver<Option<Ending>>,
+    ) -> Running<'a> {
+        let began = Instant::now();
+        let cutoff = Cutoff { stop, timeout: spec.task.timeout.0, since: began };
+        Running { spec, log, cutoff, output: None, folder: None, attempts, began }
+    }
+
+    pub fn ran_for(&self) -> Span {
+        Span(Duration::from_millis(millis(self.began.elapsed())))
+    }
+
+    /// Called at each of `ticks`.
+    pub fn report(&mut self, progress: Option<Progress>) {
+        self.log.flush_stale_lines();
+        self.attempts.amend(&self.spec.attempt, |report| {
+            report.ran_for = self.ran_for();
+            report.progress = progress.or(report.progress.take());
+        });
+    }
+
+    pub fn clear_progress(&self) {
+        self.attempts.amend(&self.spec.attempt, |report| report.progress = None);
+    }
+}
+
+pub fn ticks() -> Interval {
+    let mut ticks = interval(Duration::from_secs(1));
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    ticks
+}
+
+/// What may end an attempt early.
+pub struct Cutoff {
+    stop: watch::Receiver<Option<Ending>>,
+    timeout: Duration,
+    since: Instant,
+}
+
+impl Cutoff {
+    /// Why it was told to stop, if it was.
+    pub fn order_to_stop(&self) -> Option<Ending> {
+        self.stop.borrow().clone()
+    }
+
+    pub async fn stopped(&mut self) -> Ending {
+        let ending = self.stop.wait_for(Option::is_some).await;
+        ending.ok().and_then(|ending| ending.clone()).unwrap_or(Ending::Stopped)
+    }
+
+    pub async fn reached(&mut self) -> Ending {
+        let deadline = self.since + self.timeout;
+        tokio::select! {
+            biased;
+            ending = self.stopped() => ending,
+            () = sleep_until(deadline) => Ending::TimedOut,
+        }
+    }
+
+    /// The timeout counts from now.
+    pub fn restart(&mut self) {
+        self.since = Instant::now();
+    }
+}
