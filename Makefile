@@ -20,7 +20,7 @@ ARCHITECTURES ?= $(subst aarch64,arm64,$(shell uname -m))
 tracked = $(shell git ls-files --cached --others --exclude-standard $(1))
 
 .PHONY: build demo test bench dist lint lint-rust lint-python lint-shell lint-infra
-.PHONY: soak safeguards bench-scale bench-policy test-clients test-terraform bench-ui lint-web schemas
+.PHONY: soak safeguards bench-scale bench-policy test-clients test-privileged test-terraform bench-ui lint-web schemas
 
 build:
 	cargo build --workspace --locked
@@ -32,6 +32,10 @@ test: $(LINTERS)/ready
 	cargo build --workspace --locked --all-targets
 	$(AWS_CHECKS) tests/aws/test_calls.py
 	cargo test --workspace --locked
+
+# The agent's tests that need root, Podman or a cgroup. It lists those that this machine does not allow.
+test-privileged:
+	.ci/test-privileged.sh
 
 test-terraform: build $(LINTERS)/ready $(TOFU)/ready
 	$(AWS_CHECKS) tests/aws/test_terraform.py

@@ -159,7 +159,9 @@ class Machine:
         for folder in ["bin", "usr/local/bin", "usr/local/sbin", "etc/systemd/system"]:
             (root / folder).mkdir(parents=True)
         for tool in REAL_TOOLS:
-            (root / "bin" / tool).symlink_to(shutil.which(tool) or tool)
+            program = shutil.which(tool)
+            assert program, f"there is no {tool}"
+            (root / "bin" / tool).symlink_to(program)
         for tool in NOTED_TOOLS:
             self.install(tool, f'echo {tool} "$*" >>{root}/commands')
         self.install_noting_arguments("python3", [sys.executable])

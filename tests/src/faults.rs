@@ -1,9 +1,11 @@
 //! Breaks things in a stack, and watches the calls that it makes. `docs/local.md` describes the files behind this.
 
+use std::ffi::OsStr;
 use std::fs;
 
 use nix::sys::signal::Signal;
 use nix::unistd::Pid;
+use procfs::process::Process;
 use serde_json::Value;
 
 use crate::{Stack, wait_for};
@@ -44,8 +46,9 @@ impl Stack {
         let files = fs::read_dir(self.path(&format!("stack/functions/{function}"))).unwrap();
         let pids = files.map(|file| file.unwrap().file_name().to_str().unwrap().parse().unwrap());
         // Process ids are used again, so each is checked to be still of this stack.
-        let is_ours =
-            |pid: &i32| fs::read_link(format!("/proc/{pid}/cwd")).is_ok_and(|cwd| cwd.starts_with(self.dir()));
+        let is_ours = |pid: &i32| {
+            Process::new(*pid).and_then(|process| process.cwd()).is_ok_and(|cwd| cwd.starts_with(self.dir()))
+        };
         pids.filter(is_ours).collect()
     }
 
@@ -84,12 +87,10 @@ pub fn kill(pid: i32) {
 
 /// A zombie does not count.
 pub fn is_running(pid: i32) -> bool {
-    let stat = fs::read_to_string(format!("/proc/{pid}/stat"));
-    stat.is_ok_and(|stat| stat.rsplit_once(") ").is_some_and(|(_, state)| !state.starts_with('Z')))
+    Process::new(pid).and_then(|process| process.stat()).is_ok_and(|stat| stat.state != 'Z')
 }
 
 /// A variable of a process of the stack.
 pub fn variable(pid: i32, name: &str) -> String {
-    let environment = fs::read_to_string(format!("/proc/{pid}/environ")).unwrap();
-    environment.split('\0').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).unwrap().to_owned()
+    Process::new(pid).unwrap().environ().unwrap()[OsStr::new(name)].to_str().unwrap().to_owned()
 }

@@ -4,11 +4,12 @@ use std::fs;
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
+use procfs::process::Process;
 use serde_json::json;
 use spillway_engine::basics::time::Time;
 use spillway_tests::{Stack, binary, repository_file, wait_until};
 
-use crate::percentile;
+use crate::measure::{Memory, memory_of, percentile};
 
 const CONFIG: &str = r#"
 name = "bench"
@@ -26,8 +27,6 @@ base = true
 "#;
 
 const IDLE: Duration = Duration::from_secs(130);
-/// The kernel counts CPU time in hundredths of a second on every architecture that Spillway runs on.
-const TICKS: f64 = 100.0;
 
 struct Agent(Child);
 
@@ -40,16 +39,22 @@ impl Agent {
         Agent(command.spawn().unwrap())
     }
 
+    fn process(&self) -> Process {
+        Process::new(self.0.id().cast_signed()).unwrap()
+    }
+
+    fn peak_megabytes(&self) -> f64 {
+        memory_of(self.process().pid).unwrap().peak
+    }
+
     /// Its own, and that of the children that it has waited for.
     fn cpu_seconds(&self) -> f64 {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id())).unwrap();
-        let fields = stat.rsplit_once(") ").unwrap().1.split(' ');
-        fields.skip(11).take(4).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / TICKS
+        let stat = self.process().stat().unwrap();
+        ((stat.utime + stat.stime) as f64 + (stat.cutime + stat.cstime) as f64) / procfs::ticks_per_second() as f64
     }
 
     fn keepers(&self) -> Vec<u32> {
-        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.0.id())).unwrap_or_default();
-        children.split_whitespace().map(|pid| pid.parse().unwrap()).collect()
+        self.process().task_main_thread().and_then(|thread| thread.children()).unwrap_or_default()
     }
 }
 
@@ -57,13 +62,6 @@ impl Drop for Agent {
     fn drop(&mut self) {
         let _ = (self.0.kill(), self.0.wait());
     }
-}
-
-/// `VmHWM` is the most that a process has ever had resident, shared pages included. `RssAnon` is its own.
-fn megabytes(pid: u32, field: &str) -> Option<f64> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')?.trim().strip_suffix(" kB"));
-    Some(kib?.parse::<f64>().ok()? * 1024.0 / 1e6)
 }
 
 pub fn run(trials: usize) {
@@ -78,7 +76,7 @@ pub fn run(trials: usize) {
     std::thread::sleep(IDLE);
     let share = (agent.cpu_seconds() - before) / IDLE.as_secs_f64();
     println!("| CPU over {} idle seconds | {:.2}% of a core | 0.5% |", IDLE.as_secs(), share * 100.0);
-    println!("| peak resident before any flood | {:.1} MB | 30 MB |", megabytes(agent.0.id(), "VmHWM").unwrap());
+    println!("| peak resident before any flood | {:.1} MB | 30 MB |", agent.peak_megabytes());
 
     for (kind, source) in [
         ("short lines", "yes epoch 17 of 200: loss 0.1234"),
@@ -90,7 +88,7 @@ pub fn run(trials: usize) {
         wait_until("the flood to start", || !agent.keepers().is_empty());
         while let Some(pid) = agent.keepers().first() {
             // The last reading counts, because until its exec a keeper shows the agent's memory.
-            keeper = megabytes(*pid, "VmHWM").zip(megabytes(*pid, "RssAnon")).or(keeper);
+            keeper = memory_of(pid.cast_signed()).or(keeper);
             std::thread::sleep(Duration::from_millis(50));
         }
         let took = began.elapsed().as_secs_f64();
@@ -98,8 +96,8 @@ pub fn run(trials: usize) {
         let logs = stack.path("state/logs");
         let is_own = |entry: fs::DirEntry| entry.file_name().to_string_lossy().starts_with("agent-");
         wait_until("the log to be sent", || fs::read_dir(&logs).unwrap().flatten().all(is_own));
-        let peak = megabytes(agent.0.id(), "VmHWM").unwrap();
-        let (keeper, own) = keeper.unwrap();
+        let peak = agent.peak_megabytes();
+        let Memory { peak: keeper, own } = keeper.unwrap();
         println!("| peak resident after 1 GB of {kind} ({took:.0} s) | {peak:.1} MB | 30 MB |");
         println!("| that trial's keeper | {keeper:.1} MB, of which {own:.1} MB is its own | |");
     }

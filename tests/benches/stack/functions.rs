@@ -9,7 +9,8 @@ use std::time::Instant;
 use serde_json::json;
 use spillway_tests::{Stack, binary, repository_file};
 
-use crate::{burst, percentile};
+use crate::burst;
+use crate::measure::{memory_of, percentile};
 
 const STARTS: usize = 50;
 
@@ -33,7 +34,8 @@ pub fn run(trials: usize) {
         let zip = programs.join(name).join("bootstrap.zip").metadata().unwrap().len() as f64 / 1e6;
         let starts: Vec<_> =
             (0..STARTS).map(|_| start_millis(&stack, &programs.join(name).join("bootstrap"))).collect();
-        let memory = stack.function_pids(name).into_iter().map(peak_megabytes).fold(f64::NAN, f64::max);
+        let memory =
+            stack.function_pids(name).into_iter().map(|pid| memory_of(pid).unwrap().peak).fold(f64::NAN, f64::max);
         let (median, p95) = (percentile(&starts, 0.5), percentile(&starts, 0.95));
         println!("| {name} | {zip:.1} MB | {median:.0} ms | {p95:.0} ms | {memory:.0} MB |");
     }
@@ -59,10 +61,4 @@ fn start_millis(stack: &Stack, bootstrap: &Path) -> f64 {
     function.wait().unwrap();
     assert_eq!(&request, b"GET /2018-06-01/runtime/invocation/next");
     took.as_secs_f64() * 1e3
-}
-
-fn peak_megabytes(pid: i32) -> f64 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.trim().strip_suffix(" kB")).unwrap();
-    kibibytes.parse::<f64>().unwrap() * 1024.0 / 1e6
 }

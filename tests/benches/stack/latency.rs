@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde_json::json;
 use spillway_tests::{Stack, wait_for, wait_until};
 
-use crate::percentile;
+use crate::measure::percentile;
 
 const TASK: &str = r#"
 name = "bench"

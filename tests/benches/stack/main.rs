@@ -5,12 +5,14 @@ mod burst;
 mod cost;
 mod functions;
 mod latency;
+mod measure;
+
+use procfs::{Current, LoadAverage};
 
 fn main() {
     for figure in std::env::args().skip(1).filter(|argument| !argument.starts_with('-')) {
         let (name, count) = figure.split_once('=').map_or((&*figure, None), |(name, n)| (name, n.parse().ok()));
-        let load = std::fs::read_to_string("/proc/loadavg").unwrap();
-        println!("\n## {name} (load average before: {})\n", load.split(' ').next().unwrap());
+        println!("\n## {name} (load average before: {:.2})\n", LoadAverage::current().unwrap().one);
         match name {
             "latency" => latency::run(count.unwrap_or(40)),
             "burst" => burst::run(count.unwrap_or(10_000)),
@@ -21,11 +23,4 @@ fn main() {
             _ => panic!("{name} is not a figure; the Makefile lists them, and each takes =COUNT"),
         }
     }
-}
-
-/// The value that `share` of the samples do not exceed.
-fn percentile(samples: &[f64], share: f64) -> f64 {
-    let mut sorted = samples.to_vec();
-    sorted.sort_by(f64::total_cmp);
-    sorted[(share * sorted.len() as f64).ceil() as usize - 1]
 }

@@ -132,10 +132,9 @@ fn two_agents_cannot_share_a_state_folder() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn under_a_root_agent_a_trial_is_unprivileged() {
-    if !nix::unistd::Uid::effective().is_root() {
-        return eprintln!("skipped: only root can run a trial as another user");
-    }
+    assert!(nix::unistd::Uid::effective().is_root(), "only root can run a trial as another user");
     let mut rig = Rig::new();
     let nobody = Account::find("nobody").unwrap().unwrap();
     rig.settings.user = Some(nobody.clone());

@@ -1,9 +1,10 @@
-//! Containers: real ones under Podman where it can run, and a script in Docker's place that records what it is asked.
+//! Containers: real ones under Podman, and a script in Docker's place that records what it is asked.
 
 use std::fs;
 use std::process::Command;
 
 use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::Uid;
 use serde_json::{Value, json};
 use spillway_agent::Account;
 use spillway_engine::basics::json::Json;
@@ -30,8 +31,8 @@ const PODMAN: &str = r#"
     podman run --rm --init --pull=never --memory=32m $0 sh -c :
 "#;
 
-/// `None` where Podman, used by hand, cannot run a container.
-fn podman() -> Option<Rig> {
+fn podman() -> Rig {
+    assert!(Uid::effective().is_root(), "these containers run as another user, which takes root");
     let mut rig = Rig::new();
     rig.settings.container_engine = Some("podman".into());
     rig.settings.user = Account::find("nobody").unwrap();
@@ -40,11 +41,9 @@ fn podman() -> Option<Rig> {
         rig.set(name, file.to_str().unwrap());
     }
     let tried = Command::new("sh").args(["-c", PODMAN, IMAGE]).envs(&rig.settings.environment).output().unwrap();
-    if !tried.status.success() || !nix::unistd::Uid::effective().is_root() {
-        eprintln!("skipped: needs root, podman, runc and a static busybox: {}", String::from_utf8_lossy(&tried.stderr));
-        return None;
-    }
-    Some(rig.prepared(WorkerSetup { images: [IMAGE.to_owned()].into(), ..WorkerSetup::default() }))
+    let said = String::from_utf8_lossy(&tried.stderr);
+    assert!(tried.status.success(), "podman, runc, catatonit and a static busybox cannot run a container: {said}");
+    rig.prepared(WorkerSetup { images: [IMAGE.to_owned()].into(), ..WorkerSetup::default() })
 }
 
 fn contained(rig: &Rig, script: &str, extra: Value) -> AttemptSpec {
@@ -60,15 +59,14 @@ fn containers(rig: &Rig) -> usize {
 
 /// A container has process ids of its own, so its processes are recognised by this argument to `sleep`.
 fn sleepers(seconds: u32) -> usize {
-    let wanted = format!("sleep\0{seconds}\0");
-    let is_sleeper =
-        |entry: &fs::DirEntry| fs::read(entry.path().join("cmdline")).is_ok_and(|line| line == wanted.as_bytes());
-    fs::read_dir("/proc").unwrap().flatten().filter(is_sleeper).count()
+    let commands = procfs::process::all_processes().unwrap().filter_map(|process| process.ok()?.cmdline().ok());
+    commands.filter(|command| *command == ["sleep", &seconds.to_string()]).count()
 }
 
 #[test]
+#[ignore = "needs Podman"]
 fn a_real_container_gets_its_files_and_secrets_and_is_unprivileged() {
-    let Some(mut rig) = podman() else { return };
+    let mut rig = podman();
     let script = r#"cat $SPILLWAY_INPUT > $SPILLWAY_OUTPUT; id -u; echo "$TOKEN$DIR" > $TMPDIR/x; cat $TMPDIR/x"#;
     let spec = AttemptSpec {
         input: Json::parse("[1]").unwrap(),
@@ -82,8 +80,9 @@ fn a_real_container_gets_its_files_and_secrets_and_is_unprivileged() {
 }
 
 #[test]
+#[ignore = "needs Podman"]
 fn a_real_container_has_the_hard_limit_of_open_files_and_a_user_with_a_name() {
-    let Some(mut rig) = podman() else { return };
+    let mut rig = podman();
     let printed = rig.printed(contained(&rig, "ulimit -Sn; ulimit -Hn; id -un", json!({})));
     assert_eq!((&printed[0], printed.len()), (&printed[1], 3));
     rig.close();
@@ -99,16 +98,18 @@ fn a_real_container_has_the_hard_limit_of_open_files_and_a_user_with_a_name() {
 }
 
 #[test]
+#[ignore = "needs Podman"]
 fn a_real_container_whose_program_cannot_run_has_not_started() {
-    let Some(mut rig) = podman() else { return };
+    let mut rig = podman();
     for (program, cause) in [("pyhton", "lacks the program"), ("windows", "Windows line ends"), ("/etc", "a folder")] {
         assert_says(rig.run(rig.spec(json!({"command": [program], "image": IMAGE}))), &["NotStarted", cause]);
     }
 }
 
 #[test]
+#[ignore = "needs Podman"]
 fn a_cancel_ends_a_real_container_that_outlasts_sigterm() {
-    let Some(mut rig) = podman() else { return };
+    let mut rig = podman();
     let seconds = fastrand::u32(1_000_000..9_000_000);
     let script = format!("trap 'echo got SIGTERM' TERM; setsid sleep {seconds} & while :; do wait; done");
     let attempt = rig.start(contained(&rig, &script, json!({})));
@@ -121,8 +122,9 @@ fn a_cancel_ends_a_real_container_that_outlasts_sigterm() {
 }
 
 #[test]
+#[ignore = "needs Podman"]
 fn a_real_container_ends_with_the_agent_and_the_next_removes_it() {
-    let Some(mut rig) = podman() else { return };
+    let mut rig = podman();
     let seconds = fastrand::u32(1_000_000..9_000_000);
     let attempt = rig.start(contained(&rig, &format!("sleep {seconds}"), json!({})));
     wait_for("the container to start", || (sleepers(seconds) == 1).then_some(()));
@@ -134,8 +136,9 @@ fn a_real_container_ends_with_the_agent_and_the_next_removes_it() {
 }
 
 #[test]
+#[ignore = "needs Podman"]
 fn a_real_container_that_takes_more_than_its_share_is_out_of_memory() {
-    let Some(mut rig) = podman() else { return };
+    let mut rig = podman();
     let mut spec = contained(&rig, "busybox dd if=/dev/zero of=/dev/null bs=200M count=1", json!({}));
     spec.share.memory = Size { mib: 32 };
     assert_eq!(rig.run(spec), Ending::OutOfMemory);
@@ -143,8 +146,9 @@ fn a_real_container_that_takes_more_than_its_share_is_out_of_memory() {
 }
 
 #[test]
+#[ignore = "needs Podman"]
 fn a_real_container_can_be_resident() {
-    let Some(mut rig) = podman() else { return };
+    let mut rig = podman();
     let script = r#"n=0; while read -r line; do n=$((n + 1)); echo "${line%%,*}, \"output\": $n}"; done"#;
     for count in ["1", "2"] {
         let attempt = rig.start(contained(&rig, script, json!({"resident": true})));

@@ -59,14 +59,13 @@ fn a_folder_goes_however_deep_wide_or_locked_with_few_open_files() {
 }
 
 #[test]
+#[ignore = "needs the right to mount"]
 fn a_mount_in_a_trials_folder_keeps_its_files() {
     let mut rig = Rig::ready();
     fs::create_dir(rig.path("data")).unwrap();
     rig.touch("data/precious");
     let attempt = rig.start(rig.shell("mkdir a mounted z; touch a/x z/x; pwd; mount --bind $DIR/data mounted"));
-    if rig.ending(&attempt) != Ending::Exited(0) {
-        return eprintln!("skipped: the test may not mount");
-    }
+    assert_eq!(rig.ending(&attempt), Ending::Exited(0), "{:?}", rig.report(&attempt));
     let scratch = PathBuf::from(&rig.log(&attempt)[0]);
     assert!(Command::new("umount").arg(scratch.join("mounted")).status().unwrap().success());
     assert!(rig.path("data/precious").exists());
@@ -142,14 +141,13 @@ fn an_agent_that_cannot_start_still_ends_what_the_last_one_left() {
 }
 
 #[test]
+#[ignore = "needs a writable cgroup"]
 fn any_agent_clears_the_cgroups_of_a_dead_one_and_spares_those_of_the_living() {
     const NOTE_CGROUP: &str = r#"for mount in /sys/fs/cgroup /sys/fs/cgroup/unified; do
         [ ! -e $mount/cgroup.controllers ] || group=$mount$(sed -n 's/^0:://p' /proc/self/cgroup); done
         mkdir -p $group/inner/most; echo $group > $DIR/cgroup"#;
     let (mut killed, mut living) = (Rig::ready(), Rig::ready());
-    if killed.with_host(|host| host.describe()).contains("without cgroups") {
-        return eprintln!("skipped: the test may not make cgroups");
-    }
+    assert_says(killed.with_host(|host| host.describe()), &["in cgroups"]);
     let spared = living.start(living.shell(&format!("{NOTE_CGROUP}; until [ -e $DIR/go ]; do sleep 0.05; done")));
     let pid = orphan(&mut killed, NOTE_CGROUP);
     let [dead, alive] = [&killed, &living].map(|rig| PathBuf::from(&rig.lines("cgroup", 1)[0]));

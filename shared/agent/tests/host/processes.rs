@@ -148,13 +148,11 @@ fn a_trial_that_is_signalled_together_with_the_agent_has_not_failed() {
     assert_eq!(rig.ending(&attempt), Ending::Stopped);
 }
 
-/// To run it: `systemd-run --user --pty --same-dir -p Delegate=yes TEST_BINARY in_a_delegated_cgroup`.
 #[test]
+#[ignore = "needs a delegated cgroup"]
 fn in_a_delegated_cgroup_memory_is_limited_and_nothing_escapes() {
     let mut rig = Rig::ready();
-    if !rig.with_host(|host| host.describe()).contains("cgroups that limit memory") {
-        return eprintln!("skipped: the test has no cgroup of its own with a memory controller");
-    }
+    assert_says(rig.with_host(|host| host.describe()), &["cgroups that limit memory"]);
     let limited = |rig: &Rig, megabytes: u32| {
         let mut spec = rig.shell(&format!("dd if=/dev/zero of=/dev/null bs={megabytes}M count=1 || exit 1"));
         spec.share.memory.mib = 32;

@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use aws_config::retry::RetryConfig;
 use aws_config::{BehaviorVersion, Region, SdkConfig};
 use aws_sdk_sts::config::{Credentials, SharedCredentialsProvider};
+use procfs::process::Process;
 use serde_json::{Value, json};
 use spillway_agent::{LinuxHost, Settings};
 use spillway_control::agent::{Host, HostState};
@@ -43,7 +44,7 @@ pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
 }
 
 pub fn is_alive(pid: &str) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).is_ok_and(|stat| !stat.contains(") Z "))
+    Process::new(pid.parse().unwrap()).and_then(|process| process.stat()).is_ok_and(|stat| stat.state != 'Z')
 }
 
 /// Runs the calling test again in a process of its own, after this shell command, and bound by files' modes even if it

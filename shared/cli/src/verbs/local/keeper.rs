@@ -13,7 +13,7 @@ use std::{fs, io, thread};
 use anyhow::{Context, Result};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::{Pid, getpid};
+use nix::unistd::Pid;
 use tokio::process::{Child, Command};
 
 const RESTART_DELAY: Duration = Duration::from_secs(1);
@@ -85,9 +85,15 @@ fn start(args: &Args) -> Result<Pid> {
         .with_context(|| format!("cannot run {}", args.command[0].display()))?
         .id();
     if let Some(file) = &args.restart {
-        super::write_atomically(file, &format!("{pid}\n"))?;
+        write_atomically(file, &format!("{pid}\n"))?;
     }
     Ok(Pid::from_raw(pid.try_into()?))
+}
+
+pub fn write_atomically(path: &Path, text: &str) -> Result<()> {
+    let draft = path.with_extension("new");
+    fs::write(&draft, text)?;
+    Ok(fs::rename(draft, path)?)
 }
 
 /// Collects the children that have ended.
@@ -111,14 +117,14 @@ fn kill_descendants() {
     }
 }
 
+#[cfg(target_os = "linux")]
 fn children() -> Vec<Pid> {
-    let keeper = getpid().to_string();
-    let child_of_keeper = |entry: fs::DirEntry| {
-        let pid = entry.file_name().to_str()?.parse().ok()?;
-        let stat = fs::read(entry.path().join("stat")).ok()?;
-        // The fields are "pid (name) state parent", and a name may hold anything.
-        let is_child = String::from_utf8_lossy(&stat).rsplit_once(") ")?.1.split(' ').nth(1)? == keeper;
-        is_child.then(|| Pid::from_raw(pid))
-    };
-    fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(child_of_keeper).collect()
+    let all = procfs::process::all_processes().into_iter().flatten().filter_map(|process| process.ok()?.stat().ok());
+    all.filter(|stat| stat.ppid == Pid::this().as_raw()).map(|stat| Pid::from_raw(stat.pid)).collect()
+}
+
+/// The rest of the CLI works on any Unix, but the local stack refuses to start there.
+#[cfg(not(target_os = "linux"))]
+fn children() -> Vec<Pid> {
+    Vec::new()
 }

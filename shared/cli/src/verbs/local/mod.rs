@@ -169,7 +169,7 @@ async fn deploy_into(
         ("SPILLWAY_ARTIFACTS", &artifacts.to_string_lossy()),
     ]));
     let env_file = dir.join(ENV_FILE);
-    write_atomically(&env_file, &environment::exports(&env))?;
+    keeper::write_atomically(&env_file, &environment::exports(&env))?;
     Ok(Stack { aws, endpoints, env_file })
 }
 
@@ -237,10 +237,4 @@ fn stop_signal() -> Result<impl Future<Output = ()>> {
             _ = terminate.recv() => {}
         }
     })
-}
-
-fn write_atomically(path: &Path, text: &str) -> Result<()> {
-    let draft = path.with_extension("new");
-    fs::write(&draft, text)?;
-    Ok(fs::rename(draft, path)?)
 }
