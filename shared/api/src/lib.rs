@@ -1,17 +1,18 @@
 //! The read-only HTTP interface, as a function from a path and a query to an answer. The `api` function and
 //! `spillway ui` both serve it, and `schemas/openapi.json` describes it.
 
+mod answer;
 mod logs;
 mod parameters;
 
-use serde::Serialize;
 use spillway_aws::logs::Logs;
 use spillway_control::contain;
-use spillway_control::store::{Store, StoreError};
-use spillway_control::view::{self, DecisionFilter, ErrorView, Grouping, Items, TrialFilter, UsageFilter, ViewError};
+use spillway_control::store::Store;
+use spillway_control::view::{self, DecisionFilter, Grouping, Items, TrialFilter, UsageFilter};
 use spillway_engine::basics::text::quote;
 use spillway_engine::basics::time::Time;
 
+pub use self::answer::Answer;
 use self::parameters::Parameters;
 
 pub const OPENAPI: &str = include_str!("../../../schemas/openapi.json");
@@ -33,39 +34,6 @@ pub const ROUTES: &[(&str, &[&str])] = &[
 pub struct Api<S> {
     pub store: S,
     pub logs: Logs,
-}
-
-/// An HTTP status, and JSON.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Answer {
-    pub status: u16,
-    pub body: String,
-}
-
-impl Answer {
-    pub fn ok(value: &impl Serialize) -> Answer {
-        Answer { status: 200, body: serde_json::to_string(value).expect("views have only string keys") }
-    }
-
-    pub fn error(status: u16, error: impl ToString) -> Answer {
-        Answer { status, ..Answer::ok(&ErrorView { error: error.to_string() }) }
-    }
-
-    fn no_trial(id: &str) -> Answer {
-        Answer::error(404, format!("there is no trial {}", quote(id)))
-    }
-}
-
-impl From<ViewError> for Answer {
-    fn from(error: ViewError) -> Answer {
-        Answer::error(if matches!(error, ViewError::Invalid(_)) { 400 } else { 503 }, error)
-    }
-}
-
-impl From<StoreError> for Answer {
-    fn from(error: StoreError) -> Answer {
-        Answer::error(503, error)
-    }
 }
 
 impl<S: Store> Api<S> {
@@ -101,7 +69,7 @@ impl<S: Store> Api<S> {
                 let id = asked.required("id")?;
                 Answer::ok(&view::story(store, id, tenant, now).await?.ok_or_else(|| Answer::no_trial(id))?)
             }
-            "/logs" => self.logs(&asked).await?,
+            "/logs" => logs::page(store, &self.logs, &asked).await?,
             "/decisions" => Answer::ok(&view::decisions(store, &decision_filter(&asked)?).await?),
             "/usage" => Answer::ok(&view::usage(store, &usage_filter(&asked)?, now).await?),
             _ => Answer { status: 200, body: OPENAPI.to_owned() },

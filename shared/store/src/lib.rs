@@ -1,23 +1,20 @@
 //! The table in DynamoDB. It knows the attributes and the API's limits, and nothing of what records mean.
 
 mod item;
+mod table;
 mod write;
 
 use std::collections::BTreeSet;
-use std::error::Error;
 use std::time::Duration;
 
-use aws_config::SdkConfig;
-use aws_sdk_dynamodb::Client;
-use aws_sdk_dynamodb::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_dynamodb::types::{AttributeValue, KeysAndAttributes};
 use futures::{StreamExt, TryStreamExt, stream};
 use spillway_control::store::{Page, Query, Store, StoreError};
-use spillway_engine::basics::names;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::{Item, Write};
 
 use self::item::Attributes;
+pub use self::table::DynamoStore;
 
 const INDEX: &str = "listing";
 const MAX_BATCH_KEYS: usize = 100;
@@ -25,22 +22,7 @@ const PARALLEL_BATCHES: usize = 8;
 /// For what the SDK does not retry itself: keys left unprocessed, and cancelled transactions.
 const RETRIES: u32 = 4;
 
-#[derive(Clone, Debug)]
-pub struct DynamoStore {
-    client: Client,
-    table: String,
-}
-
 impl DynamoStore {
-    pub fn new(config: &SdkConfig, deployment: &str) -> DynamoStore {
-        DynamoStore { client: Client::new(config), table: names::table(deployment) }
-    }
-
-    async fn get_attributes(&self, key: &Key) -> Result<Option<Attributes>, StoreError> {
-        let request = self.client.get_item().table_name(&self.table).set_key(Some(item::key(key)));
-        Ok(request.consistent_read(true).send().await.map_err(|error| self.unavailable(&error))?.item)
-    }
-
     async fn get_batch(&self, mut keys: Vec<Attributes>) -> Result<Vec<Item>, StoreError> {
         let (mut items, mut stalls) = (Vec::new(), 0);
         loop {
@@ -84,15 +66,6 @@ impl DynamoStore {
         let output = request.send().await.map_err(|error| self.unavailable(&error))?;
         let next = output.last_evaluated_key.and_then(|last| item::text(&last, order).map(str::to_owned));
         Ok(Page { items: item::readable(output.items.unwrap_or_default()).collect(), next })
-    }
-
-    fn unavailable<E: ProvideErrorMetadata + Error + 'static>(&self, error: &SdkError<E>) -> StoreError {
-        StoreError::Unavailable(match error.code() {
-            Some("ResourceNotFoundException") => {
-                format!("there is no table {} in this account and region; is it deployed?", self.table)
-            }
-            _ => spillway_aws::explain(error),
-        })
     }
 }
 

@@ -11,7 +11,7 @@ use axum::response::Response;
 use spillway_api::Answer;
 use spillway_engine::basics::text::digest;
 
-use crate::respond;
+use crate::response::respond;
 
 /// The page loads only its own files, cannot be framed, and cannot turn text into markup even by mistake.
 const POLICY: &str = "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \

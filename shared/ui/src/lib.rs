@@ -6,6 +6,7 @@
 #![recursion_limit = "256"]
 
 mod guard;
+mod response;
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -13,7 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::extract::{Path, Query, RawQuery, State};
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
@@ -24,6 +25,8 @@ use spillway_control::store::Store;
 use spillway_engine::basics::time::{MINUTE, Time};
 use spillway_engine::message::{CancelRequest, Message, Target};
 use tokio::net::TcpListener;
+
+use self::response::respond;
 
 macro_rules! page_files {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("../page/", $name)))),*] };
@@ -91,11 +94,6 @@ impl Server {
             .with_state(Arc::new(Shared { api, backend }));
         axum::serve(self.listener, router).await
     }
-}
-
-fn respond(answer: Answer) -> Response {
-    let status = StatusCode::from_u16(answer.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-    (status, [(header::CONTENT_TYPE, "application/json")], answer.body).into_response()
 }
 
 async fn file(Path(name): Path<String>) -> Response {

@@ -15,7 +15,7 @@ use spillway_engine::message::Message;
 use spillway_store::DynamoStore;
 
 use crate::support::exit::bad_input;
-use crate::verbs::trials::sender::Sender;
+use crate::support::sender::Sender;
 
 // The flags of every verb that looks at a deployment. A doc comment here would become each verb's description.
 #[derive(Clone, Debug, Default, clap::Args)]
@@ -106,7 +106,12 @@ impl Deployment {
     }
 
     pub async fn send_bodies(&self, bodies: Vec<String>) -> Result<()> {
-        Sender::new(self, bodies.len()).await?.send(bodies.into_iter().map(Ok)).await
+        self.sender(bodies.len()).await?.send(bodies.into_iter().map(Ok)).await
+    }
+
+    /// For this many messages to the trial queue.
+    pub async fn sender(&self, all: usize) -> Result<Sender> {
+        Ok(Sender::new(self.sqs(), self.queue_url(&names::trial_queue(&self.name)).await?, all))
     }
 
     /// Runs a function as its schedule would, and waits for it.

@@ -7,3 +7,4 @@ pub mod output;
 pub mod programs;
 pub mod python_tool;
 pub mod releases;
+pub mod sender;

@@ -7,11 +7,9 @@ use anyhow::{Context, Result, anyhow, bail};
 use aws_sdk_sqs::types::{MessageAttributeValue, SendMessageBatchRequestEntry};
 use futures::{StreamExt, stream};
 use spillway_aws::explain;
-use spillway_engine::basics::names;
 use spillway_engine::basics::time::Time;
 use spillway_engine::message::order;
 
-use crate::support::deployment::Deployment;
 use crate::support::output::now;
 
 pub const BATCH_MESSAGES: usize = 10;
@@ -31,9 +29,8 @@ pub struct Sender {
 
 impl Sender {
     /// `all` is how many messages there are to send, for an error to say.
-    pub async fn new(deployment: &Deployment, all: usize) -> Result<Sender> {
-        let url = deployment.queue_url(&names::trial_queue(&deployment.name)).await?;
-        Ok(Sender { sqs: deployment.sqs(), url, unclaimed: Time(0), sent: 0, all })
+    pub fn new(sqs: aws_sdk_sqs::Client, url: String, all: usize) -> Sender {
+        Sender { sqs, url, unclaimed: Time(0), sent: 0, all }
     }
 
     pub async fn send(&mut self, bodies: impl Iterator<Item = Result<String>>) -> Result<()> {

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use tokio::io::{AsyncBufReadExt, BufReader, Lines};
 use tokio::process::{Child, ChildStdout};
 
-use super::machines::Machine;
+use super::machine::Machine;
 use super::{environment, keeper};
 use crate::support::python_tool;
 

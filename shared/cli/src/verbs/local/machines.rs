@@ -6,27 +6,14 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
-use serde::Deserialize;
 use tokio::sync::oneshot;
 use tokio::task::JoinSet;
 
 use super::environment::{self, Variables};
 use super::keeper;
+use super::machine::Machine;
 use super::metadata::Metadata;
 use crate::support::output;
-
-/// An instance, as the emulator announces it.
-#[derive(Clone, Deserialize)]
-pub struct Machine {
-    pub id: String,
-    pub instance_type: String,
-    /// Keys that have the machine's role, in the fields of instance metadata.
-    pub keys: BTreeMap<String, String>,
-    arn: String,
-    deployment: Option<String>,
-    pool: Option<String>,
-    hardware: serde_json::Value,
-}
 
 /// What every machine is started from.
 #[derive(Clone)]

@@ -12,7 +12,7 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::task::JoinSet;
 
-use super::machines::Machine;
+use super::machine::Machine;
 
 const TOKEN: &str = "pretend-token";
 

@@ -5,6 +5,7 @@ pub mod demo;
 mod emulator;
 mod environment;
 mod keeper;
+mod machine;
 mod machines;
 mod metadata;
 

@@ -1,58 +1,20 @@
 //! One pool's test from round to round: which step it is at, how long that has waited, and what to do next.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use spillway_aws::logs::Stream;
 use spillway_engine::basics::time::{Time, show};
-use spillway_engine::config::{Pool, selftest};
-use spillway_engine::message::{CancelRequest, Message, Submit, Target};
+use spillway_engine::message::{CancelRequest, Message, Target};
 use spillway_engine::model::trial::Trial;
 use spillway_engine::plan::Wait;
-use spillway_engine::table::key::Key;
-use spillway_engine::table::snapshot::Snapshot;
 
+use super::case::{Act, Case, End, Failure, Step, Verdict};
 use super::look::{Scene, Trials};
-use super::obstacles;
-use super::steps::{self, Case, Failure, Step, Verdict};
+use super::subject::{Subject, backoff_since};
 use super::tidy::Tidying;
+use super::{obstacles, steps};
 
 pub const CANCELLER: &str = "spillway selftest";
-
-/// What is tested, and what the test must remember in order to read the scene.
-#[derive(Clone, Debug)]
-pub struct Subject {
-    pub pool: String,
-    pub settings: Pool,
-    /// Also the tenant.
-    pub task: String,
-    /// The ids of the two trials.
-    pub first: String,
-    pub second: String,
-    /// How long to wait for a busy pool.
-    pub room: Duration,
-    /// Auto Scaling itself has said so. The scaler may only not have looked yet.
-    pub lacks_group: bool,
-    /// When the trouble began that the group had before the test.
-    pub earlier_backoff: Option<Time>,
-    /// Those that were there when the trials were sent.
-    pub earlier_workers: BTreeSet<String>,
-    /// The machine that the trials wait for, or ran on.
-    pub machine: Option<String>,
-    pub is_cancel_sent: bool,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Act {
-    Send(Vec<Message>),
-    /// In the table, so that it works while intake does not.
-    Cancel(String),
-    Drain(String),
-    /// Runs `lifecycle` now, which would otherwise fetch a console within a minute.
-    FetchConsole,
-    DeleteRecords(Vec<Key>),
-    DeleteLog(Stream),
-}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Finished {
@@ -60,13 +22,6 @@ pub struct Finished {
     pub took: Duration,
     /// What it found. `None` if it does not apply.
     pub detail: Option<String>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum End {
-    Passed,
-    Failed(Failure),
-    Interrupted,
 }
 
 pub struct Course {
@@ -83,36 +38,7 @@ pub struct Course {
     last_wait: Option<(Duration, Time)>,
 }
 
-fn backoff_since(snapshot: &Snapshot, pool: &str, now: Time) -> Option<Time> {
-    Some(snapshot.group_of(pool, now)?.backoff.as_ref()?.at)
-}
-
 impl Subject {
-    pub fn new(snapshot: &Snapshot, pool: &str, run: &str, room: Duration, now: Time) -> Subject {
-        Subject {
-            pool: pool.to_owned(),
-            settings: snapshot.config.pools[pool].clone(),
-            task: selftest::name(pool),
-            first: format!("selftest-{run}-{pool}-1"),
-            second: format!("selftest-{run}-{pool}-2"),
-            room,
-            lacks_group: false,
-            earlier_backoff: backoff_since(snapshot, pool, now),
-            earlier_workers: BTreeSet::new(),
-            machine: None,
-            is_cancel_sent: false,
-        }
-    }
-
-    /// Both at once, as the machine goes the moment that it has nothing to do.
-    fn submits(&self) -> Vec<Message> {
-        let submit = |id: &String, args: Vec<String>, priority| {
-            let (id, task, tenant) = (id.clone(), self.task.clone(), self.task.clone());
-            Message::Submit(Box::new(Submit { id, task, tenant, args, priority, ..Submit::default() }))
-        };
-        vec![submit(&self.first, Vec::new(), 0), submit(&self.second, vec!["wait".to_owned()], -1)]
-    }
-
     /// A machine that has failed stays the one in question, so that its fault is told.
     pub fn follow_machine(&mut self, scene: &Scene, trials: &Trials) {
         let known = self.machine.as_ref().and_then(|name| scene.worker(name));

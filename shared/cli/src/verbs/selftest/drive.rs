@@ -18,11 +18,11 @@ use spillway_engine::table::Write;
 use spillway_fleet::AutoScaling;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::course::{Act, CANCELLER, Course, End};
+use super::case::{Act, End, Failure};
+use super::course::{CANCELLER, Course};
 use super::look::{Scene, Trials, look};
 use super::remedy;
 use super::scrub::Scrubber;
-use super::steps::Failure;
 use crate::support::deployment::Deployment;
 use crate::support::output::{self, now};
 

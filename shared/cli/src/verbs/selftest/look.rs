@@ -18,7 +18,7 @@ use spillway_engine::plan::{Explanation, Wait, explain};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::snapshot::Snapshot;
 
-use super::course::Subject;
+use super::subject::Subject;
 use crate::support::output::now;
 
 /// Far more than a built-in trial writes.

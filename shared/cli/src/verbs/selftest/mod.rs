@@ -1,6 +1,7 @@
 //! `spillway selftest`. `drive` reads and acts; `course`, `steps`, `obstacles` and `tidy` decide from what was read,
 //! and call nothing.
 
+mod case;
 mod course;
 mod drive;
 mod estimate;
@@ -10,6 +11,7 @@ mod remedy;
 mod report;
 mod scrub;
 mod steps;
+mod subject;
 #[cfg(test)]
 mod tests;
 mod tidy;
@@ -24,11 +26,12 @@ use spillway_engine::basics::time::parse_duration;
 use spillway_engine::config::Config;
 use spillway_engine::model::release;
 
-use self::course::{Course, Subject};
+use self::case::Failure;
+use self::course::Course;
 use self::estimate::Estimate;
 use self::report::Report;
 use self::scrub::Scrubber;
-use self::steps::Failure;
+use self::subject::Subject;
 use crate::support::deployment::Common;
 use crate::support::exit::{self, Exit, bad_input, not_found};
 use crate::support::output::{self, now};

@@ -11,8 +11,8 @@ use spillway_engine::plan::{Block, Wait, explain};
 use spillway_engine::table::Item;
 use spillway_engine::table::record::Record;
 
+use super::case::{BY_SCHEDULE, Case, Failure, PROMPTLY, Step, Verdict, failed, waits};
 use super::remedy;
-use super::steps::{BY_SCHEDULE, Case, Failure, PROMPTLY, Step, Verdict, failed, waits};
 
 /// The scaler gives up on a request after five minutes, and then says why.
 const TO_LAUNCH: Duration = MINUTE.saturating_mul(10);

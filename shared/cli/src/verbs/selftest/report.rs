@@ -9,10 +9,10 @@ use spillway_engine::basics::text::count;
 use spillway_engine::basics::time::Time;
 use spillway_engine::table::snapshot::Snapshot;
 
-use super::course::{Course, End};
+use super::case::{End, Step};
+use super::course::Course;
 use super::estimate::Estimate;
 use super::scrub::Scrubber;
-use super::steps::Step;
 use crate::support::exit::Exit;
 use crate::support::output::{self, Table, now, or_dash, seconds};
 

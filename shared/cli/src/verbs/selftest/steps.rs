@@ -1,126 +1,18 @@
 //! The steps of one pool's test, and what each makes of what was read.
 
-use std::time::Duration;
-
 use spillway_engine::basics::needs::{Hardware, Needs};
 use spillway_engine::basics::text::count;
-use spillway_engine::basics::time::SECOND;
 use spillway_engine::basics::units::Size;
 use spillway_engine::model::mailbox::Condition;
 use spillway_engine::model::trial::TrialState;
 use spillway_engine::model::worker::Worker;
 use spillway_engine::plan::Wait;
 
-use super::course::Subject;
-use super::look::{Scene, Trials};
+use super::case::{BY_SCHEDULE, Case, PROMPTLY, Step, TO_END_A_MACHINE, Verdict, failed, waits};
 use super::{obstacles, remedy};
 
-/// For what takes a second or two when all is well.
-pub const PROMPTLY: Duration = SECOND.saturating_mul(90);
-/// For what may have to wait for a function's schedule, which is a minute and imprecise.
-pub const BY_SCHEDULE: Duration = SECOND.saturating_mul(180);
-/// Auto Scaling drains and ends a machine, and EC2 takes minutes to shut a large one down.
-pub const TO_END_A_MACHINE: Duration = SECOND.saturating_mul(20 * 60);
 /// A driver keeps some of a card's memory for itself.
 const LEAST_VRAM_PERCENT: u64 = 80;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Step {
-    Ready,
-    Accepted,
-    Requested,
-    Launched,
-    Joined,
-    Gpus,
-    Protected,
-    Log,
-    Outcome,
-    Cancelled,
-    Gone,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Verdict {
-    Passed(String),
-    Skipped,
-    /// For at most this long, and then this is the failure.
-    Waits(Duration, Failure),
-    Failed(Failure),
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Failure {
-    pub cause: String,
-    pub mend: String,
-    /// The machine whose console may tell more.
-    pub silent_machine: Option<String>,
-    pub console: Option<String>,
-}
-
-/// One pool in one round.
-#[derive(Clone, Copy)]
-pub struct Case<'a> {
-    pub subject: &'a Subject,
-    pub scene: &'a Scene,
-    pub trials: &'a Trials,
-}
-
-impl Step {
-    pub const ALL: [Step; 11] = {
-        use Step::*;
-        [Ready, Accepted, Requested, Launched, Joined, Gpus, Protected, Log, Outcome, Cancelled, Gone]
-    };
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Step::Ready => "ready",
-            Step::Accepted => "accepted",
-            Step::Requested => "machine_requested",
-            Step::Launched => "launched",
-            Step::Joined => "agent_joined",
-            Step::Gpus => "gpus_seen",
-            Step::Protected => "protected",
-            Step::Log => "log_written",
-            Step::Outcome => "outcome",
-            Step::Cancelled => "cancelled",
-            Step::Gone => "machine_gone",
-        }
-    }
-
-    fn needs_a_machine(self) -> bool {
-        (Step::Requested..=Step::Protected).contains(&self) || self == Step::Gone
-    }
-}
-
-impl Failure {
-    pub fn new(cause: impl Into<String>, mend: impl Into<String>) -> Failure {
-        Failure { cause: cause.into(), mend: mend.into(), ..Failure::default() }
-    }
-}
-
-pub fn failed(cause: impl Into<String>, mend: impl Into<String>) -> Verdict {
-    Verdict::Failed(Failure::new(cause, mend))
-}
-
-pub fn waits(limit: Duration, cause: impl Into<String>, mend: impl Into<String>) -> Verdict {
-    Verdict::Waits(limit, Failure::new(cause, mend))
-}
-
-impl<'a> Case<'a> {
-    pub fn machine(self) -> Option<&'a Worker> {
-        self.scene.worker(self.subject.machine.as_ref()?)
-    }
-
-    /// The machines that ran one of the trials and are still there, or still to be billed.
-    pub fn used_machines(self) -> impl Iterator<Item = &'a Worker> {
-        let ran_one = move |worker: &&Worker| self.trials.attempts().any(|attempt| attempt.worker == worker.name);
-        self.scene.workers_in(&self.subject.pool).filter(ran_one).filter(|worker| lingers(worker))
-    }
-}
-
-pub fn lingers(worker: &Worker) -> bool {
-    worker.machine.is_some() && !(worker.state.is_gone() && worker.meter.unbilled.is_empty())
-}
 
 /// A step that has passed is not blamed for what went wrong after it, so a fault counts only against one that waits.
 pub fn judge(step: Step, case: Case) -> Verdict {

@@ -9,9 +9,9 @@ use spillway_engine::model::worker::{Tenancy, Worker};
 use spillway_engine::plan::Wait;
 use spillway_engine::table::key::Key;
 
-use super::course::{Act, End, Subject};
+use super::case::{Act, BY_SCHEDULE, Case, End, PROMPTLY, Step, TO_END_A_MACHINE, lingers};
 use super::obstacles;
-use super::steps::{BY_SCHEDULE, Case, PROMPTLY, Step, TO_END_A_MACHINE, lingers};
+use super::subject::Subject;
 
 /// For a message that is on its way to intake, or the last line of a log.
 const IN_TRANSIT: Duration = SECOND.saturating_mul(20);

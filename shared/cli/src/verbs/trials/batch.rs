@@ -6,15 +6,28 @@ use std::collections::BTreeSet;
 use anyhow::Result;
 use spillway_control::view::{self, TrialFilter, TrialView};
 
-use super::list;
 use crate::support::deployment::Deployment;
 use crate::support::output::now;
+
+/// Up to the filter's limit, however many pages that takes, and whether there may be more.
+pub async fn read_pages(deployment: &Deployment, mut filter: TrialFilter) -> Result<(Vec<TrialView>, bool)> {
+    let mut trials = Vec::new();
+    loop {
+        let page = view::trials(&deployment.store, &filter, now()).await?;
+        filter.limit -= page.items.len();
+        filter.after = page.next;
+        trials.extend(page.items);
+        if filter.after.is_none() || filter.limit == 0 {
+            return Ok((trials, filter.after.is_some()));
+        }
+    }
+}
 
 /// Those in these states, or all of them.
 pub async fn members(deployment: &Deployment, batch: &str, states: &[&str]) -> Result<Vec<TrialView>> {
     let (batch, states) = (Some(batch.to_owned()), states.iter().map(|state| (*state).to_owned()).collect());
     let filter = TrialFilter { batch, states, limit: usize::MAX, ..TrialFilter::default() };
-    Ok(list::read(deployment, filter).await?.0)
+    Ok(read_pages(deployment, filter).await?.0)
 }
 
 /// The retries of members that did not succeed, and their retries in turn, where those are no members themselves.

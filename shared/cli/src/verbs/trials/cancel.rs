@@ -9,7 +9,8 @@ use spillway_engine::message::{CancelRequest, Message, Target};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 
-use super::follow::{self, INTAKE_PATIENCE, LONG_INTAKE_PATIENCE, Poll, until_ended};
+use super::follow::{INTAKE_PATIENCE, LONG_INTAKE_PATIENCE, until_ended};
+use super::poll::{self, Poll};
 use super::wait::until_batch_ended;
 use crate::support::deployment::{Common, Deployment};
 use crate::support::exit::Exit;
@@ -68,7 +69,7 @@ async fn is_recorded(deployment: &Deployment, args: &Args) -> Result<bool> {
     if let Some(batch) = &args.batch {
         return Ok(deployment.store.get(&Key::batch_cancel(batch)).await?.is_some());
     }
-    let stored = follow::stored(deployment, args.ids.iter().map(String::as_str)).await?;
+    let stored = poll::stored(deployment, args.ids.iter().map(String::as_str)).await?;
     Ok(args.ids.iter().all(|id| match stored.get(&Key::trial(id)).map(|item| &item.record) {
         Some(Record::Trial(trial)) => trial.cancel.is_some() || trial.state.outcome().is_some(),
         other => other.is_some(),

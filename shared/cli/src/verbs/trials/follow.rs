@@ -8,18 +8,17 @@ use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use spillway_control::store::Store;
 use spillway_control::view::{self, TrialResult};
 use spillway_engine::basics::text::{count, quote};
-use spillway_engine::basics::time::{self, MINUTE, SECOND, parse_duration};
+use spillway_engine::basics::time::{MINUTE, SECOND, parse_duration};
 use spillway_engine::message::Submit;
-use spillway_engine::table::Item;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::transition::admit;
 
 use super::batch::last_tries;
 use super::outgoing::Outgoing;
+use super::poll::{Poll, WINDOW, stored};
 use super::{list, show};
 use crate::support::deployment::Deployment;
 use crate::support::exit::{Exit, bad_input, not_found};
@@ -31,8 +30,6 @@ pub const INTAKE_PATIENCE: Duration = SECOND.saturating_mul(20);
 pub const LONG_INTAKE_PATIENCE: Duration = MINUTE.saturating_mul(15);
 /// A wait of hours must outlive a dropped connection.
 const OUTAGE_PATIENCE: Duration = MINUTE.saturating_mul(5);
-/// All must end, so it is enough to watch the first few that have not.
-pub const WINDOW: usize = 200;
 
 #[derive(Debug, Default, clap::Args)]
 pub struct Waiting {
@@ -42,47 +39,6 @@ pub struct Waiting {
     /// Stop waiting after this long, and exit with 5
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, requires = "wait")]
     pub wait_timeout: Option<Duration>,
-}
-
-/// Paces the reads: quick at first, and slower the longer nothing happens.
-pub struct Poll {
-    began: Instant,
-    moved: Instant,
-    limit: Option<Duration>,
-}
-
-impl Poll {
-    pub fn new(limit: Option<Duration>) -> Poll {
-        Poll { began: Instant::now(), moved: Instant::now(), limit }
-    }
-
-    pub fn quiet_for(&self) -> Duration {
-        self.moved.elapsed()
-    }
-
-    /// Returns at once if the last read found something new.
-    pub async fn pause(&mut self, moved: bool) -> Result<()> {
-        if moved {
-            self.moved = Instant::now();
-            return Ok(());
-        }
-        if let Some(limit) = self.limit.filter(|limit| self.began.elapsed() >= *limit) {
-            return Err(
-                Exit::TimedOut.because(format!("gave up waiting after {}; the trials go on", time::show(limit)))
-            );
-        }
-        tokio::time::sleep((self.quiet_for() / 5).clamp(SECOND / 10, SECOND * 2)).await;
-        Ok(())
-    }
-}
-
-/// What is stored under each of these ids: a trial, or a cancel that came first.
-pub async fn stored<'a>(
-    deployment: &Deployment,
-    ids: impl IntoIterator<Item = &'a str>,
-) -> Result<BTreeMap<Key, Item>> {
-    let keys: Vec<Key> = ids.into_iter().map(Key::trial).collect();
-    Ok(deployment.store.get_many(&keys).await?.into_iter().map(|item| (item.key.clone(), item)).collect())
 }
 
 /// Sees submits that were sent into the table, and to their end if that is asked for. Then prints them.

@@ -1,15 +1,15 @@
 //! `spillway list`.
 
 use anyhow::Result;
-use spillway_control::view::{self, TrialFilter, TrialView};
+use spillway_control::view::{TrialFilter, TrialView};
 use spillway_engine::basics::names::DEFAULT_TENANT;
 use spillway_engine::basics::text::clip;
 use spillway_engine::model::mailbox::Progress;
 use spillway_engine::model::trial::TrialState;
 
-use super::batch::retries_outside;
-use crate::support::deployment::{Common, Deployment};
-use crate::support::output::{self, Table, ago, now, or_dash, seconds};
+use super::batch::{read_pages, retries_outside};
+use crate::support::deployment::Common;
+use crate::support::output::{self, Table, ago, or_dash, seconds};
 
 const SCREENFUL: usize = 50;
 /// `show` has the whole of it.
@@ -47,7 +47,7 @@ pub async fn run(args: Args) -> Result<()> {
     let limit = args.limit.map_or(if is_whole { usize::MAX } else { SCREENFUL }, |limit| limit as usize);
     let filter =
         TrialFilter { states: args.state, tenant: args.tenant, task: args.task, batch: args.batch, after: None, limit };
-    let (mut trials, more) = read(&deployment, filter.clone()).await?;
+    let (mut trials, more) = read_pages(&deployment, filter.clone()).await?;
     if let Some(batch) = filter.batch.as_ref().filter(|_| trials.len() < limit) {
         let is_wanted = |trial: &TrialView| {
             (filter.states.is_empty() || filter.states.iter().any(|state| state == trial.state))
@@ -66,20 +66,6 @@ pub async fn run(args: Args) -> Result<()> {
         output::note(format!("these are the newest {limit}; --limit or --all shows more"));
     }
     Ok(())
-}
-
-/// Up to the filter's limit, however many pages that takes, and whether there may be more.
-pub(super) async fn read(deployment: &Deployment, mut filter: TrialFilter) -> Result<(Vec<TrialView>, bool)> {
-    let mut trials = Vec::new();
-    loop {
-        let page = view::trials(&deployment.store, &filter, now()).await?;
-        filter.limit -= page.items.len();
-        filter.after = page.next;
-        trials.extend(page.items);
-        if filter.after.is_none() || filter.limit == 0 {
-            return Ok((trials, filter.after.is_some()));
-        }
-    }
 }
 
 pub(super) fn print_table<'a>(trials: impl IntoIterator<Item = &'a TrialView>) -> Result<()> {

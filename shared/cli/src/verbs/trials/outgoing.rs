@@ -15,11 +15,11 @@ use spillway_engine::table::key::Key;
 use spillway_engine::transition::{admit, note_expected};
 use tempfile::SpooledTempFile;
 
-use super::follow::{self, Poll, WINDOW};
 use super::pieces::OnLine;
-use super::sender::{BATCH_MESSAGES, Sender};
+use super::poll::{self, Poll, WINDOW};
 use crate::support::deployment::Deployment;
 use crate::support::output::now;
+use crate::support::sender::BATCH_MESSAGES;
 
 /// After this many, the rest of a file is not worth reading.
 pub const MAX_PROBLEMS: usize = 20;
@@ -130,7 +130,7 @@ impl Outgoing {
             if window.is_empty() {
                 break;
             }
-            let stored = follow::stored(deployment, window.iter().map(|(_, submit)| submit.id.as_str())).await?;
+            let stored = poll::stored(deployment, window.iter().map(|(_, submit)| submit.id.as_str())).await?;
             for (line, submit) in window {
                 match admit(&submit, stored.get(&Key::trial(&submit.id)), None, &config, now()) {
                     Ok(writes) => repeats += usize::from(writes.is_empty()),
@@ -143,7 +143,7 @@ impl Outgoing {
     }
 
     pub async fn send(&mut self, deployment: &Deployment) -> Result<()> {
-        let mut sender = Sender::new(deployment, self.spooled).await?;
+        let mut sender = deployment.sender(self.spooled).await?;
         let mut bodies = self.bodies()?.map(|body| body.map(|(_, body)| body)).peekable();
         for _ in 0..CALLS_IN_STEP {
             let step: Vec<String> = bodies.by_ref().take(BATCH_MESSAGES).collect::<Result<_>>()?;
@@ -163,7 +163,7 @@ fn submit_in(body: &str) -> Option<Submit> {
 
 async fn is_soon_recorded(deployment: &Deployment, ids: &[String]) -> bool {
     let mut poll = Poll::new(Some(STEP_PATIENCE));
-    while let Ok(stored) = follow::stored(deployment, ids.iter().map(String::as_str)).await {
+    while let Ok(stored) = poll::stored(deployment, ids.iter().map(String::as_str)).await {
         if stored.len() == ids.len() {
             return true;
         }

@@ -16,8 +16,9 @@ use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 
 use super::batch::{last_tries, members, retries_outside};
-use super::follow::{self, WINDOW, Waiting};
+use super::follow::{self, Waiting};
 use super::outgoing::Outgoing;
+use super::poll::{self, WINDOW};
 use crate::support::deployment::{Common, Deployment};
 use crate::support::exit::{bad_input, not_found};
 use crate::support::output::{self, now};
@@ -146,7 +147,7 @@ async fn name(
     let mut unnamed = Vec::from_iter(retries.iter_mut().map(|(trial, submit)| (retry::ids(trial), submit)));
     while !unnamed.is_empty() {
         unnamed.iter_mut().for_each(|(ids, submit)| submit.id = ids.next().unwrap_or_default());
-        let taken = follow::stored(deployment, unnamed.iter().map(|(_, submit)| submit.id.as_str())).await?;
+        let taken = poll::stored(deployment, unnamed.iter().map(|(_, submit)| submit.id.as_str())).await?;
         unnamed.retain(|(_, submit)| {
             let is_ours = |record: &Record| matches!(record, Record::Trial(trial) if trial.retry_of == submit.retry_of && trial.tenant == submit.tenant);
             let is_free = taken.get(&Key::trial(&submit.id)).is_none_or(|item| is_ours(&item.record));

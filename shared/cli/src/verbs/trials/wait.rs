@@ -8,7 +8,8 @@ use spillway_engine::basics::text::quote;
 use spillway_engine::basics::time::{SECOND, parse_duration};
 
 use super::batch::retries_outside;
-use super::follow::{INTAKE_PATIENCE, Poll, conclude, until_ended};
+use super::follow::{INTAKE_PATIENCE, conclude, until_ended};
+use super::poll::Poll;
 use crate::support::deployment::{Common, Deployment};
 use crate::support::exit::not_found;
 

@@ -3,7 +3,8 @@
 use aws_sdk_freetier::types::AccountPlanType;
 use spillway_aws::explain;
 
-use super::{Answer, Evidence, Finding};
+use super::evidence::{Account, Evidence};
+use super::finding::Finding;
 use crate::support::deployment::Deployment;
 
 /// What EC2 launches on the Free plan.
@@ -11,12 +12,6 @@ const FREE_TYPES: [&str; 6] = ["c7i-flex.large", "m7i-flex.large", "t3.micro", "
 /// A burst keeps four of `intake` and one of each other function running, and every machine's event starts one more.
 const ENOUGH_CONCURRENCY: i32 = 25;
 const CONCURRENCY_QUOTA: &str = "L-B99A9384";
-
-pub(super) struct Account {
-    pub is_on_free_plan: Answer<bool>,
-    /// Of all the account's functions that reserve none.
-    pub concurrency: Answer<i32>,
-}
 
 pub(super) async fn gather(deployment: &Deployment) -> Account {
     let (plan, settings) = futures::join!(

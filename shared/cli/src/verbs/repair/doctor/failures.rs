@@ -9,7 +9,8 @@ use spillway_engine::basics::names;
 use spillway_engine::basics::text::count;
 use spillway_engine::basics::time::{MINUTE, show};
 
-use super::{Answer, Evidence, Finding};
+use super::evidence::{Answer, Evidence, Failures};
+use super::finding::Finding;
 use crate::support::deployment::Deployment;
 use crate::support::programs::FUNCTIONS;
 
@@ -18,13 +19,6 @@ const LATELY: Duration = MINUTE.saturating_mul(15);
 const FAILING: usize = 3;
 /// The trial queue delivers a message again after three minutes, so one that is this old has failed twice.
 const COMING_BACK: Duration = MINUTE.saturating_mul(5);
-
-#[derive(Clone, Debug, Default)]
-pub(super) struct Failures {
-    /// By function: its failed runs, and those that Lambda refused to start.
-    pub functions: Vec<(&'static str, usize, usize)>,
-    pub oldest_message: Duration,
-}
 
 pub(super) async fn gather(deployment: &Deployment) -> Answer<Failures> {
     let cloudwatch = aws_sdk_cloudwatch::Client::new(&deployment.aws);

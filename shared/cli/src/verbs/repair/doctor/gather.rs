@@ -15,7 +15,8 @@ use spillway_engine::table::key;
 use spillway_engine::table::snapshot::Snapshot;
 use spillway_fleet::{AutoScaling, Inspection};
 
-use super::{Answer, Evidence, Function, account, failures, launches, quota, rules};
+use super::evidence::{Answer, Evidence, Function};
+use super::{account, failures, launches, quota, rules};
 use crate::support::deployment::Deployment;
 use crate::support::programs::FUNCTIONS;
 use crate::support::releases;

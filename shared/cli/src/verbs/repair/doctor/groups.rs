@@ -3,7 +3,8 @@
 use spillway_engine::config::Pool;
 use spillway_fleet::Inspection;
 
-use super::{Evidence, Finding};
+use super::evidence::Evidence;
+use super::finding::Finding;
 
 /// Whatever made an adopted group undoes, at its next run, all that its own description of the group lacks.
 const KEEP_TAGS: &str = "If Terraform or CloudFormation manages the group, put both tags in its definition too";

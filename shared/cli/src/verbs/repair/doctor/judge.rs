@@ -10,12 +10,13 @@ use spillway_engine::basics::time::{MINUTE, Time, show};
 use spillway_engine::config::review::warnings;
 use spillway_engine::model::worker::{Worker, WorkerState};
 
-use super::{Evidence, Finding, Function, account, failures, groups, launches, quota, rules};
+use super::evidence::{Answer, Evidence, Function};
+use super::finding::{Finding, RECREATE};
+use super::{account, failures, groups, launches, quota, rules};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The functions that a queue or the table's stream triggers. The others have only EventBridge rules.
 const TRIGGERED: [&str; 3] = ["intake", "scaler", "notifier"];
-pub(super) const RECREATE: &str = "run `spillway destroy`, which keeps the table, and then `spillway deploy`";
 const OUTBOX_OVERDUE: Duration = MINUTE.saturating_mul(5);
 const MACHINE_OVERDUE: Duration = MINUTE.saturating_mul(15);
 
@@ -74,7 +75,7 @@ fn tasks(evidence: &Evidence) -> Vec<Finding> {
 }
 
 fn triggers(evidence: &Evidence) -> Vec<Finding> {
-    let finding = |(short_name, answer): &(&str, super::Answer<Function>)| {
+    let finding = |(short_name, answer): &(&str, Answer<Function>)| {
         let name = names::function(&evidence.snapshot.config.name, short_name);
         let problem =
             |what: &str, mend: &str| Some(Finding::problem("triggers", format!("the function {name} {what}"), mend));

@@ -10,7 +10,8 @@ use spillway_engine::plan::ec2::refusal;
 use spillway_engine::table::snapshot::Snapshot;
 use spillway_fleet::Inspection;
 
-use super::{Answer, Evidence, Finding};
+use super::evidence::{Answer, Evidence};
+use super::finding::Finding;
 use crate::support::deployment::Deployment;
 use crate::support::programs::Architecture;
 

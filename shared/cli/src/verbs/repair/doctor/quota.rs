@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use spillway_engine::table::snapshot::Snapshot;
 
-use super::{Evidence, Finding};
+use super::evidence::Evidence;
+use super::finding::Finding;
 
 /// A family's letters, AWS's name for it, and the codes of its on-demand and its spot quota.
 const FAMILIES: [(&[&str], &str, &str, &str); 8] = [

@@ -4,14 +4,9 @@ use aws_sdk_eventbridge::types::RuleState;
 use spillway_aws::explain;
 use spillway_engine::basics::names;
 
-use super::{Answer, Evidence, Finding};
+use super::evidence::{Answer, Evidence, Kind, Rule};
+use super::finding::{Finding, RECREATE};
 use crate::support::deployment::Deployment;
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Kind {
-    Schedule,
-    MachineEvents,
-}
 
 /// Each function that a rule must run, as `infra/core.yaml` has it.
 const WANTED: [(&str, Kind); 5] = [
@@ -21,13 +16,6 @@ const WANTED: [(&str, Kind); 5] = [
     ("notifier", Kind::Schedule),
     ("lifecycle", Kind::MachineEvents),
 ];
-
-#[derive(Clone, Debug)]
-pub(super) struct Rule {
-    pub name: String,
-    pub kind: Kind,
-    pub enabled: bool,
-}
 
 /// The rules that have this function as a target. They are found that way round, as CloudFormation names them.
 pub(super) async fn that_run(deployment: &Deployment, function_arn: &str) -> Answer<Vec<Rule>> {
@@ -71,7 +59,7 @@ pub(super) fn judge(evidence: &Evidence) -> Vec<Finding> {
             None => Some(Finding::problem(
                 "triggers",
                 format!("{what} does not run the function {}", names::function(deployment, short_name)),
-                super::judge::RECREATE,
+                RECREATE,
             )),
         }
     };

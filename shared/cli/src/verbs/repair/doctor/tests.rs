@@ -1,10 +1,11 @@
 //! A sound deployment, spoilt in one way at a time.
 
-use spillway_control::lifecycle::survey::{Disk, Image, Subnet, Template};
+use std::collections::BTreeMap;
+
+use spillway_control::lifecycle::survey::{Disk, Image, Subnet, Survey, Template};
 use spillway_engine::basics::needs::Hardware;
-use spillway_engine::basics::time::{HOUR, MINUTE, Span};
+use spillway_engine::basics::time::{HOUR, MINUTE, Span, Time};
 use spillway_engine::config::Config;
-use spillway_engine::plan::ec2::wordings::UNUSABLE_KEY;
 use spillway_engine::model::group::{Group, Suspension};
 use spillway_engine::model::hold::{Hold, TaskState};
 use spillway_engine::model::mailbox::Status;
@@ -12,9 +13,12 @@ use spillway_engine::model::reason::Cause;
 use spillway_engine::model::release::Features;
 use spillway_engine::model::state::{GroupState, LaunchBackoff, PushedConfig, TypeFacts};
 use spillway_engine::model::worker::{Parting, Worker, WorkerState};
+use spillway_engine::plan::ec2::wordings::UNUSABLE_KEY;
 use spillway_engine::table::Versioned;
+use spillway_engine::table::snapshot::Snapshot;
+use spillway_fleet::Inspection;
 
-use super::rules::{Kind, Rule};
+use super::evidence::{Account, Answer, Evidence, Failures, Function, Kind, Rule};
 use super::*;
 
 const NOW: Time = Time(1_800_000_000_000);
@@ -52,8 +56,8 @@ fn sound() -> Evidence {
         }]),
         untagged: BTreeMap::new(),
         survey: Some(Ok(sound_survey())),
-        account: account::Account { is_on_free_plan: Ok(false), concurrency: Ok(1000) },
-        failures: Ok(failures::Failures { functions: vec![("intake", 0, 2)], oldest_message: MINUTE * 4 }),
+        account: Account { is_on_free_plan: Ok(false), concurrency: Ok(1000) },
+        failures: Ok(Failures { functions: vec![("intake", 0, 2)], oldest_message: MINUTE * 4 }),
         behind: Ok(Vec::new()),
         functions: vec![
             ("intake", Ok(function.clone())),

@@ -1,5 +1,6 @@
 //! `spillway check` and `spillway config`.
 
+mod doubts;
 mod history;
 mod push;
 
@@ -8,15 +9,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use serde_json::json;
-use spillway_engine::basics::instance_types;
 use spillway_engine::basics::text::count;
-use spillway_engine::config::review::warnings;
 use spillway_engine::config::{Config, ConfigError};
-use spillway_engine::model::state::TypeFacts;
 
+use self::doubts::{doubts, warn};
 use crate::support::deployment::{Common, Deployment};
 use crate::support::exit::bad_input;
-use crate::support::output::{self, now};
+use crate::support::output;
 
 /// Check a config file, without AWS
 #[derive(Debug, clap::Args)]
@@ -91,21 +90,6 @@ pub fn read(path: &Path) -> Result<Config> {
 
 fn refusal(path: &Path, error: &ConfigError) -> anyhow::Error {
     bad_input(format!("{}: {error}", path.display()))
-}
-
-/// Where EC2 has not been asked about a type, what is known of the common ones stands in.
-fn doubts(config: &Config, mut types: BTreeMap<String, TypeFacts>) -> Vec<String> {
-    for name in config.pools.values().flat_map(|pool| &pool.instance_types) {
-        if let known @ Some(_) = instance_types::hardware_of(name) {
-            let facts = TypeFacts { instance_type: name.clone(), hardware: known, checked_at: now() };
-            types.entry(name.clone()).or_insert(facts);
-        }
-    }
-    warnings(config, &types)
-}
-
-fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| output::note(format!("warning: {warning}")));
 }
 
 pub fn check(args: CheckArgs) -> Result<()> {

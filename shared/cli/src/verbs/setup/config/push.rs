@@ -10,7 +10,7 @@ use spillway_engine::config::Config;
 use spillway_engine::config::review::{Difference, differences};
 use spillway_engine::model::release;
 
-use super::{doubts, warn};
+use super::doubts::{doubts, warn};
 use crate::support::deployment::Deployment;
 use crate::support::output::{self, clean, now};
 use crate::support::releases;

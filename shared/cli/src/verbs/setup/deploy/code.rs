@@ -15,7 +15,7 @@ use sha2::{Digest, Sha256};
 use tokio::process::Command;
 use zip::write::{SimpleFileOptions, ZipWriter};
 
-use super::OrExplain;
+use super::telling::OrExplain;
 use crate::support::programs::{self, Architecture, Artifacts};
 use crate::support::python_tool;
 

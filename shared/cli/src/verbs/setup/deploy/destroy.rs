@@ -17,7 +17,8 @@ use super::code::Bucket;
 use super::groups::Groups;
 use super::patience::patiently;
 use super::stacks::{Stacks, Values};
-use super::{OrExplain, Progress, templates};
+use super::telling::{OrExplain, Progress};
+use super::templates;
 use crate::support::deployment::Common;
 use crate::support::output;
 

@@ -9,7 +9,8 @@ use aws_sdk_autoscaling::error::ProvideErrorMetadata;
 use aws_sdk_autoscaling::types::{AutoScalingGroup, Filter, Instance, Tag};
 use spillway_engine::basics::names::{DEPLOYMENT_TAG, POOL_TAG};
 
-use super::{OrExplain, templates};
+use super::telling::OrExplain;
+use super::templates;
 
 const POLL: Duration = Duration::from_secs(2);
 /// Longer than a launch hook of ours holds a machine.

@@ -8,21 +8,21 @@ pub mod init;
 mod patience;
 mod plan;
 mod stacks;
+mod telling;
 mod templates;
 
-use std::fmt;
 use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Result, ensure};
 use aws_config::SdkConfig;
-use aws_sdk_cloudformation::error::{ProvideErrorMetadata, SdkError};
 use serde_json::json;
 
 pub use self::endpoints::Endpoints;
 use self::patience::patiently;
 pub use self::plan::Plan;
+pub use self::telling::Progress;
 use crate::support::deployment::{Common, Deployment};
 use crate::support::exit::bad_input;
 use crate::support::output;
@@ -73,20 +73,6 @@ pub async fn run(args: Args) -> Result<()> {
     output::print(endpoints.to_string())
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Progress {
-    Shown,
-    Hidden,
-}
-
-impl Progress {
-    fn say(self, line: fmt::Arguments) {
-        if self == Self::Shown {
-            output::note(line);
-        }
-    }
-}
-
 /// Also returns a heading that says where the changes will be made.
 async fn connect(deployment: &str) -> Result<(SdkConfig, String)> {
     let aws = Deployment::open(deployment.to_owned()).await?.aws;
@@ -105,17 +91,6 @@ fn show_changes(common: &Common, heading: &str, changes: &[String]) -> Result<()
         return Ok(());
     }
     output::print(text)
-}
-
-/// Puts AWS's own words after what could not be done.
-trait OrExplain<T> {
-    fn or_explain(self, what: impl fmt::Display) -> Result<T>;
-}
-
-impl<T, E: ProvideErrorMetadata + std::error::Error + 'static> OrExplain<T> for Result<T, SdkError<E>> {
-    fn or_explain(self, what: impl fmt::Display) -> Result<T> {
-        self.map_err(|error| anyhow!("cannot {what}: {}", spillway_aws::explain(&error)))
-    }
 }
 
 fn confirm(question: &str, agreed: &[&str]) -> Result<()> {

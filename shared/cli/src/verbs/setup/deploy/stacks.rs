@@ -9,7 +9,7 @@ use aws_sdk_cloudformation::error::ProvideErrorMetadata;
 use aws_sdk_cloudformation::types::{Capability, Parameter, Stack, StackStatus, Tag};
 use spillway_engine::basics::names;
 
-use super::{OrExplain, Progress};
+use super::telling::{OrExplain, Progress};
 
 pub type Values = BTreeMap<String, String>;
 
