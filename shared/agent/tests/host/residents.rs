@@ -41,16 +41,16 @@ fn pid(rig: &mut Rig, adjust: impl FnOnce(&mut AttemptSpec)) -> String {
 fn one_process_takes_trial_after_trial_each_with_its_own_log_and_scratch() {
     let mut rig = Rig::ready();
     let python = "open(trial['scratch'] + '/x', 'x'); print('working on', trial['id'], file=sys.stderr)";
-    let jobs = [
+    let specs = [
         spec(&rig, python),
         AttemptSpec { input: Json::parse("{\r\n\"a\": \"b\\n\"\n}").unwrap(), ..spec(&rig, python) },
     ];
-    let [first, second] = jobs.clone().map(|spec| answer(&mut rig, spec));
+    let [first, second] = specs.clone().map(|spec| answer(&mut rig, spec));
     assert_eq!(first["pid"], second["pid"]);
     assert_eq!((&second["trial"]["id"], &second["trial"]["input"]), (&json!("t-2"), &json!({"a": "b\n"})));
     assert!(!std::fs::exists(second["trial"]["scratch"].as_str().unwrap()).unwrap());
-    assert_says(rig.log(&jobs[0].attempt), &["loading {the model}", "working on t-1"]);
-    assert_eq!(rig.log(&jobs[1].attempt), ["working on t-2"]);
+    assert_says(rig.log(&specs[0].attempt), &["loading {the model}", "working on t-1"]);
+    assert_eq!(rig.log(&specs[1].attempt), ["working on t-2"]);
 }
 
 #[test]
