@@ -19,7 +19,7 @@ PAGE_TYPES := node_modules/.bin/openapi-typescript schemas/openapi.json --output
 ARCHITECTURES ?= $(subst aarch64,arm64,$(shell uname -m))
 tracked = $(shell git ls-files --cached --others --exclude-standard $(1))
 
-.PHONY: build demo test bench dist lint lint-rust lint-python lint-shell lint-infra
+.PHONY: build demo test bench dist lint lint-rust lint-python lint-shell lint-infra lint-imports
 .PHONY: soak safeguards bench-scale bench-policy test-clients test-privileged test-terraform bench-ui lint-web schemas
 
 build:
@@ -83,6 +83,10 @@ lint-rust:
 	cargo fmt --all --check
 	cargo clippy --workspace --locked --all-targets -- -D warnings
 	cargo clippy --workspace --locked --test clients -- -D warnings
+
+lint-imports: $(LINTERS)/ready
+	$(LINTERS)/bin/pytest --quiet -p no:cacheprovider .ci/test_import_circles.py
+	python3 .ci/import_circles.py
 
 lint-web: $(NODE_TOOLS)
 	$(PAGE_TYPES) --check || { echo "run \`make schemas\`" >&2; exit 1; }

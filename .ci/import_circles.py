@@ -5,6 +5,7 @@ defined, however it is re-exported. What is under `#[cfg(test)]` is left out.
 """
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -124,7 +125,7 @@ def faults(root: Path, layers: dict[str, str]) -> Iterator[str]:
             target = home(modules, source, path)
             if target is not None and target != source:
                 depth = next(at for at in range(len(source) + 1) if source[: at + 1] != target[: at + 1])
-                example = f"{module.file.relative_to(ROOT)} uses {'::'.join(path)}"
+                example = f"{os.path.relpath(module.file, ROOT)} uses {'::'.join(path)}"
                 graphs[source[:depth]][source[: depth + 1]].setdefault(target[: depth + 1], example)
 
     for layer in (name[0] for name in modules if len(name) == 1 and layers):
