@@ -17,9 +17,7 @@ const MAX_BODY_BYTES: usize = 6_000_000;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Error> {
-    spillway_aws::init_logs();
-    let deployment = spillway_aws::required_variable("SPILLWAY_DEPLOYMENT")?;
-    let config = spillway_aws::load().await;
+    let (config, deployment) = spillway_aws::start_function().await?;
     let api = &Api { store: DynamoStore::new(&config, &deployment), logs: Logs::new(&config, &deployment) };
     lambda_runtime::run(service_fn(|event: LambdaEvent<Json>| async move {
         if let Some(abilities) = Abilities::asked_by(&event.payload) {

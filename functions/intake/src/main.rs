@@ -17,9 +17,8 @@ use spillway_store::DynamoStore;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Error> {
-    spillway_aws::init_logs();
-    let deployment = spillway_aws::required_variable("SPILLWAY_DEPLOYMENT")?;
-    let store = &DynamoStore::new(&spillway_aws::load().await, &deployment);
+    let (config, deployment) = spillway_aws::start_function().await?;
+    let store = &DynamoStore::new(&config, &deployment);
     lambda_runtime::run(service_fn(|event: LambdaEvent<Json>| async move {
         if let Some(abilities) = Abilities::asked_by(&event.payload) {
             return Ok(serde_json::to_value(abilities)?);

@@ -21,9 +21,7 @@ const MAX_METRICS_PER_CALL: usize = 1000;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Error> {
-    spillway_aws::init_logs();
-    let deployment = spillway_aws::required_variable("SPILLWAY_DEPLOYMENT")?;
-    let config = spillway_aws::load().await;
+    let (config, deployment) = spillway_aws::start_function().await?;
     let (store, cloudwatch) = (&DynamoStore::new(&config, &deployment), &Client::new(&config));
     lambda_runtime::run(service_fn(|event: LambdaEvent<Json>| async move {
         if let Some(abilities) = Abilities::asked_by(&event.payload) {

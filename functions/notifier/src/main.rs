@@ -27,9 +27,7 @@ struct Trigger {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Error> {
-    spillway_aws::init_logs();
-    let deployment = spillway_aws::required_variable("SPILLWAY_DEPLOYMENT")?;
-    let config = spillway_aws::load().await;
+    let (config, deployment) = spillway_aws::start_function().await?;
     let store = &DynamoStore::new(&config, &deployment);
     let queue = &EventsQueue::new(&config, spillway_aws::required_variable("SPILLWAY_EVENTS_URL")?);
     lambda_runtime::run(service_fn(|event: LambdaEvent<Json>| async move {

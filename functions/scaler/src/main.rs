@@ -14,9 +14,7 @@ use spillway_store::DynamoStore;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Error> {
-    spillway_aws::init_logs();
-    let deployment = spillway_aws::required_variable("SPILLWAY_DEPLOYMENT")?;
-    let config = spillway_aws::load().await;
+    let (config, deployment) = spillway_aws::start_function().await?;
     let (store, fleet) = (&DynamoStore::new(&config, &deployment), &AutoScaling::new(&config, &deployment));
     lambda_runtime::run(service_fn(|event: LambdaEvent<Json>| async move {
         if let Some(abilities) = Abilities::asked_by(&event.payload) {

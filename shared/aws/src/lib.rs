@@ -52,10 +52,17 @@ pub fn http_client() -> SharedHttpClient {
 }
 
 /// One JSON object a line, on stderr. `RUST_LOG` chooses the levels.
-pub fn init_logs() {
+fn init_logs() {
     let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info,aws_config=warn"));
     let format = tracing_subscriber::fmt().json().flatten_event(true).with_span_list(false).with_target(false);
     format.with_env_filter(filter).with_writer(std::io::stderr).init();
+}
+
+/// What each function does first. Returns its deployment's name too.
+pub async fn start_function() -> Result<(SdkConfig, String), String> {
+    init_logs();
+    let deployment = required_variable("SPILLWAY_DEPLOYMENT")?;
+    Ok((load().await, deployment))
 }
 
 /// A variable that the templates set on a function.
