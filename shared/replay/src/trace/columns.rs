@@ -80,6 +80,11 @@ fn unit_of(word: &str) -> Option<f64> {
     UNITS.iter().find(|(names, _)| names.split(' ').any(|name| name == word)).map(|(_, millis)| *millis)
 }
 
+/// The milliseconds of the unit that the text ends in.
+pub fn unit_in(text: &str) -> Option<f64> {
+    unit_of(words(text).last()?)
+}
+
 pub fn is_unit(text: &str) -> bool {
     matches!(&words(text)[..], [word] if unit_of(word).is_some())
 }

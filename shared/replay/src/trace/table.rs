@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use spillway_engine::basics::text::{count, quote};
 
 use super::TraceError;
-use super::columns::{Column, Role, is_unit};
+use super::columns::{Column, Role, is_unit, unit_in};
 
 /// A space stands for any run of them.
 const SEPARATORS: [u8; 5] = [b',', b';', b'\t', b'|', b' '];
@@ -118,9 +118,14 @@ fn decode(bytes: &[u8]) -> Result<(String, bool), TraceError> {
     Ok((text, has_replacements))
 }
 
+#[derive(Default)]
 struct Header {
     /// From 0.
     line: usize,
+    /// The next line is a row of units.
+    has_units: bool,
+    /// How that row contradicts a name, if it does.
+    clash: Option<String>,
     separator: u8,
     names: csv::StringRecord,
     /// Where each column begins, in characters, if a rule of dashes under the header shows it.
@@ -138,7 +143,7 @@ impl Header {
         // A title may happen to hold the right words, so a line with a real separator is preferred.
         let complete = candidates().filter(|header| header.lacks().is_none());
         if let Some(header) = complete.min_by_key(|header| header.separator == b' ') {
-            return header.without_twins();
+            return header.unambiguous();
         }
         let nearest = candidates().filter(|header| !header.columns.is_empty());
         let nearest = nearest.min_by_key(|header| (header.separator == b' ', usize::MAX - header.columns.len()));
@@ -159,7 +164,7 @@ impl Header {
         let starts = rule.filter(|_| separator == b' ').map(|rule| {
             (0..rule.len()).filter(|at| rule[*at..].starts_with('-') && !rule[..*at].ends_with('-')).collect()
         });
-        let mut header = Header { line, separator, names: csv::StringRecord::new(), starts, columns: BTreeMap::new() };
+        let mut header = Header { line, separator, starts, ..Header::default() };
         let names = header.split(lines[line]).next().map(|row| row.fields).unwrap_or_default();
         // A row of units under the header, such as `s,min`, is read as the end of the names.
         let below = lines.get(line + 1).filter(|below| !below.contains(|c: char| c.is_ascii_digit()));
@@ -167,11 +172,17 @@ impl Header {
             .and_then(|below| header.split(below).next())
             .map(|row| row.fields)
             .filter(|units| units.iter().any(is_unit));
-        let names = units.as_ref().map_or(names.clone(), |units| {
-            let unit = |index| units.get(index).filter(|unit| is_unit(unit)).unwrap_or_default();
-            names.iter().enumerate().map(|(index, name)| format!("{name} {}", unit(index))).collect()
-        });
-        header.line += usize::from(units.is_some());
+        let unit_below = |index| units.as_ref()?.get(index).filter(|unit| is_unit(unit));
+        let with_unit = |(index, name): (usize, &str)| match (unit_below(index), unit_in(name)) {
+            (Some(unit), None) => format!("{name} {unit}"),
+            _ => name.to_owned(),
+        };
+        let clash = |(index, name): (usize, &str)| {
+            let unit = unit_below(index).filter(|unit| unit_in(name).is_some_and(|own| Some(own) != unit_in(unit)))?;
+            Some(format!("line {} gives column {} the unit {}; keep one unit", line + 2, quote(name), quote(unit)))
+        };
+        (header.has_units, header.clash) = (units.is_some(), names.iter().enumerate().find_map(clash));
+        let names: csv::StringRecord = names.iter().enumerate().map(with_unit).collect();
         for column in header.known(&names) {
             if header.columns.get(&column.role).is_none_or(|known| column.rank < known.rank) {
                 header.columns.insert(column.role, column);
@@ -200,7 +211,10 @@ impl Header {
         }
     }
 
-    fn without_twins(self) -> Result<Header, TraceError> {
+    fn unambiguous(self) -> Result<Header, TraceError> {
+        if let Some(clash) = self.clash {
+            return Err(TraceError(clash));
+        }
         for other in self.known(&self.names).iter().filter(|other| other.role <= Role::Duration) {
             let chosen = &self.columns[&other.role];
             if other.rank == chosen.rank && other.index != chosen.index {
@@ -212,8 +226,9 @@ impl Header {
     }
 
     fn rows<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Row> + 'a {
-        let body = text.splitn(self.line + 2, '\n').nth(self.line + 1).unwrap_or_default();
-        self.split(body).map(|row| Row { line: row.line + self.line + 1, ..row })
+        let above = self.line + 1 + usize::from(self.has_units);
+        let body = text.splitn(above + 1, '\n').nth(above).unwrap_or_default();
+        self.split(body).map(move |row| Row { line: row.line + above, ..row })
     }
 
     /// Lines count from 1.

@@ -22,6 +22,7 @@ fn layouts_read_alike() {
         "submit  duration\n     0       300\n    90      1234\n 86400        45\n",
         "submit_min,duration_ms\n0,300000\n1.5,1234000\n1440,45000",
         "```\nJobID,submit,duration\n,[s],ms\n1.0,0,300000\n2.0,90,1234000\n3.0,86400,45000\n```",
+        "submit_s,duration_ms,gpus\nsec,ms,-\n0,300000,1\n90,1234000,1\n86400,45000,1",
         "submitted,started,finished\n0,10,310\n90,400,1634\n86400,86400,86445",
     ] {
         assert_eq!(times(text), JOBS, "{text}");
@@ -126,6 +127,9 @@ fn a_doubtful_file_is_refused_with_the_cause() {
         ("submit,gpus\n0,1", "no column gives the run time"),
         ("JobID|Elapsed\n1|00:05:00", "no column gives the submit time"),
         ("submit,duration\n", "no job"),
+        ("submit,duration_s\n,min\n0,5", "line 2 gives column \"duration_s\" the unit \"min\""),
+        ("submit,gpus\ns,\n0,1", "line 1 has \"submit,gpus\""),
+        ("submit,duration\ns,s\n0,soon", "line 3, column"),
         ("submit,duration_s,duration_min\n0,60,1", "mean the same"),
         ("submit,duration\n0,5\n\n\n9,soon", "line 5, column \"duration\": \"soon\" is not a run time"),
         ("submit,duration\n0,5\n,5", "line 3, column \"submit\""),
