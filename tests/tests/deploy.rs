@@ -165,6 +165,15 @@ fn destroy_drains_first_and_keeps_the_table() {
     stack.send(json!({"id": "running", "task": "hold"}));
     wait_until("a trial to run", || runs(&stack) == 1);
     stack.send(json!({"id": "waiting", "task": "hold"}));
+    wait_until("the second trial to be recorded", || stack.try_cli(&["show", "waiting"]).code == 0);
+    // With no terminal to ask at, a destroy shows its preview and stops.
+    let preview = stack.try_cli(&["destroy", "--delete-data"]).stdout;
+    for line in [r#"1 running trial ("running")"#, r#"- 1 waiting trial ("waiting")"#, "- the ledger"] {
+        assert!(preview.contains(line), "{preview}");
+    }
+    fs::write(stack.path("other.toml"), CONFIG.replace("tasks.hold", "tasks.other")).unwrap();
+    let preview = stack.try_cli(&["config", "push", "other.toml", "--dry-run"]).stdout;
+    assert!(preview.contains(r#"1 waiting trial ("waiting") will fail"#), "{preview}");
 
     let mut destroy = stack.command(binary("spillway"));
     let said = fs::File::create(stack.path("destroy.log")).unwrap();
@@ -172,6 +181,8 @@ fn destroy_drains_first_and_keeps_the_table() {
     wait_until("destroy to wait", || {
         fs::read_to_string(stack.path("destroy.log")).unwrap().contains("running trials: 1")
     });
+    let said = fs::read_to_string(stack.path("destroy.log")).unwrap();
+    assert!(said.contains("`spillway pool resume gpu --deployment lab`"), "{said}");
     assert!(stack.machines("gpu")[0].protected);
     fs::write(stack.path("go"), "").unwrap();
     wait_until("destroy to end", || destroy.try_wait().unwrap().is_some());

@@ -8,3 +8,4 @@ pub mod programs;
 pub mod python_tool;
 pub mod releases;
 pub mod sender;
+pub mod when;

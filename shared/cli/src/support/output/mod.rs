@@ -1,6 +1,7 @@
 //! What reaches the terminal: results on stdout, the rest on stderr. All text passes through here, so that nothing a
 //! user or a trial wrote can move the cursor, and a reader that has gone away is no error.
 
+mod progress;
 mod table;
 
 use std::fmt::{Display, Write as _};
@@ -13,6 +14,7 @@ use spillway_control::cloud::{Clock, SystemClock};
 use spillway_control::view::Stamp;
 use spillway_engine::basics::time::{self, Time};
 
+pub use self::progress::Progress;
 pub use self::table::Table;
 
 /// The status of a program that SIGPIPE ended, which is what a shell expects of `spillway list | head`.
@@ -65,6 +67,13 @@ pub fn clean(text: &str) -> String {
 
 pub fn clean_lines(text: &str) -> String {
     text.split('\n').map(clean).collect::<Vec<_>>().join("\n")
+}
+
+/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. A name that has one of its
+/// own gets another, so that no two names come out alike.
+pub fn inert(text: &str) -> String {
+    let guard = if text.trim_start().starts_with(['=', '+', '-', '@', '\'']) { "'" } else { "" };
+    format!("{guard}{}", clean(text))
 }
 
 /// The same value. JSON lets the unsafe characters above ASCII stand bare, and only inside strings.

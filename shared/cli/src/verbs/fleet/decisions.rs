@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 use spillway_control::view::{self, DecisionFilter, DecisionView};
-use spillway_engine::basics::time::{Time, parse_duration};
+use spillway_engine::basics::time::Time;
 
 use crate::support::deployment::Common;
-use crate::support::output::{self, Table, moment, now, or_dash};
+use crate::support::output::{self, Table, moment, or_dash};
+use crate::support::when;
 
 const SCREENFUL: usize = 50;
 
@@ -17,18 +18,13 @@ pub struct Args {
     #[arg(long, short)]
     pool: Option<String>,
     /// How far back, such as 2h, or from when, such as 2026-12-25T09:00:00Z. They are kept for 30 days
-    #[arg(long, value_name = "WHEN", value_parser = since)]
+    #[arg(long, value_name = "WHEN", value_parser = when::start)]
     since: Option<Time>,
     /// At most this many [default: 50; all with --json or --since]
     #[arg(long, short = 'n', value_parser = clap::value_parser!(u32).range(1..))]
     limit: Option<u32>,
     #[command(flatten)]
     common: Common,
-}
-
-fn since(text: &str) -> Result<Time, String> {
-    let moment = Time::parse(text).or_else(|| Time::parse(&format!("{text}T00:00:00Z")));
-    moment.map_or_else(|| parse_duration(text).map(|back| now() - back), Ok)
 }
 
 pub async fn run(args: Args) -> Result<()> {

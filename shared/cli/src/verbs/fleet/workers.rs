@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 use spillway_control::settings::{drain_worker, resume_worker};
 use spillway_control::view::{self, WorkerView};
-use spillway_engine::basics::text::count;
+use spillway_engine::basics::text::{argument, count};
 use spillway_engine::model::worker::WorkerState;
 
 use super::{gpus, unknown};
@@ -122,7 +122,9 @@ async fn drain(deployment: &Deployment, name: &str) -> Result<String> {
     Ok(match (&worker.state, &worker.machine) {
         (WorkerState::Inherited, _) => format!("{name} is released, and its machine will be ended"),
         (_, Some(_)) => format!("{name} runs {running} and gets no more; its machine will then be ended"),
-        (_, None) => format!("{name} runs {running} and gets no more until `spillway worker resume {name}`"),
+        (_, None) => {
+            format!("{name} runs {running} and gets no more until `spillway worker resume {}`", argument(name))
+        }
     })
 }
 

@@ -40,7 +40,7 @@ pub struct Args {
     #[arg(long, default_value = ".spillway")]
     dir: PathBuf,
     /// How long a pretend machine takes to start
-    #[arg(long, default_value = "5s", value_parser = humantime::parse_duration)]
+    #[arg(long, default_value = "5s", value_parser = spillway_engine::basics::time::parse_duration)]
     boot_time: Duration,
     /// The region of the pretend account [default: us-east-1, whatever AWS_REGION says]
     #[arg(long)]

@@ -1,20 +1,19 @@
 //! `spillway history`: a deployment's ended trials, as a trace that `spillway simulate` reads.
 
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 use spillway_control::store::{Query, Store, typed};
 use spillway_engine::basics::needs::Needs;
 use spillway_engine::basics::text::count;
-use spillway_engine::basics::time::{Time, millis, parse_duration};
+use spillway_engine::basics::time::{Time, millis};
 use spillway_engine::model::trial::Trial;
 use spillway_engine::table::record::trial_list;
 
 use crate::support::deployment::Common;
-use crate::support::output::{self, now};
-use crate::verbs::tenants::usage::inert;
+use crate::support::output::{self, inert};
+use crate::support::when;
 
 const COLUMNS: [&str; 9] =
     ["submit_s", "duration_s", "gpus", "tenant", "task", "needs", "submitted_at", "outcome", "id"];
@@ -26,9 +25,9 @@ const COLUMNS: [&str; 9] =
 
 It reaches back as far as the config's retention. A trial's duration is that of all its attempts.")]
 pub struct Args {
-    /// Only trials submitted in this long, such as 14d
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    since: Option<Duration>,
+    /// Only trials submitted in this long, such as 14d, or from this date, such as 2026-12-01
+    #[arg(long, value_name = "WHEN", value_parser = when::start)]
+    since: Option<Time>,
     /// Only this tenant's
     #[arg(long)]
     tenant: Option<String>,
@@ -63,7 +62,7 @@ pub async fn run(args: Args) -> Result<()> {
         args.tenant.as_ref().is_none_or(|tenant| *tenant == trial.tenant)
             && args.task.as_ref().is_none_or(|task| *task == trial.task)
     };
-    let jobs = jobs(&deployment.store, args.since.map(|since| now() - since), is_wanted).await?;
+    let jobs = jobs(&deployment.store, args.since, is_wanted).await?;
     let text = if args.common.json { serde_json::to_string_pretty(&jobs)? + "\n" } else { csv(&jobs)? };
     match &args.output {
         Some(path) => std::fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))?,

@@ -1,20 +1,20 @@
 //! `spillway simulate`: replays a trace, and needs no deployment and no account.
 
 use std::fs::File;
-use std::io::{IsTerminal, Read};
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result};
 use spillway_engine::basics::needs::Hardware;
-use spillway_engine::basics::time::{DAY, SECOND, parse_duration, show};
+use spillway_engine::basics::time::{DAY, SECOND, parse_duration};
 use spillway_replay::report::{Sweep, page};
 use spillway_replay::trace::{MAX_TRACE_BYTES, Trace};
 use spillway_replay::{Comparison, Options, Scenario};
 
 use crate::support::exit::bad_input;
-use crate::support::output;
+use crate::support::files;
+use crate::support::output::{self, Progress};
 
 /// Replay a trace of jobs, and compare cost and wait with other autoscalers' rules
 #[derive(Debug, clap::Args)]
@@ -91,8 +91,9 @@ fn hardware(text: &str) -> Result<(String, Hardware), String> {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let name = if args.trace == Path::new("-") { "standard input".into() } else { args.trace.display().to_string() };
-    let bytes = read(&args.trace).map_err(|error| bad_input(format!("cannot read {name}: {error}")))?;
+    let (name, mut bytes) = (files::name_of(&args.trace), Vec::new());
+    let read = files::open_bytes(&args.trace, MAX_TRACE_BYTES)?.read_to_end(&mut bytes);
+    read.map_err(|error| files::unreadable(&args.trace, error))?;
     let trace = Trace::read(&bytes).map_err(|error| bad_input(format!("{name}: {error}")))?;
     drop(bytes);
     let options = Options {
@@ -112,33 +113,21 @@ pub fn run(args: Args) -> Result<()> {
 
     let replays =
         Comparison::replays(&scenario) + args.report.as_ref().map_or(0, |_| Sweep::replays(&trace, &scenario));
-    let meter = Meter::new(replays * trace.jobs.len());
-    let comparison = Comparison::of(&trace, &scenario, &|| meter.advance()).map_err(bad_input)?;
+    let progress = Progress::new("replaying", replays * trace.jobs.len());
+    let comparison = Comparison::of(&trace, &scenario, &|| progress.advance()).map_err(bad_input)?;
     if let Some(directory) = &args.export {
         let exported = comparison.ours().schedule.export(&trace, directory);
         exported.with_context(|| format!("cannot write to {}", directory.display()))?;
     }
     if let Some(path) = &args.report {
-        let sweep = Sweep::run(&trace, &scenario, &comparison, &|| meter.advance())?;
+        let sweep = Sweep::run(&trace, &scenario, &comparison, &|| progress.advance())?;
         let title = Path::new(&name).file_name().unwrap_or_default().to_string_lossy();
         let written = std::fs::write(path, page(&title, &trace, &comparison, &sweep));
         written.with_context(|| format!("cannot write {}", path.display()))?;
     }
-    drop(meter);
+    drop(progress);
     args.report.iter().for_each(|path| output::note(format!("wrote {}", path.display())));
     if args.json { output::json(&comparison) } else { output::write(&output::clean_lines(&comparison.table())) }
-}
-
-fn read(path: &Path) -> std::io::Result<Vec<u8>> {
-    let too_large = || std::io::Error::other("it is larger than 1 GiB; replay a part of it");
-    let source: Box<dyn Read> = match path.to_str() {
-        Some("-") => Box::new(std::io::stdin()),
-        _ if path.metadata()?.len() > MAX_TRACE_BYTES => return Err(too_large()),
-        _ => Box::new(File::open(path)?),
-    };
-    let mut bytes = Vec::new();
-    let length = source.take(MAX_TRACE_BYTES + 1).read_to_end(&mut bytes)?;
-    if length as u64 > MAX_TRACE_BYTES { Err(too_large()) } else { Ok(bytes) }
 }
 
 /// A path that cannot be written, or that is one of the inputs, is found out before a long replay and not after it.
@@ -160,39 +149,4 @@ fn check_destinations(args: &Args) -> Result<()> {
         probe.map_err(|error| refuse(error.to_string()))?;
     }
     Ok(())
-}
-
-/// Progress on stderr: one line that is redrawn on a terminal, and elsewhere a line every few seconds.
-struct Meter {
-    jobs: usize,
-    done: AtomicUsize,
-    started: Instant,
-    on_terminal: bool,
-    /// How many times it has been due to be shown.
-    shown: AtomicU64,
-}
-
-impl Meter {
-    fn new(jobs: usize) -> Meter {
-        let on_terminal = std::io::stderr().is_terminal();
-        Meter { jobs, done: AtomicUsize::new(0), started: Instant::now(), on_terminal, shown: AtomicU64::new(0) }
-    }
-
-    fn advance(&self) {
-        let (done, elapsed) = (self.done.fetch_add(1, Ordering::Relaxed) + 1, self.started.elapsed());
-        let due = elapsed.as_secs() / if self.on_terminal { 1 } else { 5 };
-        if self.shown.fetch_max(due, Ordering::Relaxed) < due {
-            let left = elapsed.mul_f64(self.jobs.saturating_sub(done) as f64 / done as f64).max(SECOND);
-            let line = format!("replaying: {}%, about {} left", done * 100 / self.jobs, show(left));
-            if self.on_terminal { eprint!("\r{line}\x1b[K") } else { output::note(line) }
-        }
-    }
-}
-
-impl Drop for Meter {
-    fn drop(&mut self) {
-        if self.on_terminal && *self.shown.get_mut() > 0 {
-            eprint!("\r\x1b[K");
-        }
-    }
 }

@@ -5,12 +5,12 @@ use spillway_control::view::{self, Grouping, UsageFilter, UsageReport, UsageRow}
 use spillway_engine::basics::units::Dollars;
 
 use crate::support::deployment::Common;
-use crate::support::output::{self, Table, clean, now, seconds};
+use crate::support::output::{self, Table, inert, now, seconds};
 
 /// Show machine time and cost by tenant, pool and day
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
-  spillway usage --by tenant
+  spillway usage --by tenant --since 7d
   spillway usage --month 2026-11 --csv > november.csv
 
 Days are UTC. Overhead is what no tenant pays: the boots and idle time of shared machines.")]
@@ -18,11 +18,11 @@ pub struct Args {
     /// One month, such as 2026-11 [default: this one]
     #[arg(long, conflicts_with_all = ["from", "to"])]
     month: Option<String>,
-    /// The first day, such as 2026-11-01
-    #[arg(long, alias = "since", value_name = "DAY")]
+    /// The first day, such as 2026-11-01, or how far back it is, such as 7d
+    #[arg(long, visible_alias = "since", value_name = "WHEN")]
     from: Option<String>,
     /// The last day, included [default: today]
-    #[arg(long, alias = "until", value_name = "DAY")]
+    #[arg(long, visible_alias = "until", value_name = "WHEN")]
     to: Option<String>,
     /// Only this tenant's
     #[arg(long)]
@@ -104,13 +104,6 @@ fn csv(rows: &[UsageRow]) -> Result<String> {
         ])?;
     }
     Ok(String::from_utf8(writer.into_inner()?)?)
-}
-
-/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. A name that has one of its
-/// own gets another, so that no two names come out alike.
-pub fn inert(text: &str) -> String {
-    let guard = if text.trim_start().starts_with(['=', '+', '-', '@', '\'']) { "'" } else { "" };
-    format!("{guard}{}", clean(text))
 }
 
 #[cfg(test)]

@@ -12,7 +12,6 @@ mod pieces;
 mod poll;
 pub mod retry;
 pub mod show;
-mod source;
 pub mod submit;
 pub mod wait;
 

@@ -14,10 +14,9 @@ use super::follow::{self, Waiting};
 use super::lines::{self, Defaults};
 use super::outgoing::{MAX_PROBLEMS, Outgoing};
 use super::pieces::{OnLine, Pieces};
-use super::source;
 use crate::support::deployment::Common;
 use crate::support::exit::bad_input;
-use crate::support::output;
+use crate::support::{files, output};
 
 /// The file is checked whole before anything is sent, so it takes as much room in the temporary folder.
 const MAX_FILE_BYTES: u64 = 1 << 30;
@@ -117,8 +116,8 @@ pub async fn run(mut args: Args) -> Result<()> {
     let mut outgoing = Outgoing::new(&config);
     match &args.file {
         Some(path) => {
-            for piece in Pieces::new(source::open(path, MAX_FILE_BYTES)?) {
-                let (line, text) = piece.map_err(|error| source::unreadable(path, error))?;
+            for piece in Pieces::new(files::open(path, MAX_FILE_BYTES)?) {
+                let (line, text) = piece.map_err(|error| files::unreadable(path, error))?;
                 // The parser counts lines from the start of the piece.
                 let in_file = |problem: String| problem.replace(" at line 1 column ", " at column ");
                 outgoing.add(line, text.and_then(|text| lines::message(&text, &defaults).map_err(in_file)))?;
@@ -131,7 +130,7 @@ pub async fn run(mut args: Args) -> Result<()> {
     }
     let repeats = outgoing.vet(&deployment).await?.map_err(|problems| refusal(args.file.as_deref(), problems))?;
     if let Some(path) = args.file.as_ref().filter(|_| outgoing.count() == 0) {
-        return Err(bad_input(format!("{} holds no messages", source::name_of(path))));
+        return Err(bad_input(format!("{} holds no messages", files::name_of(path))));
     }
     outgoing.send(&deployment).await?;
     if args.file.is_some() {
@@ -212,8 +211,8 @@ impl NeedFlags {
 /// It is kept as text, so that the command gets the very digits and key order that were given.
 fn input(flag: &str) -> Result<Box<RawValue>> {
     let text = match flag.strip_prefix('@').or((flag == "-").then_some("-")).map(Path::new) {
-        Some(path) => std::io::read_to_string(source::open(path, MAX_BODY_BYTES as u64)?)
-            .map_err(|error| source::unreadable(path, error))?,
+        Some(path) => std::io::read_to_string(files::open(path, MAX_BODY_BYTES as u64)?)
+            .map_err(|error| files::unreadable(path, error))?,
         None => flag.trim_start_matches('\u{feff}').to_owned(),
     };
     serde_json::from_str(&text).map_err(|error| {
@@ -230,5 +229,5 @@ fn refusal(file: Option<&Path>, problems: Vec<OnLine<String>>) -> anyhow::Error 
     };
     let listed = problems.iter().take(MAX_PROBLEMS).map(|(line, problem)| format!("\n  line {line}: {problem}"));
     let more = if problems.len() > MAX_PROBLEMS { "\n  and more" } else { "" };
-    bad_input(format!("nothing was sent, because of {}:{}{more}", source::name_of(file), listed.collect::<String>()))
+    bad_input(format!("nothing was sent, because of {}:{}{more}", files::name_of(file), listed.collect::<String>()))
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use spillway_control::view::{self, SCALER_OVERDUE};
 use spillway_engine::basics::names;
-use spillway_engine::basics::text::count;
+use spillway_engine::basics::text::{argument, count};
 use spillway_engine::basics::time::{MINUTE, Time, show};
 use spillway_engine::config::review::warnings;
 use spillway_engine::model::worker::{Worker, WorkerState};
@@ -175,7 +175,7 @@ fn workers(evidence: &Evidence, now: Time) -> Vec<Finding> {
             (WorkerState::Inherited, _) => Some(Finding::warning(
                 "workers",
                 format!("{name} was in its group before the adoption, and takes no trials"),
-                format!("start an agent on it, or end it with `spillway worker drain {name}`"),
+                format!("start an agent on it, or end it with `spillway worker drain {}`", argument(name)),
             )),
             (state, Some(skew)) if state.is_live() => {
                 Some(Finding::warning("workers", format!("the clock of {name} is {skew:+}s off"), "turn on NTP there"))

@@ -14,6 +14,7 @@ use super::doubts::{doubts, warn};
 use crate::support::deployment::Deployment;
 use crate::support::output::{self, clean, now};
 use crate::support::releases;
+use crate::verbs::setup::losses;
 
 const VALUE_BYTES: usize = 100;
 
@@ -34,8 +35,12 @@ pub(super) async fn push(deployment: &Deployment, config: &Config, dry_run: bool
     let is_new = deployed.as_ref().is_none_or(|deployed| deployed.config.source() != config.source());
     let freed: Vec<&str> = deployed.iter().flat_map(|deployed| deployed.holds_on_tasks()).map(|held| held.0).collect();
     let mut types = deployed.as_ref().map(|deployed| deployed.types.clone()).unwrap_or_default();
+    let mut stranded = Vec::new();
     if is_new {
         releases::require(deployment, &release::new_keys_in(config)).await?;
+        if deployed.is_some() {
+            stranded = view::stranded(store, config, now()).await?;
+        }
     }
     if is_new && !dry_run {
         push_config(store, config, now()).await?;
@@ -52,10 +57,11 @@ pub(super) async fn push(deployment: &Deployment, config: &Config, dry_run: bool
     if json {
         return output::json(&json!({
             "pushed": is_new && !dry_run, "revision": revision, "changes": changes, "needs_deploy": needs_deploy,
-            "freed_tasks": freed, "warnings": warnings,
+            "freed_tasks": freed, "stranded": stranded, "warnings": warnings,
         }));
     }
     warn(&warnings);
+    stranded.iter().try_for_each(|stranded| output::print(losses::stranded(stranded)))?;
     for task in &freed {
         output::print(format!("task {task} {} held no more", if dry_run { "would be" } else { "is" }))?;
     }

@@ -6,8 +6,8 @@ use anyhow::Result;
 use aws_config::SdkConfig;
 use aws_sdk_sqs::types::QueueAttributeName::{ApproximateNumberOfMessages, ApproximateNumberOfMessagesNotVisible};
 use serde_json::json;
-use spillway_control::settings;
 use spillway_control::store::{Query, Store, query_all, typed};
+use spillway_control::{settings, view};
 use spillway_engine::model::state::PoolMode;
 use spillway_engine::model::worker::{Worker, WorkerState};
 use spillway_engine::table::key;
@@ -21,6 +21,7 @@ use super::telling::{OrExplain, Progress};
 use super::templates;
 use crate::support::deployment::Common;
 use crate::support::output;
+use crate::verbs::setup::losses::Destruction;
 
 const POLL: Duration = Duration::from_secs(2);
 
@@ -88,7 +89,12 @@ impl Teardown<'_> {
         let (doomed, has_storage, queues) = self.find().await?;
         let all_doomed = doomed.iter().chain((has_storage && self.args.delete_data).then_some(&self.storage));
         let mut changes: Vec<_> = all_doomed.map(|stack| format!("- stack {stack}")).collect();
-        for (output, what) in [("EventsUrl", "unread events"), ("DeadLettersUrl", "dead letters")] {
+        if has_storage && !changes.is_empty() {
+            changes.extend(self.destruction().await?.lines());
+        }
+        let unread = [("EventsUrl", "unread events"), ("DeadLettersUrl", "dead letters")];
+        let unrecorded = self.args.force.then_some(("QueueUrl", "messages that intake has not recorded"));
+        for (output, what) in unread.into_iter().chain(unrecorded) {
             if let Some(url) = queues.get(output) {
                 changes.push(format!("- {} {what}", messages_in(&self.aws, url).await?));
             }
@@ -96,11 +102,21 @@ impl Teardown<'_> {
         Ok(changes)
     }
 
+    async fn destruction(&self) -> Result<Destruction> {
+        let attempts = workers(&self.store).await?.into_iter().flat_map(|worker| worker.attempts);
+        Ok(Destruction {
+            running: attempts.map(|held| held.trial).collect(),
+            waiting: view::waiting(&self.store).await?.into_iter().map(|entry| entry.id).collect(),
+            force: self.args.force,
+            delete_data: self.args.delete_data,
+        })
+    }
+
     async fn apply(&self) -> Result<()> {
         let Teardown { args, aws, stacks, groups, store, core, storage, .. } = self;
         let (doomed, has_storage, queues) = self.find().await?;
         if let Some(queue) = queues.get("QueueUrl").filter(|_| !args.force) {
-            drain(aws, store, groups, queue).await?;
+            drain(self.name, aws, store, groups, queue).await?;
         }
         // The alarms go before what they watch, and the scaler before the machines, which it would replace.
         let first = [&templates::stack_name(self.name, "monitoring"), core];
@@ -146,9 +162,11 @@ async fn our_machines(store: &DynamoStore, workers: &[Worker]) -> Result<Vec<Str
     Ok(workers.iter().filter(is_ours).map(|worker| worker.name.clone()).collect())
 }
 
-async fn drain(aws: &SdkConfig, store: &DynamoStore, groups: &Groups, queue: &str) -> Result<()> {
-    switch_pools(store, PoolMode::Draining).await?;
-    output::note("every pool is draining; if you stop here, `spillway pool resume POOL` for each undoes that");
+async fn drain(name: &str, aws: &SdkConfig, store: &DynamoStore, groups: &Groups, queue: &str) -> Result<()> {
+    for pool in switch_pools(store, PoolMode::Draining).await? {
+        let undo = format!("`spillway pool resume {pool} --deployment {name}`");
+        output::note(format!("pool {pool} is draining; if you stop here, {undo} undoes that"));
+    }
     let mut last_said = String::new();
     loop {
         let workers = workers(store).await?;
@@ -173,12 +191,14 @@ async fn drain(aws: &SdkConfig, store: &DynamoStore, groups: &Groups, queue: &st
     }
 }
 
-async fn switch_pools(store: &DynamoStore, mode: PoolMode) -> Result<()> {
+/// Returns their names.
+async fn switch_pools(store: &DynamoStore, mode: PoolMode) -> Result<Vec<String>> {
     let pushed = settings::read_config(store).await?;
-    for pool in pushed.iter().flat_map(|pushed| pushed.config.pools.keys()) {
+    let pools: Vec<String> = pushed.iter().flat_map(|pushed| pushed.config.pools.keys()).cloned().collect();
+    for pool in &pools {
         settings::switch_pool(store, pool, mode, output::now()).await?;
     }
-    Ok(())
+    Ok(pools)
 }
 
 async fn messages_in(aws: &SdkConfig, queue: &str) -> Result<usize> {

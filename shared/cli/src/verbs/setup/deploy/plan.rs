@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use aws_config::SdkConfig;
 use futures::{StreamExt, future, stream};
-use spillway_control::settings;
+use spillway_control::{settings, view};
 use spillway_engine::basics::names;
 use spillway_engine::basics::text::count;
 use spillway_engine::config::Config;
@@ -24,6 +24,7 @@ use crate::support::deployment::Deployment;
 use crate::support::exit::bad_input;
 use crate::support::programs::{self, Architecture, Artifacts};
 use crate::support::{output, releases};
+use crate::verbs::setup::losses;
 
 /// CloudFormation's rate limit is shared by the whole account.
 const STACKS_AT_ONCE: usize = 4;
@@ -139,15 +140,19 @@ impl Plan {
             }
         }
 
-        let mut pushed = None;
+        let (store, mut pushed) = (DynamoStore::new(&self.aws, self.name()), None);
         if let Some(bucket) = stacks.outputs(&self.storage.name).await?.get("Bucket") {
             let stale = self.stale_functions(&Bucket::new(&self.aws, bucket)).await?;
             changes.extend(stale.iter().map(|function| format!("~ code of {}", function.name)));
-            pushed = settings::read_config(&DynamoStore::new(&self.aws, self.name())).await?;
+            pushed = settings::read_config(&store).await?;
         }
         match pushed {
             None => changes.push("+ config".to_owned()),
-            Some(pushed) if pushed.config.source() != self.config.source() => changes.push("~ config".to_owned()),
+            Some(pushed) if pushed.config.source() != self.config.source() => {
+                changes.push("~ config".to_owned());
+                let stranded = view::stranded(&store, &self.config, output::now()).await?;
+                changes.extend(stranded.iter().map(|stranded| format!("- {}", losses::stranded(stranded))));
+            }
             Some(_) => {}
         }
         Ok(changes)
