@@ -5,7 +5,7 @@ use std::fmt;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::basics::json::Json;
-use crate::config::Settings;
+use crate::config::{Settings, selftest};
 
 /// What a job may ask of an agent, beyond running a command. A new key of a job gets a name here, at the end.
 const FEATURES: [&str; 5] = ["env", "image", "resident", "role", "secrets"];
@@ -76,6 +76,11 @@ const NEW_KEYS: [(&str, IsUsed); 3] = [
 /// What every function must take before these settings are pushed.
 pub fn new_keys_in(settings: &Settings) -> Vec<&'static str> {
     NEW_KEYS.iter().filter(|(_, is_used)| is_used(settings)).map(|(key, _)| *key).collect()
+}
+
+/// What every function must take before a trial of this task is sent.
+pub fn new_in_task(task: &str) -> Option<&'static str> {
+    selftest::pool_of(task).map(|_| SELFTEST)
 }
 
 /// The payload that asks a function what it can take. One that does not know the question sees an empty batch or a

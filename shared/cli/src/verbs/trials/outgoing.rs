@@ -1,7 +1,7 @@
 //! Messages that are all checked before any is sent. They wait in a temporary file, so that memory does not grow with
 //! their size.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use spillway_engine::basics::text::{digest, quote};
 use spillway_engine::basics::time::SECOND;
 use spillway_engine::config::Config;
 use spillway_engine::message::{Message, Submit};
+use spillway_engine::model::release;
 use spillway_engine::table::key::Key;
 use spillway_engine::transition::{admit, note_expected};
 use tempfile::SpooledTempFile;
@@ -19,6 +20,7 @@ use super::pieces::OnLine;
 use super::poll::{self, Poll, WINDOW};
 use crate::support::deployment::Deployment;
 use crate::support::output::now;
+use crate::support::releases;
 use crate::support::sender::BATCH_MESSAGES;
 
 /// After this many, the rest of a file is not worth reading.
@@ -41,12 +43,15 @@ pub struct Outgoing {
     /// The digest of each submit's content, by the digest of its id.
     submits: BTreeMap<u128, u128>,
     problems: Vec<OnLine<String>>,
+    /// What an older function would not understand.
+    novelties: BTreeSet<&'static str>,
 }
 
 impl Outgoing {
     pub fn new(config: &Config) -> Outgoing {
         let (config, spool) = (config.clone(), BufWriter::new(SpooledTempFile::new(KEPT_IN_MEMORY)));
-        Outgoing { config, spool, count: 0, spooled: 0, submits: BTreeMap::new(), problems: Vec::new() }
+        let (submits, problems, novelties) = Default::default();
+        Outgoing { config, spool, count: 0, spooled: 0, submits, problems, novelties }
     }
 
     /// All that was added, repeats included.
@@ -85,6 +90,7 @@ impl Outgoing {
         let body = message.to_body().map_err(|rejection| rejection.reason)?;
         match message {
             Message::Submit(submit) => {
+                self.novelties.extend(release::new_in_task(&submit.task));
                 let number = |hex: &str| u128::from_str_radix(hex, 16).map_err(|error| error.to_string());
                 let (id, content) = (number(&digest(&submit.id))?, number(&submit.digest)?);
                 match self.submits.get(&id) {
@@ -144,6 +150,8 @@ impl Outgoing {
 
     pub async fn send(&mut self, deployment: &Deployment) -> Result<()> {
         let mut sender = deployment.sender(self.spooled).await?;
+        releases::require(deployment, &Vec::from_iter(self.novelties.clone())).await?;
+        let mut sender = Sender::new(deployment, self.spooled).await?;
         let mut bodies = self.bodies()?.map(|body| body.map(|(_, body)| body)).peekable();
         for _ in 0..CALLS_IN_STEP {
             let step: Vec<String> = bodies.by_ref().take(BATCH_MESSAGES).collect::<Result<_>>()?;
