@@ -82,6 +82,40 @@ Resources:
       AlarmActions: [!Ref Topic]
       OKActions: [!Ref Topic]
 
+  HeldTask:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub spillway-${Name}-held-task
+      AlarmDescription: A task keeps failing to start, and its trials wait. See docs/runbook.md#held-task
+      Namespace: Spillway
+      MetricName: HeldTasks
+      Dimensions: [{Name: Deployment, Value: !Ref Name}]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+      OKActions: [!Ref Topic]
+
+  SickWorker:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub spillway-${Name}-sick-worker
+      AlarmDescription: A worker is sick, and gets no trials. See docs/runbook.md#sick-worker
+      Namespace: Spillway
+      MetricName: SickWorkers
+      Dimensions: [{Name: Deployment, Value: !Ref Name}]
+      Statistic: Maximum
+      Period: 60
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+      OKActions: [!Ref Topic]
+
   StuckMachine:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -277,6 +311,8 @@ Resources:
             "title": "Trouble",
             "region": "${AWS::Region}", "period": 60, "stat": "Maximum", "metrics": [
               ["Spillway", "PausedPools", "Deployment", "${Name}"],
+              ["Spillway", "HeldTasks", "Deployment", "${Name}"],
+              ["Spillway", "SickWorkers", "Deployment", "${Name}"],
               ["Spillway", "StuckMachines", "Deployment", "${Name}"],
               ["AWS/SQS", "ApproximateNumberOfMessagesVisible", "QueueName", "spillway-${Name}-dead-letters", {"label": "DeadLetters"}]]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {

@@ -51,7 +51,7 @@ Parameters:
     Default: 200
   DiskKey:
     Type: String
-    Description: The ARN of the KMS key that encrypts the disk. Empty for the account's default key for EBS.
+    Description: The ARN or alias of the KMS key that encrypts the disk. Empty for the account's default key for EBS.
     Default: ""
   Subnets:
     Type: String
@@ -444,16 +444,6 @@ Outputs:
   WorkerPolicy:
     Description: Attach this to the role of an adopted group's machines.
     Value: !Ref WorkerPolicy
-  AgentUrl:
-    Description: Where an adopted group's machines fetch the agent. WorkerPolicy lets them.
-    Value: !Sub
-      - s3://${Bucket}/${AgentKey}
-      - Bucket: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:bucket"}}
-  AgentCommand:
-    Description: How they start it, in a shell whose variable `instance` holds the machine's id.
-    Value: !Sub >-
-      AWS_REGION=${AWS::Region} spillway-agent --deployment ${Name} --pool ${Pool}
-      --instance-arn arn:${AWS::Partition}:ec2:${AWS::Region}:${AWS::AccountId}:instance/$instance
   WorkerRole:
     Condition: OwnsGroup
     Description: What a task's role must trust.

@@ -330,11 +330,15 @@ fn a_config_with_a_new_key_is_pushed_only_once_every_function_knows_it() {
     let current = fs::read_to_string(&script).unwrap();
     fs::write(&script, OLDER_FUNCTION).unwrap();
     edit_config(&stack, "max_workers = 2", "max_workers = 2\ndisk_key = \"arn:aws:kms:us-east-1:123456789012:key/lab\"");
-    let refused = stack.try_cli(&["deploy", "--yes"]);
-    assert!(refused.code != 0 && refused.stderr.contains("disk_key, which these builds of notifier"), "{refused:?}");
+    // With no cargo, the code is sent as it is. cargo-lambda would refuse a script.
+    let deploy = || stack.command(binary("spillway")).args(["deploy", "--yes"]).env("PATH", "").output().unwrap();
+    let refused = deploy();
+    let said = String::from_utf8_lossy(&refused.stderr);
+    assert!(!refused.status.success() && said.contains("disk_key, which these builds of notifier"), "{said}");
     assert!(stack.cli(&["deploy", "--dry-run"]).contains("~ config"));
 
     fs::write(&script, current).unwrap();
-    assert!(stack.cli(&["deploy", "--yes"]).contains("~ code of notifier"));
+    let mended = deploy();
+    assert!(mended.status.success(), "{mended:?}");
     assert_eq!(stack.cli_json(&["deploy", "--dry-run"]), json!({"changes": []}));
 }

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ScheduledMinimum;
-use super::schema::{KeyArn, Script, Words, base_or_cloud, one_or_list};
+use super::schema::{Script, Words, base_or_cloud, one_or_list};
 use crate::basics::needs::Labels;
 use crate::basics::time::{HOUR, MINUTE, Span, Time};
 use crate::basics::units::{Dollars, Size};
@@ -79,8 +79,8 @@ pub struct Pool {
     /// A size with its unit, or a number of GiB.
     #[schemars(extend("type" = ["string", "integer"], "minimum" = 8, "maximum" = 16384))]
     pub disk_size: Option<Size>,
-    /// The ARN of the KMS key that encrypts the disk.
-    #[schemars(with = "Option<KeyArn>")]
+    /// The KMS key that encrypts the disk: its ARN, or `alias/NAME`.
+    #[schemars(extend("pattern" = "^(arn:[A-Za-z0-9-]+:kms:[A-Za-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+|alias/[A-Za-z0-9/_-]+)$"))]
     pub disk_key: Option<String>,
     /// Use spot machines.
     pub spot: bool,

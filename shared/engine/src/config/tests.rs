@@ -184,8 +184,10 @@ fn mistakes_in_a_pool_say_what_to_write() {
 fn a_kms_key_is_named_by_its_own_arn() {
     let arn = "arn:aws-cn:kms:cn-north-1:123456789012:key/mrk-1234abcd";
     parse(&format!("secret_keys = ['{arn}']\n{POOL}disk_key = '{arn}'"));
+    parse(&format!("{POOL}disk_key = 'alias/aws/ebs'"));
+    refuses("name = 'lab'\n", &[("secret_keys = ['alias/lab']", "not a KMS key's ARN")]);
     let (alias, any, two) = (arn.replace("key/", "alias/"), arn.replace("mrk-1234abcd", "*"), format!("{arn},{arn}"));
-    for other in ["", "1234abcd", "alias/lab", &alias, &any, &two, &arn.replace("kms", "iam")] {
+    for other in ["", "1234abcd", "alias/", &alias, &any, &two, &arn.replace("kms", "iam")] {
         refuses(POOL, &[(&format!("disk_key = '{other}'"), "not a KMS key's ARN")]);
         refuses("name = 'lab'\n", &[(&format!("secret_keys = ['{other}']"), "not a KMS key's ARN")]);
     }

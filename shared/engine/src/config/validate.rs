@@ -125,6 +125,11 @@ fn is_key_arn(text: &str) -> bool {
     is_account && [partition, region, id].iter().all(|part| is_made_of(part, "-"))
 }
 
+/// EC2 takes an alias, and no policy of ours names this key.
+fn is_disk_key(text: &str) -> bool {
+    is_key_arn(text) || text.strip_prefix("alias/").is_some_and(|name| is_made_of(name, "-_/"))
+}
+
 fn deployment(top: &mut Scope, settings: &Settings) {
     let is_plain = is_made_of(&settings.name, "-") && settings.name.len() <= MAX_RESOURCE_NAME;
     top.require(
@@ -321,7 +326,8 @@ fn launching(scope: &mut Scope, pool: &Pool) {
     );
     let fits_ebs = pool.disk_size.is_none_or(|size| (8..=16 * 1024).contains(&size.mib.div_ceil(1024)));
     scope.require("disk_size", fits_ebs, "must be from \"8GiB\" to \"16TiB\"");
-    scope.each("disk_key", &pool.disk_key, is_key_arn, KEY_ARN);
+    let key = "a KMS key's ARN, or an alias such as \"alias/aws/ebs\"";
+    scope.each("disk_key", &pool.disk_key, is_disk_key, key);
     scope.require("tags", pool.tags.len() <= 40, "may have up to 40 entries, because AWS and Spillway add their own");
     for (key, value) in &pool.tags {
         let is_reserved = ["aws:", "spillway:"].iter().any(|prefix| key.to_lowercase().starts_with(prefix));

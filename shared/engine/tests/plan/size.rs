@@ -31,8 +31,8 @@ fn fixed_rule() {
             ),
             ("then it gets a machine", Case::new(FIXED).with(trial("x").expected_in("5m"))),
             (
-                "a notice within 15 minutes holds an idle machine",
-                idle(FIXED, &["6m"]).with(trial("x").expected_in("15m")),
+                "a notice within 15 minutes holds every idle machine",
+                idle(FIXED, &["6m", "7m"]).with(trial("x").expected_in("15m")),
             ),
             ("a later one does not", idle(FIXED, &["6m"]).with(trial("x").expected_in("15m 1s"))),
             ("nor does any for over an hour", idle(FIXED, &["65m"]).with(trial("x").expected_in("15m"))),

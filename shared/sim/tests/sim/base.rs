@@ -78,8 +78,8 @@ fn a_notice_holds_an_idle_machine_until_it_is_cancelled() {
 }
 
 #[test]
-fn a_notice_holds_one_machine_that_its_tenant_could_use_and_only_when_its_trial_is_near() {
-    for (tenant, due_in, held) in [("shared", "14m", 1), ("shared", "50m", 0), ("alone", "14m", 0)] {
+fn a_notice_holds_the_machines_that_its_tenant_could_use_and_only_when_its_trial_is_near() {
+    for (tenant, due_in, held) in [("shared", "14m", 3), ("shared", "50m", 0), ("alone", "14m", 0)] {
         let mut deployment = Deployment::new(&format!("{}[tenants.alone]\ndedicated = true", gpu(5, "")));
         deployment.submit_many("t", 3, 200, json!({}));
         deployment.until(|d| d.count("t", "succeeded") == 3);

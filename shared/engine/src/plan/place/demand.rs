@@ -90,26 +90,14 @@ impl<'a> Placement<'a> {
         real.map(|(trial, _)| self.queues.entry(*trial))
     }
 
-    /// By worker: until when an expected trial holds it. Each that has no place yet holds one slot that it could use.
+    /// By worker: until when an expected trial holds it. One may herald many, so it holds all that its tenant could use.
     pub fn held_for_expected(&self, pool: &PoolSupply) -> BTreeMap<&'a str, Time> {
-        let placed: BTreeSet<&str> = self.expected_by(pool).map(|entry| entry.id.as_str()).collect();
-        let ready =
-            self.supply.spare_in(pool.id).map(|room| &self.supply[room]).filter(|room| room.stage == Stage::Ready);
-        let mut spare: Vec<(&MachineRoom, u32)> = ready.map(|room| (room, room.slots)).collect();
-        let mut held = BTreeMap::new();
-        for trial in pool.expected_trials.iter().filter(|trial| !placed.contains(trial.id.as_str())) {
-            let tenant = self.tenants.id(&trial.tenant);
-            let is_open = |room: &MachineRoom| room.is_open_to(tenant, self.tenants[tenant].limits.dedicated);
-            let Some((room, slots)) = spare.iter_mut().find(|(room, slots)| *slots > 0 && is_open(room)) else {
-                continue;
-            };
-            *slots -= 1;
-            if let Some(worker) = room.worker {
-                let until = held.entry(worker.name.as_str()).or_insert(trial.expires);
-                *until = trial.expires.max(*until);
-            }
-        }
-        held
+        let held = |room: &MachineRoom<'a>| {
+            let could_use = |tenant: TenantId| room.is_open_to(tenant, self.tenants[tenant].limits.dedicated);
+            let holders = pool.expected_trials.iter().filter(|trial| could_use(self.tenants.id(&trial.tenant)));
+            Some((room.worker?.name.as_str(), holders.map(|trial| trial.expires).max()?))
+        };
+        self.supply.spare_in(pool.id).filter_map(|room| held(&self.supply[room])).collect()
     }
 
     /// The set that is shared comes first. A trial that has waited for `patience` is overdue.

@@ -168,7 +168,7 @@ impl<'a> Placement<'a> {
         }
     }
 
-    /// One that is near holds an idle machine in each pool that could run it.
+    /// One that is near holds idle machines in each pool that could run it.
     fn add_expected(&mut self, trial: &'a ExpectedTrial, restraints: &Restraints<'a, '_>) {
         let head = self.head(&trial.tenant, &trial.task, &trial.needs, restraints);
         if head.rest.is_none() && trial.due <= self.now + NEAR {
