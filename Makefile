@@ -25,7 +25,10 @@ tracked = $(shell git ls-files --cached --others --exclude-standard $(1))
 build:
 	cargo build --workspace --locked
 
-demo: build
+# The EC2 SDK needs 9 GB to compile, so `lifecycle` is built only where it has been before. Its stand-in runs otherwise.
+demo: PROGRAMS = spillway spillway-agent intake scaler metrics notifier api local-lifecycle
+demo:
+	cargo build --workspace --locked $(addprefix --bin ,$(PROGRAMS) $(notdir $(wildcard $(TARGET)/debug/lifecycle)))
 	$(TARGET)/debug/spillway demo
 
 test: $(LINTERS)/ready

@@ -8,7 +8,7 @@ use aws_sdk_dynamodb::error::ProvideErrorMetadata;
 use aws_sdk_dynamodb::types::AttributeValue::S;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
-use spillway_tests::{Stack, binary, is_running, variable, wait_for, wait_until};
+use spillway_tests::{Stack, binary, is_running, repository_file, variable, wait_for, wait_until};
 
 const CONFIG: &str = r#"
 name = "local"
@@ -146,8 +146,14 @@ fn it_runs_in_another_region() {
 }
 
 #[test]
-fn the_demo_runs() {
-    let output = std::process::Command::new(binary("spillway")).arg("demo").output().unwrap();
+fn the_demo_runs_with_only_what_make_demo_builds() {
+    let built = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    let makefile = fs::read_to_string(repository_file("Makefile")).unwrap();
+    let programs = makefile.lines().find_map(|line| line.strip_prefix("demo: PROGRAMS = ")).unwrap();
+    for program in programs.split(' ') {
+        fs::hard_link(binary(program), built.path().join(program)).unwrap();
+    }
+    let output = std::process::Command::new(built.path().join("spillway")).arg("demo").output().unwrap();
     let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
     assert!(output.status.success() && said.contains("from 0 machines to 4 and back to 0"), "{said}");
 }

@@ -11,10 +11,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use spillway_control::cloud::{CloudError, Described, Machines};
 use spillway_control::lifecycle::survey::is_aws_own_key;
+use spillway_control::lifecycle::trigger::news_of_state;
 use spillway_engine::basics::needs::Hardware;
 use spillway_engine::basics::time::Time;
-
-use crate::event::news_of_state;
 
 pub const MAX_FILTER_VALUES: usize = 200;
 

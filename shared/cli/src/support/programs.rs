@@ -11,6 +11,8 @@ use crate::support::{output, python_tool};
 
 pub const FUNCTIONS: [&str; 6] = ["intake", "scaler", "lifecycle", "metrics", "notifier", "api"];
 pub const AGENT: &str = "spillway-agent";
+/// Runs in place of `lifecycle` on a local stack, where that has not been built.
+const LOCAL_LIFECYCLE: &str = "local-lifecycle";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, clap::ValueEnum)]
 pub enum Architecture {
@@ -56,7 +58,7 @@ impl Artifacts {
             let mut build = cargo_lambda().await?;
             build.args(["build", "--release", "--lambda-dir"]).arg(artifacts.0.join(architecture.to_string()));
             build.args((architecture == Architecture::Arm64).then_some("--arm64"));
-            run_cargo(build).await?;
+            run_cargo(build, FUNCTIONS).await?;
         }
         Ok(artifacts)
     }
@@ -71,25 +73,36 @@ impl Artifacts {
     }
 }
 
-/// A program that runs on this machine: beside `spillway`, from the release archive, or built from the source.
+/// A program that runs on this machine: from the release archive, beside `spillway`, or built from the source.
 pub async fn local(program: &str) -> Result<PathBuf> {
-    let beside = own_folder()?.join(program);
     let released = Artifacts::released()?.map(|released| released.path(Architecture::HOST, program));
+    if let Some(released) = released.filter(|path| path.is_file()) {
+        return Ok(released);
+    }
+    let own = own_folder()?;
     // Only a build folder has every program. In ~/.cargo/bin, a lone `metrics` is somebody else's.
-    let is_build_folder = FUNCTIONS.iter().chain([&AGENT]).all(|name| beside.with_file_name(name).is_file());
-    if let Some(found) = released.filter(|path| path.is_file()).or(is_build_folder.then_some(beside)) {
-        return Ok(found);
+    let has = |name: &&str| own.join(name).is_file();
+    let is_whole = |functions: [&str; 6]| functions.iter().chain([&AGENT]).all(has);
+    if is_whole(FUNCTIONS) {
+        return Ok(own.join(program));
+    }
+    if is_whole(FUNCTIONS.map(without_ec2_sdk)) {
+        return Ok(own.join(without_ec2_sdk(program)));
     }
     static BUILT: tokio::sync::OnceCell<()> = tokio::sync::OnceCell::const_new();
     let mut build = Command::new("cargo");
     build.args(["build", "--quiet"]);
     BUILT
         .get_or_try_init(|| {
-            output::note("building the functions and the agent; the first time takes about ten minutes");
-            run_cargo(build)
+            output::note("building the functions and the agent; the first time takes several minutes");
+            run_cargo(build, FUNCTIONS.map(without_ec2_sdk))
         })
         .await?;
-    Ok(target_dir()?.join("debug").join(program))
+    Ok(target_dir()?.join("debug").join(without_ec2_sdk(program)))
+}
+
+fn without_ec2_sdk(program: &str) -> &str {
+    if program == "lifecycle" { LOCAL_LIFECYCLE } else { program }
 }
 
 /// `cargo lambda`, at the version that Spillway was tried with.
@@ -103,14 +116,14 @@ pub async fn cargo_lambda() -> Result<Command> {
     Ok(command)
 }
 
-async fn run_cargo(mut build: Command) -> Result<()> {
+async fn run_cargo(mut build: Command, functions: [&str; 6]) -> Result<()> {
     let source = source_dir();
     ensure!(
         source.join("Cargo.lock").is_file(),
         "the functions are not installed with this spillway, and its source is no longer at {}; install it again",
         source.display()
     );
-    build.args(FUNCTIONS.iter().chain([&AGENT]).flat_map(|program| ["--bin", program]));
+    build.args(functions.iter().chain([&AGENT]).flat_map(|program| ["--bin", program]));
     build.args(["--workspace", "--locked"]).current_dir(source).env("CARGO_TARGET_DIR", target_dir()?);
     let status = build.kill_on_drop(true).status().await.context("cannot run cargo")?;
     ensure!(status.success(), "the build failed");

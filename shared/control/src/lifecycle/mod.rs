@@ -4,6 +4,7 @@
 pub mod survey;
 #[cfg(test)]
 mod tests;
+pub mod trigger;
 
 use spillway_engine::basics::time::Time;
 use spillway_engine::model::group::Launch;

@@ -14,10 +14,11 @@ use super::machine::Machine;
 use super::{environment, keeper};
 use crate::support::python_tool;
 
-const SOURCES: [(&str, &str); 6] = [
+const SOURCES: [(&str, &str); 7] = [
     ("main.py", include_str!("emulator/main.py")),
     ("access.py", include_str!("emulator/access.py")),
     ("calls.py", include_str!("emulator/calls.py")),
+    ("facts.py", include_str!("emulator/facts.py")),
     ("fleet.py", include_str!("emulator/fleet.py")),
     ("quotas.py", include_str!("emulator/quotas.py")),
     ("resources.py", include_str!("emulator/resources.py")),

@@ -173,14 +173,18 @@ class Fleet:
             raise_event("aws.ec2", "EC2 Spot Instance Interruption Warning", detail)
 
 
-def describe(group: Any, state: Any) -> dict[str, Any]:
-    """What `spillway local` needs to start the machine's agent, with keys that have only the machine's role."""
-    facts = EC2.describe_instance_types([state.instance_type])[0]
+def hardware_of(instance_type: str) -> dict[str, Any]:
+    facts = EC2.describe_instance_types([instance_type])[0]
     gpus = facts.get("GpuInfo", {}).get("Gpus", [])
     hardware = {"cpus": facts["VCpuInfo"]["DefaultVCpus"], "memory_mib": facts["MemoryInfo"]["SizeInMiB"], "gpus": 0}
     if gpus:
         count = max(1, gpus[0].get("Count", 1))
         hardware |= {"gpus": count, "gpu": gpus[0]["Name"], "vram_mib": gpus[0]["MemoryInfo"]["SizeInMiB"]}
+    return hardware
+
+
+def describe(group: Any, state: Any) -> dict[str, Any]:
+    """What `spillway local` needs to start the machine's agent, with keys that have only the machine's role."""
     keys = {"AccessKeyId": "test", "SecretAccessKey": "test", "Token": "test"}
     if role := ROLES.get(group.name):
         keys["AccessKeyId"] = "ASIA" + uuid.uuid4().hex[:16].upper()
@@ -198,7 +202,7 @@ def describe(group: Any, state: Any) -> dict[str, Any]:
         "group": group.name,
         "deployment": tags_of(group).get("spillway:deployment"),
         "pool": tags_of(group).get("spillway:pool"),
-        "hardware": hardware,
+        "hardware": hardware_of(state.instance_type),
         "keys": keys,
     }
 

@@ -51,6 +51,7 @@ def main() -> None:
 
     import access
     import calls
+    import facts
     import fleet
     import hypercorn.asyncio
     import ministack.app
@@ -62,6 +63,7 @@ def main() -> None:
     access.install()
     calls.install()
     quotas.install()
+    facts.install()
 
     config = hypercorn.Config()
     config.bind = [f"fd://{listener.detach()}"]

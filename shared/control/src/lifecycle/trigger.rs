@@ -1,13 +1,40 @@
-//! EventBridge's events as notes. They are hints: one that makes no sense is dropped, and the schedule makes up for it.
+//! What a payload asks of `lifecycle`. Events are hints: one that makes no sense is dropped, and the schedule makes up
+//! for it.
 
-use serde_json::Value;
-use spillway_control::lifecycle::survey::Questions;
+use serde_json::{Value, json};
+use spillway_engine::basics::json::Json;
 use spillway_engine::basics::time::Time;
 use spillway_engine::model::group::Launch;
+use spillway_engine::model::release::Abilities;
 use spillway_engine::model::state::{MachineNews, ProviderNews};
 
+use super::survey::{Questions, Survey};
+use super::{LifecycleError, hear, reconcile};
+use crate::cloud::{Clock, Machines};
+use crate::store::Store;
+
+/// One invocation, and its answer.
+pub async fn handle(
+    store: &impl Store,
+    machines: &impl Machines,
+    clock: &impl Clock,
+    survey: impl AsyncFnOnce(Questions) -> Survey,
+    payload: &Json,
+) -> Result<Value, LifecycleError> {
+    if let Some(abilities) = Abilities::asked_by(payload) {
+        return Ok(json!(abilities));
+    }
+    match Trigger::of(&serde_json::from_str(payload.text()).unwrap_or_default(), clock.now()) {
+        Trigger::News(news_item) => hear(store, machines, clock, news_item).await?,
+        Trigger::NoNews => {}
+        Trigger::Survey(questions) => return Ok(json!(survey(questions).await)),
+        Trigger::Reconcile => reconcile(store, machines, clock).await?,
+    }
+    Ok(Value::Null)
+}
+
 #[derive(Debug, PartialEq)]
-pub enum Trigger {
+enum Trigger {
     News(ProviderNews),
     NoNews,
     /// From `spillway doctor`.
@@ -17,7 +44,7 @@ pub enum Trigger {
 }
 
 impl Trigger {
-    pub fn of(event: &Value, now: Time) -> Trigger {
+    fn of(event: &Value, now: Time) -> Trigger {
         match event["source"].as_str() {
             Some("aws.ec2" | "aws.autoscaling") => news_item(event, now).map_or(Trigger::NoNews, Trigger::News),
             _ if event["survey"].is_object() => {
@@ -65,8 +92,6 @@ fn news_item(event: &Value, now: Time) -> Option<ProviderNews> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     const INSTANCE: &str = "i-0a1b2c3d4e5f60718";
