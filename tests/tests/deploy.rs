@@ -329,7 +329,11 @@ fn a_config_with_a_new_key_is_pushed_only_once_every_function_knows_it() {
     let script = stack.path("stack/artifacts/x86_64/notifier/bootstrap");
     let current = fs::read_to_string(&script).unwrap();
     fs::write(&script, OLDER_FUNCTION).unwrap();
-    edit_config(&stack, "max_workers = 2", "max_workers = 2\ndisk_key = \"arn:aws:kms:us-east-1:123456789012:key/lab\"");
+    edit_config(
+        &stack,
+        "max_workers = 2",
+        "max_workers = 2\ndisk_key = \"arn:aws:kms:us-east-1:123456789012:key/lab\"",
+    );
     // With no cargo, the code is sent as it is. cargo-lambda would refuse a script.
     let deploy = || stack.command(binary("spillway")).args(["deploy", "--yes"]).env("PATH", "").output().unwrap();
     let refused = deploy();

@@ -1,6 +1,9 @@
 //! `lifecycle` for a local stack that was built without the EC2 SDK, which alone needs 9 GB of memory to compile. It
 //! asks the emulator for EC2's facts as JSON, and is never deployed.
 
+// The handler's future, with the SDK's inside it, nests deeper than the compiler looks by default.
+#![recursion_limit = "256"]
+
 use std::collections::BTreeMap;
 
 use lambda_runtime::{Error, LambdaEvent, service_fn};

@@ -92,9 +92,11 @@ fn a_console_that_is_still_lacking_is_read_as_soon_as_its_machine_begins_to_end(
 
 #[test]
 fn a_launch_that_fails_on_a_key_names_the_default_one_unless_the_pool_has_its_own() {
-    for (more_config, message, is_named) in
-        [("", UNUSABLE_KEY, true), ("disk_key = 'arn:aws:kms:eu-west-1:123456789012:key/1234abcd'", UNUSABLE_KEY, false), ("", "Rate exceeded", false)]
-    {
+    for (more_config, message, is_named) in [
+        ("", UNUSABLE_KEY, true),
+        ("disk_key = 'arn:aws:kms:eu-west-1:123456789012:key/1234abcd'", UNUSABLE_KEY, false),
+        ("", "Rate exceeded", false),
+    ] {
         let store = table(more_config, None);
         let launch = Launch { activity: "a".into(), started_at: LAUNCH, instance: None, failure: Some(message.into()) };
         block_on(hear(&store, &At(LAUNCH), &At(LAUNCH), ProviderNews::Launch { group: "g".into(), launch })).unwrap();

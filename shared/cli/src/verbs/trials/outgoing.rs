@@ -149,9 +149,8 @@ impl Outgoing {
     }
 
     pub async fn send(&mut self, deployment: &Deployment) -> Result<()> {
-        let mut sender = deployment.sender(self.spooled).await?;
         releases::require(deployment, &Vec::from_iter(self.novelties.clone())).await?;
-        let mut sender = Sender::new(deployment, self.spooled).await?;
+        let mut sender = deployment.sender(self.spooled).await?;
         let mut bodies = self.bodies()?.map(|body| body.map(|(_, body)| body)).peekable();
         for _ in 0..CALLS_IN_STEP {
             let step: Vec<String> = bodies.by_ref().take(BATCH_MESSAGES).collect::<Result<_>>()?;
