@@ -19,9 +19,8 @@ use spillway_store::DynamoStore;
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<(), Error> {
-    spillway_aws::init_logs();
-    let deployment = spillway_aws::required_variable("SPILLWAY_DEPLOYMENT")?;
-    let store = &DynamoStore::new(&spillway_aws::load().await, &deployment);
+    let (config, deployment) = spillway_aws::start_function().await?;
+    let store = &DynamoStore::new(&config, &deployment);
     let ec2 = &Emulator { client: reqwest::Client::new(), url: spillway_aws::required_variable("AWS_ENDPOINT_URL")? };
     lambda_runtime::run(service_fn(|event: LambdaEvent<Json>| async move {
         trigger::handle(store, ec2, &SystemClock, no_survey, &event.payload).await.map_err(Error::from)
