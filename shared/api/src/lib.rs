@@ -60,7 +60,7 @@ impl<S: Store> Api<S> {
             "/pools" => Answer::ok(&Items { items: view::pools(&view::fleet(store).await?, now) }),
             "/tenants" => Answer::ok(&Items { items: view::tenants(&view::fleet(store).await?, tenant, now) }),
             "/workers" => {
-                let mut items = view::workers(&view::fleet(store).await?, tenant, now);
+                let mut items = view::workers(store, tenant, now).await?;
                 items.retain(|worker| asked.get("pool").is_none_or(|pool| worker.pool == pool));
                 Answer::ok(&Items { items })
             }

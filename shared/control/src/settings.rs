@@ -3,6 +3,7 @@
 use spillway_engine::basics::time::Time;
 use spillway_engine::config::{Config, TenantSettings};
 use spillway_engine::model::hold::TaskState;
+use spillway_engine::model::state::Heartbeats;
 use spillway_engine::model::state::{Drain, PoolMode, PoolSwitch, PushedConfig, TenantOverride};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
@@ -38,6 +39,13 @@ pub async fn resume_task(store: &impl Store, task: &str, now: Time) -> Result<()
 
 pub async fn switch_pool(store: &impl Store, pool: &str, mode: PoolMode, now: Time) -> Result<(), StoreError> {
     put(store, Key::pool_switch(pool), Record::PoolSwitch(PoolSwitch { pool: pool.to_owned(), mode, at: now })).await
+}
+
+/// For `spillway destroy`, once the scaler is gone.
+pub async fn mark_destroyed(store: &impl Store, now: Time) -> Result<(), StoreError> {
+    let mut heartbeats = read::<Heartbeats>(store, &Key::heartbeats()).await?.unwrap_or_default().value;
+    heartbeats.destroyed_at.get_or_insert(now);
+    store.commit(&[Write::put(Key::heartbeats(), Record::Heartbeats(heartbeats))]).await
 }
 
 pub async fn drain_worker(store: &impl Store, worker: &str, now: Time) -> Result<(), StoreError> {

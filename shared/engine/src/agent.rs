@@ -8,7 +8,9 @@ use std::time::Duration;
 use crate::basics::needs::{Hardware, Labels};
 use crate::basics::text::{clip, tail};
 use crate::basics::time::{MINUTE, SECOND, Span, Time, show};
-use crate::model::mailbox::{AttemptId, AttemptReport, AttemptSpec, Condition, Ending, HEARTBEAT, Orders, Status};
+use crate::model::mailbox::{
+    AttemptId, AttemptReport, AttemptSpec, Condition, Ending, Farewell, HEARTBEAT, Orders, Status,
+};
 use crate::model::release::Features;
 
 const POLL: Duration = Duration::from_millis(500);
@@ -92,6 +94,16 @@ pub enum Departure {
 }
 
 impl Departure {
+    fn farewell(&self) -> Farewell {
+        match self {
+            Departure::Interrupted => Farewell::Interrupted,
+            Departure::TimeLimit => Farewell::TimeLimit,
+            Departure::Idle => Farewell::Idle,
+            Departure::Closed(_) => Farewell::Closed,
+            Departure::Signalled | Departure::Refused(_) | Departure::Displaced => Farewell::Stopped,
+        }
+    }
+
     /// What becomes of the attempts that are cut short.
     pub fn ending(&self) -> Ending {
         match self {
@@ -289,6 +301,7 @@ impl AgentState {
             hardware: host.hardware,
             labels: self.options.labels.clone(),
             condition,
+            farewell: self.departure.as_ref().map(Departure::farewell),
             worker_setup: host.worker_setup,
             time_left: self.time_left(now).map(|left| Span(Duration::from_secs(left.as_secs()))),
             attempts: host.attempts.into_iter().chain(declined).collect(),

@@ -143,7 +143,9 @@ function queueTable({ queues }) {
       link([queue.tenant, " / ", queue.task], "trials", { state: "waiting", tenant: queue.tenant, task: queue.task }),
       count(queue.waiting, queue.waiting_is_lower_bound),
       duration(queue.oldest_wait_seconds),
-      queue.reason,
+      queue.reasons.length > 1
+        ? queue.reasons.map((it) => el("div", `${count(it.waiting)}: ${it.reason}`))
+        : queue.reason,
     ]);
   const more = queues.length > MOST_QUEUES && el("p.muted", `and ${count(queues.length - MOST_QUEUES)} more queues`);
   return [

@@ -74,21 +74,22 @@ function facts({ task, tenant, batch, queue, ...story }) {
 }
 
 /** @param {Story} story */
-function timeline({ submitted_at, attempts, cancel, ended_at, state, reason }) {
+function timeline({ submitted_at, attempts, cancel, ended_at, state }) {
   /** @type {[at: string | null, text: Child][]} */
   const steps = [[submitted_at, "Submitted"]];
   for (const it of attempts) {
     const worker = link(it.worker, "workers", { search: it.worker });
     const revision = it.revision !== null && `, under config revision ${it.revision}`;
     steps.push([it.started_at, [`Attempt ${it.number} started on `, worker, ` in pool ${it.pool}`, revision]]);
-    if (it.ended_at !== ended_at) steps.push([it.ended_at, `Attempt ${it.number} ended: ${it.reason}`]);
+    const end = it.ended_like === null ? `: ${it.summary}` : ` as attempt ${it.ended_like} did`;
+    if (it.ended_at !== ended_at) steps.push([it.ended_at, `Attempt ${it.number} ended${end}`]);
   }
   if (cancel)
     steps.push([
       cancel.at,
       ["A cancel came", cancel.by && ` from ${cancel.by}`, cancel.reason && `: ${cancel.reason}`],
     ]);
-  steps.push([ended_at, [badge(state), " ", reason]]);
+  steps.push([ended_at, badge(state)]);
   const past = steps.filter(([at]) => at).sort(([a], [b]) => Date.parse(a ?? "") - Date.parse(b ?? ""));
   return el(
     "ol.timeline",

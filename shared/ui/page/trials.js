@@ -35,7 +35,7 @@ export function trials(query) {
       trial.cost > 0 && dollars(trial.cost),
       [
         trial.retried_as && el("div", "Retried as ", link(trial.retried_as, "trial", { id: trial.retried_as })),
-        progressOf(trial.progress) ?? el("span.clamped", trial.reason),
+        progressOf(trial.progress) ?? el("span.clamped", trial.summary),
       ],
     ]);
     return el(

@@ -182,6 +182,8 @@ export interface components {
             code: string | null;
             /** Format: date-time */
             ended_at: string | null;
+            /** @description The number of the last attempt with the same summary, if that is a later one. */
+            ended_like: number | null;
             exit_code: number | null;
             instance_type: string | null;
             number: number;
@@ -191,6 +193,8 @@ export interface components {
             revision: string | null;
             /** Format: date-time */
             started_at: string;
+            /** @description The reason in one line. Of a traceback it has the exception. */
+            summary: string | null;
             worker: string;
         };
         Cancel: {
@@ -219,6 +223,14 @@ export interface components {
             action: string;
             /** Format: date-time */
             at: string;
+            /**
+             * @description The reason, for programs. Later releases may add codes. It is `untyped` where another release recorded it.
+             * @example trials_waiting
+             * @example idle_timeout
+             * @example makes_room
+             * @example spot_interruption
+             */
+            code: string;
             /** @description Afterwards, where it changed. */
             desired_capacity: number | null;
             pool: string;
@@ -341,12 +353,20 @@ export interface components {
             code: string;
             needs: components["schemas"]["Needs"];
             oldest_wait_seconds: number;
-            /** @description Why its last trial waits. */
+            /** @description Like `code`, of the first of `reasons`. */
             reason: string;
+            /** @description What a person can act on comes first, and then what holds the most trials. */
+            reasons: components["schemas"]["QueueReason"][];
             task: string;
             tenant: string;
             waiting: number;
             waiting_is_lower_bound: boolean;
+        };
+        /** @description Why some of a queue's trials wait. */
+        QueueReason: {
+            code: string;
+            reason: string;
+            waiting: number;
         };
         RunningTrial: {
             id: string;
@@ -364,6 +384,11 @@ export interface components {
             cost_per_hour: number;
             deployment: string;
             desired_capacity: number;
+            /**
+             * Format: date-time
+             * @description Set while `spillway destroy` has left only the records.
+             */
+            destroyed_at: string | null;
             /** @description Live `expect` notices. */
             expected: number;
             /** @description Those that keep failing to start. The warnings say why. */
@@ -401,7 +426,7 @@ export interface components {
              * @example exit_code
              */
             code: string;
-            /** @description Of the attempts that have ended. */
+            /** @description Of all attempts together, the current one up to this moment. */
             cost: number;
             /** Format: date-time */
             ended_at: string | null;
@@ -432,6 +457,7 @@ export interface components {
              */
             started_at: string | null;
             /**
+             * @description One that has only been announced is `expected`. No list has those.
              * @example waiting
              * @example running
              * @example succeeded
@@ -441,7 +467,9 @@ export interface components {
             state: string;
             /** Format: date-time */
             submitted_at: string | null;
-            /** @description Like `tenant` and `submitted_at`, null only for a cancel whose submit has not come. */
+            /** @description The reason in one line. Of a traceback it has the exception. */
+            summary: string;
+            /** @description Like `tenant` and `submitted_at`, null for a cancel whose submit has not come. */
             task: string | null;
             tenant: string | null;
             timeout_seconds: number | null;
@@ -494,7 +522,7 @@ export interface components {
              * @example exit_code
              */
             code: string;
-            /** @description Of the attempts that have ended. */
+            /** @description Of all attempts together, the current one up to this moment. */
             cost: number;
             /** Format: date-time */
             ended_at: string | null;
@@ -518,6 +546,7 @@ export interface components {
              */
             started_at: string | null;
             /**
+             * @description One that has only been announced is `expected`. No list has those.
              * @example waiting
              * @example running
              * @example succeeded
@@ -527,7 +556,9 @@ export interface components {
             state: string;
             /** Format: date-time */
             submitted_at: string | null;
-            /** @description Like `tenant` and `submitted_at`, null only for a cancel whose submit has not come. */
+            /** @description The reason in one line. Of a traceback it has the exception. */
+            summary: string;
+            /** @description Like `tenant` and `submitted_at`, null for a cancel whose submit has not come. */
             task: string | null;
             tenant: string | null;
             worker: string | null;
@@ -572,6 +603,8 @@ export interface components {
             /** @description Null for a base worker, as are `instance_type`, `group`, `launch` and `started_because`. */
             instance_id: string | null;
             instance_type: string | null;
+            /** @description Why a machine that is idle has not been released. */
+            kept_because: string | null;
             labels: components["schemas"]["Labels"];
             /** @description The scaling activity that started it. */
             launch: string | null;
@@ -650,6 +683,7 @@ export type Pool = components['schemas']['Pool'];
 export type Pools = components['schemas']['Pools'];
 export type Progress = components['schemas']['Progress'];
 export type Queue = components['schemas']['Queue'];
+export type QueueReason = components['schemas']['QueueReason'];
 export type RunningTrial = components['schemas']['RunningTrial'];
 export type Status = components['schemas']['Status'];
 export type Story = components['schemas']['Story'];

@@ -50,9 +50,10 @@ export function workers(query) {
 }
 
 /** @param {Worker} worker */
-function doing({ trials, reason, idle_seconds }) {
+function doing({ trials, reason, idle_seconds, kept_because }) {
   return [
     trials.map(({ id, progress }) => el("div", link(id, "trial", { id }), " ", progressOf(progress))),
     el("span.muted", reason ?? (idle_seconds !== null && `idle for ${duration(idle_seconds)}`)),
+    kept_because && el("div.muted", kept_because),
   ];
 }

@@ -9,7 +9,7 @@ Exit codes:
   0  done
   1  it could not be done: AWS refused, or could not be reached
   2  bad input: a flag, a config or a message. Nothing was changed
-  3  no such trial, batch, pool or worker
+  3  no such trial, batch, pool, worker or tenant
   4  a trial that was waited for failed or was cancelled
   5  the wait ran out; the trials go on
   6  doctor found a problem, or selftest failed

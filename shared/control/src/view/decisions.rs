@@ -38,6 +38,9 @@ pub struct DecisionView {
     /// Afterwards, where it changed.
     pub desired_capacity: Option<u32>,
     pub reason: String,
+    /// The reason, for programs. Later releases may add codes. It is `untyped` where another release recorded it.
+    #[schemars(extend("examples" = ["trials_waiting", "idle_timeout", "makes_room", "spot_interruption"]))]
+    pub code: &'static str,
 }
 
 pub async fn decisions(store: &impl Store, filter: &DecisionFilter) -> Result<Listing<DecisionView>, ViewError> {
@@ -57,9 +60,10 @@ pub async fn decisions(store: &impl Store, filter: &DecisionFilter) -> Result<Li
                 if items.len() == limit {
                     return Ok(Listing { items, next: query.after });
                 }
-                let (action, reason) =
-                    (action.to_string(), reason.cause().sentence(Reader::of(filter.tenant.as_deref())));
-                items.push(DecisionView { at: Stamp(at), pool, action, worker, desired_capacity: desired, reason });
+                let cause = reason.cause();
+                let (reason, code) = (cause.sentence(Reader::of(filter.tenant.as_deref())), cause.code());
+                let (at, action, desired_capacity) = (Stamp(at), action.to_string(), desired);
+                items.push(DecisionView { at, pool, action, worker, desired_capacity, reason, code });
             }
             query.after = Some(item.key.sk);
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use futures::future::try_join_all;
 use spillway_engine::basics::text::quote;
 use spillway_engine::basics::time::Time;
+use spillway_engine::model::reason::Reader;
 use spillway_engine::model::trial::{Trial, TrialState};
 use spillway_engine::table::key::{self, Key};
 use spillway_engine::table::record::trial_list;
@@ -59,8 +60,8 @@ pub async fn trials(store: &impl Store, filter: &TrialFilter, now: Time) -> Resu
     // Most trials succeed and few of those are retried, so a list does not pay a read for each.
     let unsuccessful = found.iter_mut().filter(|trial| !matches!(trial.state, TrialState::Succeeded(_)));
     find_retries(store, Vec::from_iter(unsuccessful)).await?;
-    let scene = scene_for(store, &found, now).await?;
-    Ok(Listing { items: found.iter().map(|trial| TrialView::new(trial, scene.as_ref(), now)).collect(), next })
+    let (scene, reader) = (scene_for(store, &found, now).await?, Reader::of(filter.tenant.as_deref()));
+    Ok(Listing { items: found.iter().map(|trial| TrialView::new(trial, scene.as_ref(), reader, now)).collect(), next })
 }
 
 /// Every member that has been recorded so far.

@@ -21,6 +21,7 @@ mod workers;
 use schemars::JsonSchema;
 use serde::{Serialize, Serializer};
 use spillway_engine::basics::time::Time;
+use spillway_engine::explain::destroyed;
 pub use spillway_engine::explain::warnings::SCALER_OVERDUE;
 use spillway_engine::plan::{Explanation, explain};
 use spillway_engine::table::key::Key;
@@ -31,10 +32,10 @@ pub use self::list::{TrialFilter, batch_ids, trials};
 pub use self::log::{LogLine, LogPage};
 pub use self::pools::{MachineType, PoolView, pools};
 pub use self::preview::{Stranded, stranded, waiting};
-pub use self::status::{QueueView, Status, status};
+pub use self::status::{QueueReason, QueueView, Status, status};
 pub use self::story::{AttemptView, CancelView, Place, Story, story};
 pub use self::tasks::{TaskView, tasks};
-pub use self::tenants::{TenantView, tenants};
+pub use self::tenants::{TenantView, known_tenants, tenants};
 pub use self::trial::{TrialResult, TrialView, results};
 pub use self::usage::{Grouping, UsageFilter, UsageReport, UsageRow, usage};
 pub use self::workers::{CardView, HardwareView, RunningTrial, WorkerView, workers};
@@ -89,11 +90,12 @@ pub struct ErrorView {
     pub error: String,
 }
 
-/// What `pools`, `workers` and `tenants` are made from: the state and the agents' reports, without the queues.
+/// What `pools` and `tenants` are made from: the state and the agents' reports, without the queues.
 pub async fn fleet(store: &impl Store) -> Result<Snapshot, ViewError> {
     let mut snapshot = load::state(store).await?.ok_or(ViewError::NotConfigured)?;
     let keys: Vec<Key> = snapshot.all_workers().map(|worker| Key::status(&worker.mailbox)).collect();
     store.get_many(&keys).await?.into_iter().for_each(|item| snapshot.insert(item));
+    destroyed::catch_up(&mut snapshot);
     Ok(snapshot)
 }
 
@@ -106,6 +108,7 @@ struct Scene {
 impl Scene {
     async fn load(store: &impl Store, now: Time) -> Result<Scene, ViewError> {
         let mut snapshot = load::snapshot(store).await?.ok_or(ViewError::NotConfigured)?;
+        destroyed::catch_up(&mut snapshot);
         let mut explanation = explain(&snapshot, now);
         for _ in 0..DEEPENINGS {
             let unexplained = (snapshot.queues.iter())

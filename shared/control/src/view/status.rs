@@ -8,7 +8,9 @@ use serde::Serialize;
 use spillway_engine::basics::needs::Needs;
 use spillway_engine::basics::time::Time;
 use spillway_engine::basics::units::Dollars;
+use spillway_engine::explain::queues::{self, Counted};
 use spillway_engine::explain::warnings::warnings;
+use spillway_engine::model::reason::Reader;
 use spillway_engine::model::trial::Entry;
 use spillway_engine::table::key::{self, Key};
 
@@ -34,6 +36,8 @@ pub struct Status {
     pub cost_per_hour: Dollars,
     pub observe_only: bool,
     pub scaler_seen_at: Option<Stamp>,
+    /// Set while `spillway destroy` has left only the records.
+    pub destroyed_at: Option<Stamp>,
     /// Those that keep failing to start. The warnings say why.
     pub held_tasks: Vec<String>,
     pub pools: Vec<PoolView>,
@@ -53,7 +57,17 @@ pub struct QueueView {
     pub waiting: u32,
     pub waiting_is_lower_bound: bool,
     pub oldest_wait_seconds: f64,
-    /// Why its last trial waits.
+    /// Like `code`, of the first of `reasons`.
+    pub reason: String,
+    pub code: &'static str,
+    /// What a person can act on comes first, and then what holds the most trials.
+    pub reasons: Vec<QueueReason>,
+}
+
+/// Why some of a queue's trials wait.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
+pub struct QueueReason {
+    pub waiting: u32,
     pub reason: String,
     pub code: &'static str,
 }
@@ -78,13 +92,17 @@ pub async fn status(
     let mut tallies: Vec<Tally> = shards?.into_iter().flatten().collect();
     tallies.sort_by_key(|tally| tally.oldest);
     let queue = |tally: Tally| {
-        let wait = explanation.of(&tally.last);
+        let reasons = queues::reasons(snapshot, explanation, &tally.last.queue, tally.waiting, Reader::of(tenant));
+        let reason = |Counted { code, sentence, trials }| QueueReason { waiting: trials, reason: sentence, code };
+        let reasons: Vec<QueueReason> = reasons.into_iter().map(reason).collect();
+        let QueueReason { reason, code, .. } = reasons.first().cloned().unwrap_or_default();
         QueueView {
             waiting: tally.waiting,
             waiting_is_lower_bound: tally.cut_short,
             oldest_wait_seconds: now.since(tally.oldest).as_secs_f64(),
-            reason: wait.to_string(),
-            code: wait.code(),
+            reason,
+            code,
+            reasons,
             tenant: tally.last.tenant,
             task: tally.last.task,
             needs: tally.last.needs,
@@ -111,6 +129,7 @@ pub async fn status(
         cost_per_hour: workers().filter(|worker| worker.machine.is_some()).map(|w| w.meter.price_per_hour).sum(),
         observe_only: snapshot.config.observe_only,
         scaler_seen_at: Some(Stamp(snapshot.heartbeats.at)).filter(|at| at.0 > Time::default()),
+        destroyed_at: snapshot.heartbeats.destroyed_at.map(Stamp),
         held_tasks: snapshot.holds_on_tasks().map(|(task, _)| task.to_owned()).collect(),
         warnings: warnings(snapshot, tenant, now),
         pools,

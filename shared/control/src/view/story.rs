@@ -7,11 +7,13 @@ use spillway_engine::basics::needs::Needs;
 use spillway_engine::basics::time::Time;
 use spillway_engine::explain::estimate::estimate;
 use spillway_engine::model::mailbox::AttemptId;
+use spillway_engine::model::reason::Reader;
+use spillway_engine::model::state::ExpectedTrial;
 use spillway_engine::model::trial::{Attempt, Cancel, Entry, Payload, Trial, TrialState};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::{Record, trial_list};
 
-use super::trial::{find_retries, scene_for};
+use super::trial::{find_retries, scene_for, summary_of};
 use super::{Scene, Stamp, TrialView, ViewError, passes};
 use crate::store::{Query, Store, StoreError, read};
 
@@ -63,6 +65,10 @@ pub struct AttemptView {
     pub ended_at: Option<Stamp>,
     pub code: Option<String>,
     pub reason: Option<String>,
+    /// The reason in one line. Of a traceback it has the exception.
+    pub summary: Option<String>,
+    /// The number of the last attempt with the same summary, if that is a later one.
+    pub ended_like: Option<u32>,
     pub exit_code: Option<i32>,
     /// With `worker`, it names the log stream.
     #[serde(skip)]
@@ -92,7 +98,8 @@ pub async fn story(store: &impl Store, id: &str, tenant: Option<&str>, now: Time
             let trial = TrialView::cancelled_ahead(id, &cancel);
             return Ok(Some(Story { trial, cancel: Some(CancelView::new(cancel)), ..Story::default() }));
         }
-        _ => return Ok(None),
+        Some(_) => return Ok(None),
+        None => return Ok(expected(store, id, tenant, now).await?),
     };
     find_retries(store, [&mut trial]).await?;
     let payload = read::<Payload>(store, &Key::payload(id)).await?.unwrap_or_default().value;
@@ -103,7 +110,7 @@ pub async fn story(store: &impl Store, id: &str, tenant: Option<&str>, now: Time
         None => None,
     };
     Ok(Some(Story {
-        trial: TrialView::new(&trial, scene.as_ref(), now),
+        trial: TrialView::new(&trial, scene.as_ref(), Reader::of(tenant), now),
         output: output.map(|stored| stored.value),
         input: payload.input,
         args: payload.args,
@@ -111,9 +118,15 @@ pub async fn story(store: &impl Store, id: &str, tenant: Option<&str>, now: Time
         image: trial.image,
         timeout_seconds: trial.timeout.map(|timeout| timeout.0.as_secs_f64()),
         cancel: trial.cancel.map(CancelView::new),
-        attempts: trial.attempts.into_iter().map(AttemptView::new).collect(),
+        attempts: AttemptView::all(trial.attempts),
         queue,
     }))
+}
+
+async fn expected(store: &impl Store, id: &str, tenant: Option<&str>, now: Time) -> Result<Option<Story>, StoreError> {
+    let stored = read::<ExpectedTrial>(store, &Key::expected_trial(id)).await?.map(|stored| stored.value);
+    let live = stored.filter(|trial| trial.expires > now && passes(tenant, &trial.tenant));
+    Ok(live.map(|it| Story { trial: TrialView::expected(&it), needs: it.needs, ..Story::default() }))
 }
 
 async fn place(store: &impl Store, scene: &Scene, entry: &Entry, now: Time) -> Result<Place, StoreError> {
@@ -149,6 +162,15 @@ impl CancelView {
 }
 
 impl AttemptView {
+    fn all(attempts: Vec<Attempt>) -> Vec<AttemptView> {
+        let mut views: Vec<AttemptView> = attempts.into_iter().map(AttemptView::new).collect();
+        for place in 0..views.len() {
+            let alike = views[place + 1..].iter().rfind(|later| later.summary == views[place].summary);
+            views[place].ended_like = alike.map(|later| later.number);
+        }
+        views
+    }
+
     fn new(attempt: Attempt) -> AttemptView {
         let outcome = attempt.outcome.as_ref();
         AttemptView {
@@ -157,6 +179,8 @@ impl AttemptView {
             ended_at: outcome.map(|outcome| Stamp(outcome.at)),
             code: outcome.map(|outcome| outcome.code.to_string()),
             reason: outcome.map(|outcome| outcome.reason.to_string()),
+            summary: outcome.map(summary_of),
+            ended_like: None,
             exit_code: outcome.and_then(|outcome| outcome.exit_code),
             worker: attempt.worker,
             pool: attempt.pool,

@@ -7,8 +7,12 @@ use serde::Serialize;
 use spillway_engine::basics::time::Time;
 use spillway_engine::basics::units::Dollars;
 use spillway_engine::config::{Tenant, TenantSettings};
-use spillway_engine::explain::tenants::state;
+use spillway_engine::explain::tenants::{known, state};
 use spillway_engine::table::snapshot::Snapshot;
+
+use super::ViewError;
+use crate::load;
+use crate::store::Store;
 
 /// A tenant, with its limits and what it uses.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -60,6 +64,11 @@ pub fn tenants(snapshot: &Snapshot, tenant: Option<&str>, now: Time) -> Vec<Tena
         }
     };
     names.into_iter().map(view).collect()
+}
+
+/// The names that `tenants` has anything to say of, but for the defaults.
+pub async fn known_tenants(store: &impl Store, now: Time) -> Result<BTreeSet<String>, ViewError> {
+    Ok(known(&load::snapshot(store).await?.ok_or(ViewError::NotConfigured)?, now))
 }
 
 fn keys_set(settings: &TenantSettings) -> Vec<String> {

@@ -11,13 +11,14 @@ use spillway_engine::model::reason::Cause;
 use spillway_engine::model::state::{Action, Decision, GroupState};
 use spillway_engine::model::trial::{Cancel, Code, Outcome, Trial, TrialState};
 use spillway_engine::model::worker::{Held, Machine, Tenancy, Worker, WorkerState};
+use spillway_engine::plan::{Plan, plan};
 use spillway_engine::table::Write;
 use spillway_engine::table::record::Record;
 use spillway_engine::transition;
 
 use super::*;
 use crate::memory::MemoryStore;
-use crate::settings::push_config;
+use crate::settings::{mark_destroyed, push_config};
 
 /// 2027-01-15T08:00:00Z.
 const NOW: Time = Time(1_800_000_000_000);
@@ -89,6 +90,21 @@ impl World {
         json!(block_on(story(&self.store, id, tenant, NOW)).unwrap())
     }
 
+    fn status(&self) -> Value {
+        json!(block_on(status(&self.store, None, u32::MAX, NOW)).unwrap())
+    }
+
+    fn running(&self, id: &str, worker: &str, ended: &[Cause]) {
+        let attempt = |(number, cause): (u32, Option<&Cause>)| {
+            let outcome =
+                cause.map(|it| Outcome { at: NOW, code: Code::ExitCode, reason: it.clone().into(), exit_code: None });
+            json!({"id": "", "number": number, "worker": worker, "pool": "gpu", "started_at": NOW, "outcome": outcome})
+        };
+        let attempts: Vec<Value> = (1..).zip(ended.iter().map(Some).chain([None])).map(attempt).collect();
+        let trial = json!({"id": id, "state": "running", "attempts": attempts, "cost": 1});
+        self.put(Key::trial(id), Record::Trial(serde_json::from_value(trial).unwrap()));
+    }
+
     fn ids(&self, mut filter: TrialFilter) -> Vec<String> {
         let mut ids = Vec::new();
         loop {
@@ -135,6 +151,88 @@ fn a_start_is_estimated_from_a_boot_and_never_for_a_suspended_tenant() {
     assert_eq!(world.story("first", None)["queue"]["estimated_start"], "2027-01-15T08:04:00.000Z");
     let held = world.story("held", None);
     assert_eq!((&held["code"], &held["queue"]["estimated_start"]), (&json!("tenant_suspended"), &Value::Null));
+}
+
+#[test]
+fn a_queue_gives_each_reason_with_its_count_and_the_one_to_act_on_first() {
+    let mut world = World::new();
+    (0..30).for_each(|n| world.submit(&format!("t{n}"), json!({})));
+    let queue = &world.status()["queues"][0];
+    let reasons = queue["reasons"].as_array().unwrap().iter().map(|it| json!([it["code"], it["waiting"]]));
+    assert_eq!(Value::from_iter(reasons), json!([["max_workers", 28], ["booting", 2]]));
+    assert_eq!(queue["reason"], "pool gpu is at max_workers = 2");
+
+    let mut world = World::new();
+    (0..3).for_each(|n| world.submit(&format!("t{n}"), json!({})));
+    assert_eq!(world.status()["queues"][0]["reasons"][0]["code"], "max_workers");
+}
+
+#[test]
+fn a_running_trial_has_the_cost_of_its_attempt_so_far() {
+    let world = World::new();
+    world.busy_machine("i-1", "default", HOUR);
+    world.running("t", "i-1", &[]);
+    assert_eq!(world.story("t", None)["cost"], 2.2);
+}
+
+#[test]
+fn attempts_that_ended_alike_point_to_the_last_of_them() {
+    let world = World::new();
+    let raised = |what| Cause::Exited { exit_code: 1, stderr: Some(format!("Traceback:\n  File \"a\"\n{what}")) };
+    world.running("t", "i-1", &[raised("KeyError"), raised("OSError"), raised("KeyError")]);
+    let story = world.story("t", None);
+    let alike = story["attempts"].as_array().unwrap().iter().map(|attempt| attempt["ended_like"].clone());
+    assert_eq!(Value::from_iter(alike), json!([3, null, null, null]));
+    assert_eq!(story["attempts"][1]["summary"], "the command exited with code 1: OSError");
+}
+
+#[test]
+fn an_expected_trial_has_a_story_until_its_notice_lapses() {
+    let world = World::new();
+    for (id, sent_at) in [("soon", NOW), ("lapsed", NOW - HOUR)] {
+        let message = json!({"action": "expect", "id": id, "task": "pose", "tenant": "own", "in": "5m"});
+        let Ok(Message::Expect(expect)) = Message::parse(&message.to_string()) else { panic!("{message}") };
+        let writes = transition::note_expected(&expect, sent_at, false, None, &world.config).unwrap();
+        world.store.commit_now(&writes).unwrap();
+    }
+    let story = world.story("soon", Some("own"));
+    assert_eq!((&story["state"], &story["task"]), (&json!("expected"), &json!("pose")));
+    assert!(story["reason"].as_str().unwrap().starts_with("it is expected at 2027-01-15T08:05"), "{story}");
+    assert_eq!([world.story("soon", Some("rival")), world.story("lapsed", None)], [Value::Null, Value::Null]);
+}
+
+#[test]
+fn a_tenant_is_known_by_its_settings_or_its_trials() {
+    let mut world = World::new();
+    world.busy_machine("i-1", "runs", MINUTE);
+    world.submit("t", json!({"tenant": "waits"}));
+    assert_eq!(
+        Vec::from_iter(block_on(known_tenants(&world.store, NOW)).unwrap()),
+        ["default", "idle", "runs", "waits"]
+    );
+}
+
+#[test]
+fn a_destroyed_deployment_has_no_pool_or_machine_and_spends_no_more() {
+    let mut world = World::new();
+    world.busy_machine("i-1", "default", HOUR);
+    world.running("ran", "i-1", &[]);
+    world.submit("waits", json!({}));
+    block_on(mark_destroyed(&world.store, NOW - MINUTE * 30)).unwrap();
+
+    let status = world.status();
+    let (pool, queue, story) = (&status["pools"][0], &status["queues"][0], world.story("ran", None));
+    for told in [&status["warnings"][0], &pool["reason"], &queue["reason"], &story["reason"]] {
+        assert!(told.as_str().unwrap().starts_with("the deployment was destroyed at 2027-01-15T07:30"), "{told}");
+    }
+    assert_eq!(json!([pool["state"], status["running"], status["workers"]["busy"]]), json!(["not_deployed", 0, 0]));
+    assert_eq!(block_on(usage(&world.store, &UsageFilter::default(), NOW)).unwrap().total.cost.micros, 600_000);
+
+    // A new scaler's first change makes it a deployment again.
+    let snapshot = block_on(load::snapshot(&world.store)).unwrap().unwrap();
+    let Plan::Commit(changes) = plan(&snapshot, NOW) else { panic!() };
+    world.store.commit_now(&changes[0].writes).unwrap();
+    assert_eq!(world.status()["destroyed_at"], Value::Null);
 }
 
 #[test]
@@ -241,7 +339,7 @@ fn a_tenant_sees_nothing_of_another() {
             json!(block_on(trials(store, &trial_filter, NOW)).unwrap()),
             json!(block_on(decisions(store, &decision_filter)).unwrap()),
             json!(block_on(usage(store, &UsageFilter { tenant: owned, ..UsageFilter::default() }, NOW)).unwrap()),
-            json!(workers(&snapshot, tenant, NOW)),
+            json!(block_on(workers(store, tenant, NOW)).unwrap()),
             json!(tenants(&snapshot, tenant, NOW)),
             world.story("rival-1", tenant),
         ]

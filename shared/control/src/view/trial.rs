@@ -7,9 +7,12 @@ use serde::Serialize;
 use spillway_engine::basics::json::Json;
 use spillway_engine::basics::time::Time;
 use spillway_engine::basics::units::Dollars;
+use spillway_engine::explain::trials;
 use spillway_engine::message::retry;
 use spillway_engine::model::mailbox::{AttemptId, Progress};
-use spillway_engine::model::trial::{Attempt, Cancel, Trial, TrialState};
+use spillway_engine::model::reason::{Cause, Reader};
+use spillway_engine::model::state::ExpectedTrial;
+use spillway_engine::model::trial::{Attempt, Cancel, Outcome, Trial, TrialState};
 use spillway_engine::plan::Wait;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
@@ -25,16 +28,19 @@ const IDS_TRIED: u32 = 8;
 #[schemars(rename = "Trial")]
 pub struct TrialView {
     pub id: String,
+    /// One that has only been announced is `expected`. No list has those.
     #[schemars(extend("examples" = TrialState::NAMES))]
     pub state: &'static str,
     /// A sentence: why it waits, where it runs, or how it ended.
     pub reason: String,
+    /// The reason in one line. Of a traceback it has the exception.
+    pub summary: String,
     /// The reason, for programs. Later releases may add codes.
     #[schemars(extend("examples" = [
         "booting", "max_workers", "task_held", "retry_delay", "needs_upgrade", "started", "exit_code",
     ]))]
     pub code: String,
-    /// Like `tenant` and `submitted_at`, null only for a cancel whose submit has not come.
+    /// Like `tenant` and `submitted_at`, null for a cancel whose submit has not come.
     pub task: Option<String>,
     pub tenant: Option<String>,
     pub batch: Option<String>,
@@ -54,7 +60,7 @@ pub struct TrialView {
     pub exit_code: Option<i32>,
     /// Of all attempts together, the current one included.
     pub seconds: f64,
-    /// Of the attempts that have ended.
+    /// Of all attempts together, the current one up to this moment.
     pub cost: Dollars,
     pub progress: Option<Progress>,
 }
@@ -67,21 +73,22 @@ pub struct TrialResult {
 }
 
 impl TrialView {
-    pub(super) fn new(trial: &Trial, scene: Option<&Scene>, now: Time) -> TrialView {
+    pub(super) fn new(trial: &Trial, scene: Option<&Scene>, reader: Reader, now: Time) -> TrialView {
         let (latest, current, outcome) = (trial.attempts.last(), trial.current_attempt(), trial.state.outcome());
-        let (code, reason) = match (outcome, current, &trial.cancel) {
-            (Some(outcome), ..) => (outcome.code.to_string(), outcome.reason.to_string()),
-            (None, Some(attempt), Some(cancel)) => {
-                ("cancelling".into(), format!("{}; {} is ending its processes", cancel.cause(), attempt.worker))
+        let snapshot = scene.map(|scene| &scene.snapshot);
+        let (code, reason) = match (outcome, current) {
+            (Some(outcome), _) => (outcome.code.to_string(), outcome.reason.to_string()),
+            (None, Some(attempt)) => {
+                let cause = trials::running(snapshot, attempt, trial.cancel.as_ref());
+                (cause.code().into(), cause.sentence(reader))
             }
-            (None, Some(attempt), None) => {
-                ("started".into(), format!("attempt {} runs on {}", attempt.number, attempt.worker))
-            }
-            (None, None, _) => {
+            (None, None) => {
                 let wait = scene.map_or(&Wait::Queued, |scene| scene.explanation.of(&trial.entry()));
-                (wait.code().into(), wait.to_string())
+                (wait.code().into(), wait.sentence(reader))
             }
         };
+        let summary = outcome.map_or_else(|| first_line(&reason), summary_of);
+        let cost_so_far = snapshot.zip(current).map(|(snapshot, attempt)| trials::cost_so_far(snapshot, attempt, now));
         // The date in the queue may be from a clock that is a little ahead of the scaler's.
         let later_steps = [trial.attempts.first().map(|first| first.started_at), outcome.map(|outcome| outcome.at)];
         let submitted_at = later_steps.into_iter().flatten().fold(trial.submitted_at, Time::min);
@@ -91,6 +98,7 @@ impl TrialView {
             id: trial.id.clone(),
             state: trial.state.name(),
             reason,
+            summary,
             code,
             task: Some(trial.task.clone()),
             tenant: Some(trial.tenant.clone()),
@@ -107,21 +115,35 @@ impl TrialView {
             instance_type: latest.and_then(|attempt| attempt.instance_type.clone()),
             exit_code: outcome.and_then(|outcome| outcome.exit_code),
             seconds: trial.ran_for.0.saturating_add(running_for).as_secs_f64(),
-            cost: trial.cost,
+            cost: [trial.cost].into_iter().chain(cost_so_far).sum(),
             progress: current.and_then(progress_of),
         }
     }
 
     pub(super) fn cancelled_ahead(id: &str, cancel: &Cancel) -> TrialView {
-        TrialView {
-            id: id.to_owned(),
-            state: "cancelled",
-            reason: format!("{}; its submit has not come, and will not run", cancel.cause()),
-            code: "cancelled".into(),
-            ended_at: Some(Stamp(cancel.at)),
-            ..TrialView::default()
-        }
+        let cause = Cause::CancelledAhead { cancel: Box::new(cancel.cause()) };
+        TrialView { ended_at: Some(Stamp(cancel.at)), ..TrialView::unsubmitted(id, "cancelled", &cause) }
     }
+
+    pub(super) fn expected(trial: &ExpectedTrial) -> TrialView {
+        let cause = Cause::Expected { due: trial.due, until: trial.expires };
+        let (task, tenant) = (Some(trial.task.clone()), Some(trial.tenant.clone()));
+        TrialView { task, tenant, ..TrialView::unsubmitted(&trial.id, "expected", &cause) }
+    }
+
+    fn unsubmitted(id: &str, state: &'static str, cause: &Cause) -> TrialView {
+        let (reason, summary) = (cause.to_string(), cause.summary(Reader::Ops));
+        TrialView { id: id.to_owned(), state, reason, summary, code: state.to_owned(), ..TrialView::default() }
+    }
+}
+
+/// Whoever may see a trial may see all of how it ended.
+pub(super) fn summary_of(outcome: &Outcome) -> String {
+    outcome.reason.cause().summary(Reader::Ops)
+}
+
+fn first_line(text: &str) -> String {
+    text.lines().next().unwrap_or_default().to_owned()
 }
 
 pub(super) fn progress(snapshot: &Snapshot, worker: &str, attempt: &AttemptId) -> Option<Progress> {
@@ -186,7 +208,7 @@ pub async fn results(store: &impl Store, ids: &[String], now: Time) -> Result<Ve
 
     let result = |id: &String| {
         let trial = match records.get(&Key::trial(id))? {
-            Record::Trial(trial) => TrialView::new(trial, scene.as_ref(), now),
+            Record::Trial(trial) => TrialView::new(trial, scene.as_ref(), Reader::Ops, now),
             Record::Cancel(cancel) => TrialView::cancelled_ahead(id, cancel),
             _ => return None,
         };

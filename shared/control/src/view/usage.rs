@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use spillway_engine::basics::time::{Time, parse_period};
 use spillway_engine::basics::units::Dollars;
+use spillway_engine::explain::destroyed;
 use spillway_engine::model::ledger::Usage;
 use spillway_engine::table::key;
 
@@ -114,7 +115,8 @@ impl UsageRow {
 async fn all_lines(store: &impl Store, months: &[String], now: Time) -> Result<Vec<Usage>, ViewError> {
     let mut before = ledger(store, months).await?;
     for _ in 0..TRIES {
-        let snapshot = load::state(store).await?.ok_or(ViewError::NotConfigured)?;
+        let mut snapshot = load::state(store).await?.ok_or(ViewError::NotConfigured)?;
+        destroyed::catch_up(&mut snapshot);
         let mut after = ledger(store, months).await?;
         if after == before {
             after.extend(snapshot.all_workers().flat_map(|worker| worker.unbilled_at(now)));

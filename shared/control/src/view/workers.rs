@@ -7,11 +7,11 @@ use spillway_engine::basics::time::Time;
 use spillway_engine::basics::units::{Dollars, Size};
 use spillway_engine::model::mailbox::Progress;
 use spillway_engine::model::reason::{Cause, Reader};
-use spillway_engine::model::worker::{Held, Worker, WorkerState};
-use spillway_engine::table::snapshot::Snapshot;
+use spillway_engine::model::worker::{Held, Worker};
 
 use super::trial::progress;
-use super::{Stamp, passes};
+use super::{Scene, Stamp, ViewError, passes};
+use crate::store::Store;
 
 /// A machine or a base worker, with what it runs.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -23,6 +23,8 @@ pub struct WorkerView {
     pub state: &'static str,
     /// Why it takes no trials, if it takes none.
     pub reason: Option<String>,
+    /// Why a machine that is idle has not been released.
+    pub kept_because: Option<String>,
     /// Null for a base worker, as are `instance_type`, `group`, `launch` and `started_because`.
     pub instance_id: Option<String>,
     pub instance_type: Option<String>,
@@ -77,10 +79,11 @@ pub struct RunningTrial {
 
 /// By pool, then from the oldest. Those that have gone stay for a few minutes. A tenant sees the ones that it owns or
 /// runs trials on.
-pub fn workers(snapshot: &Snapshot, tenant: Option<&str>, now: Time) -> Vec<WorkerView> {
-    let mut shown: Vec<&Worker> = snapshot.all_workers().filter(|worker| is_visible(worker, tenant)).collect();
+pub async fn workers(store: &impl Store, tenant: Option<&str>, now: Time) -> Result<Vec<WorkerView>, ViewError> {
+    let scene = Scene::load(store, now).await?;
+    let mut shown: Vec<&Worker> = scene.snapshot.all_workers().filter(|worker| is_visible(worker, tenant)).collect();
     shown.sort_by_key(|worker| (&worker.pool, worker.came_at));
-    shown.into_iter().map(|worker| WorkerView::new(snapshot, worker, tenant, now)).collect()
+    Ok(shown.into_iter().map(|worker| WorkerView::new(&scene, worker, tenant, now)).collect())
 }
 
 pub(super) fn is_visible(worker: &Worker, tenant: Option<&str>) -> bool {
@@ -88,15 +91,9 @@ pub(super) fn is_visible(worker: &Worker, tenant: Option<&str>) -> bool {
 }
 
 impl WorkerView {
-    fn new(snapshot: &Snapshot, worker: &Worker, tenant: Option<&str>, now: Time) -> WorkerView {
+    fn new(Scene { snapshot, explanation }: &Scene, worker: &Worker, tenant: Option<&str>, now: Time) -> WorkerView {
         let (machine, status) = (worker.machine.as_ref(), snapshot.status(worker));
-        let cause = match &worker.state {
-            WorkerState::Booting { .. } if status.is_none() => Some(Cause::NotReportedYet),
-            WorkerState::Booting { .. } => Some(Cause::BeingSetUp),
-            WorkerState::Silent => Some(Cause::MissedHeartbeats),
-            WorkerState::Inherited => Some(Cause::InheritedWithoutAgent),
-            state => state.cause(),
-        };
+        let told = |cause: &Cause| cause.sentence(Reader::of(tenant));
         let running = |held: &Held| RunningTrial {
             id: held.trial.clone(),
             task: held.task.clone(),
@@ -109,7 +106,8 @@ impl WorkerView {
             name: worker.name.clone(),
             pool: worker.pool.clone(),
             state: worker.state(),
-            reason: cause.map(|cause| cause.sentence(Reader::of(tenant))),
+            reason: worker.hindrance(status.is_some()).as_ref().map(told),
+            kept_because: explanation.by_worker.get(&worker.name).map(told),
             instance_id: machine.map(|_| worker.name.clone()),
             instance_type: worker.instance_type().map(str::to_owned),
             group: worker.group().map(str::to_owned),

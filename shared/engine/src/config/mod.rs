@@ -24,7 +24,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub use self::advice::keys_of;
 pub use self::error::{ConfigError, Problem};
-pub use self::pool::{Pool, PoolKind, Price};
+pub use self::pool::{Pool, PoolKind, Price, split_the_pool};
 use self::read::{Outline, read};
 pub use self::schedule::ScheduledMinimum;
 use self::schema::{KeyArn, Words};

@@ -199,3 +199,8 @@ impl Pool {
         self.instance_types.iter().filter_map(|instance_type| self.price(instance_type)).max()
     }
 }
+
+/// What to do about a pool of which only one type would fit a trial.
+pub fn split_the_pool(fitting: &str) -> String {
+    format!("AWS picks among a pool's types, so split the pool: give {fitting} one of its own")
+}

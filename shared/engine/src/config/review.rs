@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Config, Pool, Task};
+use super::{Config, Pool, Task, split_the_pool};
 use crate::basics::needs::Unmet;
 use crate::basics::text::quote;
 use crate::basics::time::{HOUR, MINUTE, Time};
@@ -134,6 +134,17 @@ pub fn warnings(config: &Config, types: &BTreeMap<String, TypeFacts>) -> Vec<Str
     warnings
 }
 
+/// What is sound, and may still surprise whoever submits.
+pub fn notes(config: &Config) -> Vec<String> {
+    let has_own_pool = |name: &&String| config.pools.values().any(|pool| pool.instance_types == [name.as_str()]);
+    let notes = config.pools.iter().filter_map(|(name, pool)| {
+        let (key, mixed) = (dotted(&["pools", name]), pool.instance_types.iter().find(|it| !has_own_pool(it))?);
+        let advice = split_the_pool(mixed);
+        Some(format!("{key}: it has several types, and takes no trial that names one. If one names {mixed}: {advice}"))
+    });
+    notes.collect()
+}
+
 fn of_task(config: &Config, task: &Task, types: &BTreeMap<String, TypeFacts>) -> Vec<String> {
     let mut warnings = Vec::from_iter(misfit(config, task, types));
     if task.allowed_images.iter().any(|pattern| pattern.starts_with('*')) {
@@ -149,18 +160,25 @@ fn of_task(config: &Config, task: &Task, types: &BTreeMap<String, TypeFacts>) ->
 fn misfit(config: &Config, task: &Task, types: &BTreeMap<String, TypeFacts>) -> Option<String> {
     let mut shortfalls = Vec::new();
     for (name, pool) in config.pools_by_preference().filter(|(_, pool)| pool.kind().has_group()) {
-        shortfalls.push(pool.instance_types.iter().find_map(|instance_type| {
+        let unmet = |instance_type: &String| {
             let hardware = types.get(instance_type).and_then(|facts| facts.hardware.as_ref());
             let by_name = task.needs.unmet_by_name(Some(instance_type), &pool.labels);
-            Some((by_name.or_else(|| task.needs.unmet_by_hardware(hardware?))?, instance_type, name))
-        })?);
+            by_name.or_else(|| task.needs.unmet_by_hardware(hardware?))
+        };
+        let (need, lacking) = pool.instance_types.iter().find_map(|lacking| Some((unmet(lacking)?, lacking)))?;
+        let is_judged = |name: &String| types.contains_key(name) || !task.needs.asks_for_hardware();
+        let fitting = pool.instance_types.iter().find(|other| unmet(other).is_none() && is_judged(other));
+        let advice = fitting.map(|fitting| format!(", and {}", split_the_pool(fitting))).unwrap_or_default();
+        shortfalls.push((need, lacking, name, advice));
     }
     let may_use_base = config.pools.values().any(|pool| !pool.kind().is_scaled()) && task.needs.instance_type.is_none();
     if config.pools.is_empty() || may_use_base && shortfalls.iter().all(|(need, ..)| matches!(need, Unmet::Label(..))) {
         return None;
     }
     let verdict = if may_use_base { "it fits no cloud pool, so it waits for a base worker" } else { "it fits no pool" };
-    let cause = |(need, lacking, pool)| format!("; it needs {need}, which the {lacking} of pool {pool} does not have");
+    let cause = |(need, lacking, pool, advice)| {
+        format!("; it needs {need}, which the {lacking} of pool {pool} does not have{advice}")
+    };
     Some(format!("{verdict}{}", shortfalls.into_iter().take(3).map(cause).collect::<String>()))
 }
 
@@ -265,6 +283,18 @@ mod tests {
         {
             assert_eq!(warned(task, pool), "");
         }
+    }
+
+    #[test]
+    fn a_pool_of_two_types_is_to_be_split_for_a_trial_that_names_one() {
+        let mixed = POOL.replace("\"]", "\", \"g6.2xlarge\"]");
+        let parse = |task: &str, pools: &str| Config::parse(&format!("{TASK}{task}\n{pools}")).unwrap();
+        let warned = warnings(&parse("needs.instance_type = 'g6.2xlarge'", &mixed), &BTreeMap::new()).concat();
+        assert!(warned.ends_with("split the pool: give g6.2xlarge one of its own"), "{warned}");
+        let warned = warnings(&parse("needs.instance_type = 'p5.48xlarge'", &mixed), &BTreeMap::new()).concat();
+        assert!(warned.ends_with("does not have"), "{warned}");
+        assert!(notes(&parse("", &mixed)).concat().ends_with("give g5.2xlarge one of its own"));
+        assert_eq!(notes(&parse("", POOL)), [""; 0]);
     }
 
     #[test]

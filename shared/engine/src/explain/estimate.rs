@@ -38,6 +38,7 @@ pub fn estimate(
         | Wait::BatchCancelled
         | Wait::UnknownTask(_)
         | Wait::NoFit(_)
+        | Wait::Destroyed(_)
         | Wait::ObserveOnly => None,
         _ => behind_others(snapshot, entry, ahead, run_times, now),
     }

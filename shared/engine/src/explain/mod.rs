@@ -1,7 +1,10 @@
 //! What people and CloudWatch are told of a snapshot. Nothing here changes anything, and the views only read it.
 
+pub mod destroyed;
 pub mod estimate;
 pub mod metrics;
 pub mod pools;
+pub mod queues;
 pub mod tenants;
+pub mod trials;
 pub mod warnings;

@@ -1,6 +1,7 @@
 //! How a pool stands.
 
 use crate::basics::time::Time;
+use crate::explain::destroyed;
 use crate::model::reason::Cause;
 use crate::plan::Block;
 use crate::table::snapshot::Snapshot;
@@ -30,6 +31,9 @@ pub fn names(snapshot: &Snapshot) -> Vec<&str> {
 
 /// With the reason, unless it is active.
 pub fn state(snapshot: &Snapshot, pool: &str, now: Time) -> (PoolState, Option<String>) {
+    if let Some(cause) = destroyed::cause(snapshot) {
+        return (PoolState::NotDeployed, Some(cause.to_string()));
+    }
     let Some(settings) = snapshot.config.pools.get(pool) else {
         return (PoolState::Removed, Some(Cause::PoolFinishing { pool: pool.to_owned() }.to_string()));
     };

@@ -1,7 +1,12 @@
 //! How a tenant stands.
 
+use std::collections::BTreeSet;
+
+use crate::basics::names::DEFAULT_TENANT;
+use crate::basics::time::Time;
 use crate::basics::units::Dollars;
 use crate::config::Tenant;
+use crate::table::snapshot::Snapshot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
@@ -17,4 +22,15 @@ pub fn state(limits: &Tenant, spent: Dollars) -> TenantState {
         (false, Some(_)) => TenantState::OverBudget,
         (false, None) => TenantState::Active,
     }
+}
+
+/// Those that have settings, spending this month, a machine, or a trial that runs, waits or is expected. Any other
+/// name would do for a submit as well, and is most likely a slip.
+pub fn known(snapshot: &Snapshot, now: Time) -> BTreeSet<String> {
+    let set = snapshot.tenants.keys().chain(snapshot.config.tenants.keys());
+    let running = snapshot.all_workers().flat_map(|worker| &worker.attempts).map(|held| &held.tenant);
+    let waiting = snapshot.queues.values().flat_map(|queue| queue.entries.values()).map(|entry| &entry.tenant);
+    let expected = snapshot.expected_trials.values().map(|stored| &stored.value.tenant);
+    let named = set.chain(running).chain(waiting).chain(expected).cloned();
+    named.chain(snapshot.spending(now).into_keys()).chain([DEFAULT_TENANT.to_owned()]).collect()
 }

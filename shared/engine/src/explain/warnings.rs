@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::basics::time::{MINUTE, Span, Time};
-use crate::explain::pools;
+use crate::explain::{destroyed, pools};
 use crate::model::reason::{Cause, Reader};
 use crate::plan::budget_warning;
 use crate::table::snapshot::Snapshot;
@@ -19,6 +19,9 @@ pub fn scaler_silence(snapshot: &Snapshot, now: Time) -> Duration {
 /// Given a tenant, only those about what it shares, and about its own workers and budget.
 pub fn warnings(snapshot: &Snapshot, tenant: Option<&str>, now: Time) -> Vec<String> {
     let told = |cause: Cause| cause.sentence(Reader::of(tenant));
+    if let Some(cause) = destroyed::cause(snapshot) {
+        return vec![told(cause)];
+    }
     let mut warnings = Vec::new();
     let silent = scaler_silence(snapshot, now);
     warnings.extend((silent >= SCALER_OVERDUE).then(|| told(Cause::ScalerSilent { silent: Span(silent) })));

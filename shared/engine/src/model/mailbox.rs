@@ -176,6 +176,9 @@ pub struct Status {
     pub hardware: Hardware,
     pub labels: Labels,
     pub condition: Condition,
+    /// Why it is leaving or has left. An agent of format 1 does not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub farewell: Option<Farewell>,
     /// The digest of the brief that the worker has carried out.
     #[serde(rename = "brief")]
     pub worker_setup: Option<String>,
@@ -210,6 +213,20 @@ pub enum Condition {
     Leaving(String),
     /// The last word of an agent that has no process left.
     Left,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Farewell {
+    /// Its spot machine is being reclaimed.
+    Interrupted,
+    TimeLimit,
+    Idle,
+    /// Its orders said that no more trials will come.
+    Closed,
+    /// For any other cause, one of a later release too.
+    #[serde(other)]
+    Stopped,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

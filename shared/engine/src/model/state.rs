@@ -234,6 +234,9 @@ pub struct Heartbeats {
     pub excused_at: Time,
     pub heard: BTreeMap<String, Heard>,
     pub version: String,
+    /// Set by `spillway destroy`. The first pass of a new scaler, of whatever release, leaves it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub destroyed_at: Option<Time>,
 }
 
 /// A status's version, and for how many milliseconds the scaler has watched it stay the same.

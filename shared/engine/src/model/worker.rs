@@ -239,6 +239,17 @@ impl Worker {
         self.state.reason().filter(|_| self.is_sick && self.state.is_live())
     }
 
+    /// Why it takes no trials, if it takes none.
+    pub fn hindrance(&self, has_reported: bool) -> Option<Cause> {
+        match &self.state {
+            WorkerState::Booting { .. } if has_reported => Some(Cause::BeingSetUp),
+            WorkerState::Booting { .. } => Some(Cause::NotReportedYet),
+            WorkerState::Silent => Some(Cause::MissedHeartbeats),
+            WorkerState::Inherited => Some(Cause::InheritedWithoutAgent),
+            state => state.cause(),
+        }
+    }
+
     /// The tenant that it is dedicated to.
     pub fn owner(&self) -> Option<&str> {
         if let Tenancy::Dedicated(owner) = &self.tenancy { Some(owner) } else { None }

@@ -67,7 +67,9 @@ pub(super) fn why_none(snapshot: &Snapshot, needs: &Needs, dedicated: bool) -> V
             PoolKind::Base => base(needs).map(|unmet| Shortfall::BaseLacks { pool, need: unmet.to_string() }),
             PoolKind::Ec2 => {
                 let Fit::No(unmet, lacking) = cloud(snapshot, settings, needs) else { return None };
-                Some(Shortfall::TypeLacks { pool, instance_type: lacking.to_owned(), need: unmet.to_string() })
+                let fits = |name: &&String| matches!(instance_type(snapshot, name, settings, needs), Fit::Yes);
+                let fitting = settings.instance_types.iter().find(fits).cloned();
+                Some(Shortfall::TypeLacks { pool, instance_type: lacking.to_owned(), need: unmet.to_string(), fitting })
             }
         }
     });

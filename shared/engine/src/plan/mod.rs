@@ -23,7 +23,7 @@ use self::provider::ec2::{actuate, groups, targets};
 use self::size::learning;
 pub(crate) use self::upkeep::billing::budget_warning;
 use self::upkeep::{billing, tidy, wake_timer};
-pub use self::wait::{Block, Explanation, Misfit, Wait};
+pub use self::wait::{Block, Explanation, Misfit, Remedy, Wait};
 use crate::basics::time::Time;
 use crate::model::group::GroupCall;
 use crate::table::snapshot::{Groups, Snapshot};
@@ -91,9 +91,17 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
         })
 }
 
-/// Why each waiting trial waits, by the same placement that the plan acts on.
+/// Why each waiting trial waits and each idle machine stays, by the same placement that the plan acts on.
 pub fn explain(snapshot: &Snapshot, now: Time) -> Explanation {
+    if let Some(at) = snapshot.heartbeats.destroyed_at {
+        let by_queue = snapshot.queues.keys().map(|queue| (queue.clone(), Wait::Destroyed(at))).collect();
+        return Explanation { by_queue, ..Explanation::default() };
+    }
     let placement = place::place(snapshot, &billing::spending_under_budgets(snapshot, now), now);
     let sizes = size::decide(snapshot, &placement, now);
-    placement.explain(&sizes.added, &targets::decide(snapshot, sizes.wanted, now).held_back)
+    let by_worker = sizes.why_idle_stay(snapshot, &placement);
+    Explanation {
+        by_worker,
+        ..placement.explain(&sizes.added, &targets::decide(snapshot, sizes.wanted, now).held_back)
+    }
 }

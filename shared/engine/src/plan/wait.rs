@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::basics::time::{Span, Time};
 use crate::basics::units::Dollars;
-use crate::model::reason::{Cause, Shortfall};
+use crate::model::reason::{Cause, Reader, Shortfall};
 use crate::model::release::Features;
 use crate::model::state::{GroupState, LaunchBackoff, PoolMode};
 use crate::model::trial::Entry;
@@ -57,6 +57,8 @@ pub enum Wait {
     UnknownTask(String),
     NoFit(Vec<Shortfall>),
     ObserveOnly,
+    /// Only the table is left of the deployment, since then.
+    Destroyed(Time),
     /// Further back in its queue than the plan had to look.
     Queued,
 }
@@ -72,6 +74,8 @@ pub enum Misfit {
     },
     CannotStart(String),
     OlderAgent(Features),
+    /// It would fit, and takes no trials.
+    Unavailable(Box<Cause>),
 }
 
 impl Misfit {
@@ -82,6 +86,7 @@ impl Misfit {
             Misfit::TimeLeft { left, .. } => (1, *left),
             Misfit::CannotStart(_) => (2, Span::default()),
             Misfit::OlderAgent(_) => (3, Span::default()),
+            Misfit::Unavailable(_) => (4, Span::default()),
         }
     }
 }
@@ -104,11 +109,22 @@ pub enum Block {
     OlderAgent(Features),
 }
 
+/// What ends a wait, from what most calls for a look.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Remedy {
+    Person,
+    /// Time may end it, and a person could end it sooner.
+    Either,
+    Time,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Explanation {
     pub by_trial: BTreeMap<String, Wait>,
     /// For the trials of a queue that have no reason of their own.
     pub by_queue: BTreeMap<String, Wait>,
+    /// Why each idle machine stays.
+    pub by_worker: BTreeMap<String, Cause>,
 }
 
 impl Explanation {
@@ -118,6 +134,52 @@ impl Explanation {
 }
 
 impl Wait {
+    /// What a task wrote as it failed to start may be another tenant's.
+    pub fn sentence(&self, reader: Reader) -> String {
+        match self {
+            Wait::Held(cause) => cause.sentence(reader),
+            Wait::BaseUnfit { worker, why: Misfit::CannotStart(_) } if reader != Reader::Ops => {
+                format!("only a base worker could run it, and none can: its task failed to start on {worker}")
+            }
+            _ => self.to_string(),
+        }
+    }
+
+    /// For several trials of one queue, where each one's own sentence would name another worker or time.
+    pub fn in_general(&self, reader: Reader) -> String {
+        match self {
+            Wait::Assigning { .. } => "it is about to start".to_owned(),
+            Wait::Booting { pool, .. } => format!("a machine of pool {pool} is booting for it"),
+            Wait::RetryDelay(_) => "its last attempt went wrong, and it waits out its retry_delay".to_owned(),
+            _ => self.sentence(reader),
+        }
+    }
+
+    pub fn remedy(&self) -> Remedy {
+        match self {
+            Wait::NoBaseWorker
+            | Wait::BaseUnfit { .. }
+            | Wait::Held(_)
+            | Wait::Suspended
+            | Wait::Budget { .. }
+            | Wait::UnknownTask(_)
+            | Wait::NoFit(_)
+            | Wait::ObserveOnly
+            | Wait::Destroyed(_) => Remedy::Person,
+            Wait::Blocked(blocks) => blocks.iter().map(|(_, block)| block.remedy()).min().unwrap_or(Remedy::Person),
+            Wait::MaxRunning(_) | Wait::BaseBusy => Remedy::Either,
+            Wait::Assigning { .. }
+            | Wait::Booting { .. }
+            | Wait::Launching { .. }
+            | Wait::Deferred { .. }
+            | Wait::Backlog { .. }
+            | Wait::Base
+            | Wait::RetryDelay(_)
+            | Wait::BatchCancelled
+            | Wait::Queued => Remedy::Time,
+        }
+    }
+
     /// Stable, for scripts.
     pub fn code(&self) -> &'static str {
         match self {
@@ -136,6 +198,7 @@ impl Wait {
             Wait::UnknownTask(_) => "unknown_task",
             Wait::NoFit(_) => "no_fit",
             Wait::ObserveOnly => "observe_only",
+            Wait::Destroyed(_) => "not_deployed",
             Wait::Queued => "queued",
         }
     }
@@ -161,10 +224,16 @@ impl fmt::Display for Wait {
                 match why {
                     Misfit::Lacks(need) => write!(f, "it needs {need}, which {worker} does not have"),
                     Misfit::TimeLeft { timeout, left } => {
-                        write!(f, "its timeout is {timeout}, and {worker} has {left} left; submit with a shorter one")
+                        let advice =
+                            if left >= timeout { "too little for that and the kill_grace" } else { "too little" };
+                        write!(f, "its timeout is {timeout}, and {worker} has {left} left, which is {advice}; ")?;
+                        f.write_str("submit with a shorter one")
                     }
                     Misfit::CannotStart(cause) => {
                         write!(f, "its task failed to start on {worker} ({cause}); mend that, then restart its agent")
+                    }
+                    Misfit::Unavailable(cause) => {
+                        write!(f, "{worker} would fit, and takes no trials, as {}", cause.summary(Reader::Ops))
                     }
                     Misfit::OlderAgent(lacking) => {
                         write!(f, "it uses {lacking}, for which the agent of {worker} is too old; upgrade that agent")
@@ -184,6 +253,7 @@ impl fmt::Display for Wait {
             Wait::UnknownTask(task) => Cause::UnknownTask { task: task.clone() }.fmt(f),
             Wait::NoFit(pools) => Cause::NoFit { pools: pools.clone() }.fmt(f),
             Wait::ObserveOnly => f.write_str("the config says observe_only = true, so nothing is started"),
+            Wait::Destroyed(at) => Cause::Destroyed { at: *at }.fmt(f),
             Wait::Queued => f.write_str("other trials are ahead of it"),
         }
     }
@@ -210,6 +280,17 @@ impl Block {
             Block::NoGroup | Block::UnlistedType(_) | Block::NotOffered(_) => "not_deployed",
             Block::FactsPending(_) => "queued",
             Block::OlderAgent(_) => "needs_upgrade",
+        }
+    }
+
+    fn remedy(&self) -> Remedy {
+        match self {
+            Block::FactsPending(_) => Remedy::Time,
+            Block::LaunchBackoff(backoff) if backoff.next_try().is_some() => Remedy::Either,
+            Block::PoolFull(1..) | Block::GroupFull(1..) | Block::FleetFull(1..) | Block::TenantFull(1..) => {
+                Remedy::Either
+            }
+            _ => Remedy::Person,
         }
     }
 

@@ -205,7 +205,9 @@ fn reported(ending: &Ending, step: &Settlement, now: Time) -> Outcome {
 fn unreported(cause: Cause, now: Time) -> Outcome {
     let (code, cause) = match cause {
         Cause::SpotInterruption => (Code::Interrupted, cause),
-        Cause::AgentStopped => (Code::HandedBack, Cause::HandedBack { because: Box::new(cause) }),
+        Cause::AgentStopped | Cause::AgentOutOfTime | Cause::AgentIdle | Cause::AgentDismissed => {
+            (Code::HandedBack, Cause::HandedBack { because: Box::new(cause) })
+        }
         _ => (Code::WorkerLost, Cause::WorkerLost { because: Box::new(cause) }),
     };
     Outcome { at: now, code, reason: cause.into(), exit_code: None }

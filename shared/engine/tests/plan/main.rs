@@ -4,6 +4,7 @@
 //! `INSTA_UPDATE=always` and read the diff.
 
 mod case;
+mod explain;
 mod observe;
 mod place;
 mod provider;

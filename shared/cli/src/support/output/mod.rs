@@ -97,7 +97,7 @@ pub fn paint(state: &str) -> String {
     let colour = match state {
         "succeeded" | "active" | "idle" | "ok" => 32,
         "failed" | "held" | "paused" | "silent" | "suspended" | "over_budget" | "not_deployed" | "problem" => 31,
-        "waiting" | "booting" | "draining" | "backing_off" | "warning" => 33,
+        "waiting" | "expected" | "booting" | "draining" | "backing_off" | "warning" => 33,
         "running" | "busy" => 36,
         _ => return state.to_owned(),
     };

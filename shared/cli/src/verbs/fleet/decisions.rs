@@ -48,7 +48,7 @@ pub async fn run(args: Args) -> Result<()> {
         output::note("no decisions");
         return Ok(());
     }
-    let row = |DecisionView { at, pool, action, worker, desired_capacity, reason }| {
+    let row = |DecisionView { at, pool, action, worker, desired_capacity, reason, .. }| {
         [moment(at), pool, action, or_dash(desired_capacity), or_dash(worker), reason]
     };
     Table::new(["TIME", "POOL", "ACTION", "DESIRED", "WORKER", "REASON"], decisions.into_iter().map(row)).print()?;

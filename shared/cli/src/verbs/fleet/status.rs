@@ -4,7 +4,7 @@ use std::io::IsTerminal;
 use std::time::Duration;
 
 use anyhow::Result;
-use spillway_control::view::{self, PoolView, QueueView, Status};
+use spillway_control::view::{self, PoolView, QueueReason, QueueView, Status};
 use spillway_engine::basics::needs::Needs;
 use spillway_engine::basics::time::{SECOND, parse_duration};
 
@@ -66,7 +66,8 @@ fn describe(status: &Status) -> String {
     if status.waiting > 0 {
         trials += &format!("; the oldest has waited {}", seconds(status.oldest_wait_seconds.floor()));
     }
-    let mut text = format!("deployment  {} at {}\ntrials      {trials}\n", status.deployment, moment(status.at));
+    let gone = if status.destroyed_at.is_some() { ", destroyed" } else { "" };
+    let mut text = format!("deployment  {} at {}{gone}\ntrials      {trials}\n", status.deployment, moment(status.at));
     if status.cost_per_hour.micros > 0 {
         text += &format!("machines    cost {} an hour\n", status.cost_per_hour);
     }
@@ -78,7 +79,7 @@ fn describe(status: &Status) -> String {
     let headings = ["POOL", "STATE", "DESIRED", "MAX", "BOOTING", "IDLE", "BUSY", "OTHER"];
     text += &Table::new(headings, status.pools.iter().map(pool_row)).render();
     if !status.queues.is_empty() {
-        let rows = status.queues.iter().take(QUEUES_SHOWN).map(queue_row);
+        let rows = status.queues.iter().take(QUEUES_SHOWN).flat_map(queue_rows);
         text += &format!("\n{}", Table::new(["TENANT", "TASK", "NEEDS", "WAITING", "OLDEST", "WHY"], rows).render());
     }
     if status.queues.len() > QUEUES_SHOWN {
@@ -103,13 +104,37 @@ fn pool_row(pool: &PoolView) -> [String; 8] {
     [pool.name.clone(), pool.state.to_owned(), desired, max, booting, idle, busy, others]
 }
 
-fn queue_row(queue: &QueueView) -> [String; 6] {
-    [
-        queue.tenant.clone(),
-        queue.task.clone(),
-        serde_json::to_string(&queue.needs).ok().filter(|_| queue.needs != Needs::default()).unwrap_or_default(),
-        at_least(queue.waiting, queue.waiting_is_lower_bound),
-        seconds(queue.oldest_wait_seconds.floor()),
-        queue.reason.lines().next().unwrap_or_default().to_owned(),
-    ]
+/// One for each reason. The first names the queue.
+fn queue_rows(queue: &QueueView) -> Vec<[String; 6]> {
+    let needs = serde_json::to_string(&queue.needs).ok().filter(|_| queue.needs != Needs::default());
+    let oldest = seconds(queue.oldest_wait_seconds.floor());
+    let mut of_queue = [queue.tenant.clone(), queue.task.clone(), needs.unwrap_or_default(), oldest];
+    let row = |reason: &QueueReason| {
+        let [tenant, task, needs, oldest] = std::mem::take(&mut of_queue);
+        let why = reason.reason.lines().next().unwrap_or_default().to_owned();
+        [tenant, task, needs, at_least(reason.waiting, queue.waiting_is_lower_bound), oldest, why]
+    };
+    queue.reasons.iter().map(row).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_queue_has_a_row_for_each_reason() {
+        let reason = |waiting, reason: &str| QueueReason { waiting, reason: reason.into(), code: "" };
+        let queue = QueueView {
+            tenant: "lab".into(),
+            task: "pose".into(),
+            needs: Needs::default(),
+            waiting: 6,
+            waiting_is_lower_bound: false,
+            oldest_wait_seconds: 61.0,
+            reason: String::new(),
+            code: "",
+            reasons: vec![reason(4, "paused\nits console"), reason(2, "booting")],
+        };
+        assert_eq!(queue_rows(&queue), [["lab", "pose", "", "4", "1m 1s", "paused"], ["", "", "", "2", "", "booting"]]);
+    }
 }

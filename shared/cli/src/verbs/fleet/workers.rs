@@ -66,12 +66,12 @@ pub async fn run(args: Args) -> Result<()> {
 }
 
 async fn list(deployment: &Deployment, filter: &Filter, json: bool) -> Result<()> {
-    let snapshot = view::fleet(&deployment.store).await?;
-    let mut workers = view::workers(&snapshot, filter.tenant.as_deref(), now());
+    let mut workers = view::workers(&deployment.store, filter.tenant.as_deref(), now()).await?;
     if let Some(pool) = &filter.pool {
         workers.retain(|worker| worker.pool == *pool);
-        if workers.is_empty() && !snapshot.config.pools.contains_key(pool) {
-            return Err(unknown("pool", pool, snapshot.config.pools.keys().map(String::as_str)));
+        let config = deployment.config().await?;
+        if workers.is_empty() && !config.pools.contains_key(pool) {
+            return Err(unknown("pool", pool, config.pools.keys().map(String::as_str)));
         }
     }
     workers.retain(|worker| filter.all || worker.state != "gone");
@@ -104,7 +104,7 @@ fn row(worker: WorkerView) -> [String; 11] {
         pairs(worker.labels),
         worker.dedicated_to.unwrap_or_default(),
         trials,
-        worker.reason.or(skew).or(idle).unwrap_or_default(),
+        Vec::from_iter([worker.reason, idle, worker.kept_because, skew].into_iter().flatten()).join("; "),
     ]
 }
 

@@ -3,12 +3,13 @@
 use anyhow::Result;
 use spillway_control::settings::edit_tenant;
 use spillway_control::view::{self, TenantView};
+use spillway_engine::basics::text::{closest, quote};
 use spillway_engine::basics::units::Dollars;
 use spillway_engine::config::{BudgetAction, TenantSettings};
 use spillway_engine::message::MAX_NAME_BYTES;
 
 use crate::support::deployment::{Common, Deployment};
-use crate::support::exit::bad_input;
+use crate::support::exit::{bad_input, not_found};
 use crate::support::output::{self, Table, now, or_dash};
 
 /// List the tenants, or add, limit or suspend one without a deploy
@@ -106,7 +107,7 @@ pub async fn run(args: Args) -> Result<()> {
     let deployment = args.common.open().await?;
     let name = match args.action.unwrap_or(Action::List) {
         Action::List => None,
-        Action::Show { name } => Some(name),
+        Action::Show { name } => Some(known(&deployment, name).await?),
         Action::Set(edit) => Some(set(&deployment, edit).await?),
     };
     let tenants = view::tenants(&view::fleet(&deployment.store).await?, name.as_deref(), now());
@@ -123,6 +124,18 @@ pub async fn run(args: Args) -> Result<()> {
             Table::new(headings, tenants.into_iter().map(row)).print()
         }
     }
+}
+
+async fn known(deployment: &Deployment, name: String) -> Result<String> {
+    let known = view::known_tenants(&deployment.store, now()).await?;
+    if known.contains(&name) {
+        return Ok(name);
+    }
+    let advice = match closest(&name, known.iter().map(String::as_str)) {
+        Some(near) => format!("did you mean {}?", quote(near)),
+        None => "a new one gets the config's [tenant_defaults]".to_owned(),
+    };
+    Err(not_found(format!("no tenant {} has settings, live trials or spending this month; {advice}", quote(&name))))
 }
 
 async fn set(deployment: &Deployment, edit: Edit) -> Result<String> {

@@ -13,7 +13,7 @@ use crate::support::output::{self, Table, ago, or_dash, seconds};
 
 const SCREENFUL: usize = 50;
 /// `show` has the whole of it.
-const REASON_BYTES: usize = 120;
+const REASON_BYTES: usize = 200;
 
 /// List trials, the newest first
 #[derive(Debug, clap::Args)]
@@ -90,7 +90,7 @@ pub(super) fn print_table<'a>(trials: impl IntoIterator<Item = &'a TrialView>) -
 
 pub(super) fn reason_with_progress(trial: &TrialView) -> String {
     let progress = trial.progress.as_ref().map(|progress| format!(" ({})", progress_text(progress)));
-    trial.reason.clone() + &progress.unwrap_or_default()
+    trial.summary.clone() + &progress.unwrap_or_default()
 }
 
 pub(super) fn progress_text(Progress { fraction, message }: &Progress) -> String {

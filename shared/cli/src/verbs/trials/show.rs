@@ -60,7 +60,7 @@ fn describe(story: &Story) -> String {
         ("timeout", story.timeout_seconds.map(seconds)),
         ("submitted", trial.submitted_at.map(when)),
     ];
-    fields.extend(story.attempts.iter().map(|each| ("attempt", Some(attempt(each, &trial.reason)))));
+    fields.extend(story.attempts.iter().map(|each| ("attempt", Some(attempt(each, &trial.summary)))));
     fields.extend([
         ("cancelled", story.cancel.as_ref().map(|cancel| when(cancel.at))),
         ("ended", trial.ended_at.filter(|_| trial.submitted_at.is_some()).map(when)),
@@ -91,17 +91,50 @@ fn start(place: &Place) -> String {
     }
 }
 
-/// The last attempt's end is often the trial's, which is not told twice.
+/// No end is told twice: the last attempt's is often the trial's, and the earlier ones often the same.
 fn attempt(attempt: &AttemptView, told: &str) -> String {
     let AttemptView { number, worker, pool, .. } = attempt;
     let instance_type = attempt.instance_type.as_ref().map(|name| format!(", {name}")).unwrap_or_default();
     let revision =
         attempt.revision.as_ref().map(|revision| format!(", config revision {revision}")).unwrap_or_default();
-    let end = attempt
-        .reason
-        .as_ref()
-        .filter(|reason| *reason != told)
-        .map(|reason| format!(": {reason}"))
-        .unwrap_or_default();
+    let end = match (attempt.ended_like, &attempt.summary) {
+        (Some(later), _) => format!(": it ended as attempt {later} did"),
+        (None, Some(summary)) if !told.ends_with(summary) => format!(": {summary}"),
+        _ => String::new(),
+    };
     format!("{number} on {worker} (pool {pool}{instance_type}{revision}) from {}{end}", moment(attempt.started_at))
+}
+
+#[cfg(test)]
+mod tests {
+    use spillway_control::view::TrialView;
+    use spillway_engine::basics::time::Time;
+
+    use super::*;
+
+    #[test]
+    fn an_exception_is_told_once_however_many_attempts_met_it() {
+        let (reason, summary) = ("it exited: Traceback\nKeyError: 'lr'", "it exited: KeyError: 'lr'");
+        let attempt = |number, ended_like, summary: &str| AttemptView {
+            number,
+            worker: "w".into(),
+            pool: "p".into(),
+            instance_type: None,
+            revision: None,
+            started_at: Stamp(Time(0)),
+            ended_at: None,
+            code: None,
+            reason: Some(reason.into()),
+            summary: Some(summary.into()),
+            ended_like,
+            exit_code: None,
+            log: Default::default(),
+        };
+        let (whole, short) = (format!("gave up; {reason}"), format!("gave up; {summary}"));
+        let trial = TrialView { reason: whole, summary: short, ..TrialView::default() };
+        let attempts = vec![attempt(1, None, "it was lost"), attempt(2, Some(3), summary), attempt(3, None, summary)];
+        let text = describe(&Story { trial, attempts, ..Story::default() });
+        let times = ["KeyError", "Traceback", "it was lost", "as attempt 3 did"].map(|told| text.matches(told).count());
+        assert_eq!(times, [1; 4], "{text}");
+    }
 }

@@ -60,6 +60,14 @@ pub enum Cause {
     PoolPaused { pool: String },
     PoolMoved { pool: String, group: String },
 
+    // Why an idle machine stays.
+    AwaitsIdleTimeout { timeout: Span, until: Time },
+    HeldForExpected { until: Time },
+    HeldAWhile { until: Time },
+    LikelyNeeded,
+    Claimed,
+    AboutToGo { because: Box<Cause> },
+
     // Why a machine was released.
     IdleTimeout { idle: Span, timeout: Span },
     IdleUnneeded { idle: Span },
@@ -81,6 +89,9 @@ pub enum Cause {
     SpotInterruption,
     AgentSilent { silent: Span },
     AgentStopped,
+    AgentOutOfTime,
+    AgentIdle,
+    AgentDismissed,
     AgentChangedPool,
     AgentRestarted,
     AgentKeepsRestarting,
@@ -107,6 +118,9 @@ pub enum Cause {
     FailuresLapsed,
 
     // How an attempt or a trial stands or ended.
+    Expected { due: Time, until: Time },
+    Cancelling { cancel: Box<Cause>, worker: String },
+    CancelledAhead { cancel: Box<Cause> },
     Started { attempt: u32, worker: String },
     Succeeded,
     Exited { exit_code: i32, stderr: Option<String> },
@@ -136,6 +150,7 @@ pub enum Cause {
     TimeoutTooLong { task: String, timeout: Span, allowed: Span },
 
     // What a person is warned of.
+    Destroyed { at: Time },
     ScalerSilent { silent: Span },
     ObserveOnly,
     WorkerSick { worker: String, because: Box<Cause> },
@@ -162,7 +177,8 @@ pub enum Allowance {
 pub enum Shortfall {
     BaseIsShared { pool: String },
     BaseLacks { pool: String, need: String },
-    TypeLacks { pool: String, instance_type: String, need: String },
+    /// `fitting` is another type of the pool that would do.
+    TypeLacks { pool: String, instance_type: String, need: String, fitting: Option<String> },
 }
 
 impl Cause {

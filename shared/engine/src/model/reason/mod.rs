@@ -2,10 +2,12 @@
 
 mod cause;
 mod stored;
+mod summary;
 #[cfg(test)]
 mod tests;
 mod words;
 
 pub use self::cause::{Allowance, Cause, Shortfall};
 pub use self::stored::{Reason, if_known};
+pub use self::summary::gist;
 pub use self::words::Reader;

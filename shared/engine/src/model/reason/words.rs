@@ -5,6 +5,7 @@ use std::fmt;
 use super::cause::{Cause, Shortfall};
 use crate::basics::text::{argument, count, quote};
 use crate::basics::time::Time;
+use crate::config::split_the_pool;
 
 /// Whom a sentence is for.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -94,6 +95,15 @@ impl Cause {
             Cause::PoolPaused { pool } => format!("pool {pool} is paused"),
             Cause::PoolMoved { pool, group } => format!("pool {pool} has moved to the group {group}"),
 
+            Cause::AwaitsIdleTimeout { timeout, until } => format!("its idle_timeout of {timeout} ends at {until}"),
+            Cause::HeldForExpected { until } => format!("an expected trial holds it until {until} at the latest"),
+            Cause::HeldAWhile { until } => {
+                format!("ending it before {until} would save too little to risk another boot")
+            }
+            Cause::LikelyNeeded => "a trial is likely to need it soon".into(),
+            Cause::Claimed => "a waiting or expected trial has its place on it".into(),
+            Cause::AboutToGo { because } => format!("the next pass releases it: {}", told(because)),
+
             Cause::IdleTimeout { idle, timeout } => {
                 format!("it was idle for {idle}, and the idle_timeout is {timeout}")
             }
@@ -123,6 +133,9 @@ impl Cause {
             Cause::SpotInterruption => "a spot interruption took its machine".into(),
             Cause::AgentSilent { silent } => format!("its agent was silent for {silent}"),
             Cause::AgentStopped => "its agent was stopped".into(),
+            Cause::AgentOutOfTime => "its agent reached its time limit".into(),
+            Cause::AgentIdle => "its agent left, as it had nothing to do".into(),
+            Cause::AgentDismissed => "its agent left, as it was to get no more trials".into(),
             Cause::AgentChangedPool => "its agent joined another pool".into(),
             Cause::AgentRestarted => "its agent restarted".into(),
             Cause::AgentKeepsRestarting => "its agent keeps restarting".into(),
@@ -156,6 +169,11 @@ impl Cause {
             Cause::TemplateChanged => "the launch template changed".into(),
             Cause::FailuresLapsed => "nothing has failed for a while".into(),
 
+            Cause::Expected { due, until } => {
+                format!("it is expected at {due}, and its submit has not come; the notice lapses at {until}")
+            }
+            Cause::Cancelling { cancel, worker } => format!("{}; {worker} is ending its processes", told(cancel)),
+            Cause::CancelledAhead { cancel } => format!("{}; its submit has not come, and will not run", told(cancel)),
             Cause::Started { attempt, worker } => format!("attempt {attempt} runs on {worker}"),
             Cause::Succeeded => "the command succeeded".into(),
             Cause::Exited { exit_code, stderr } => {
@@ -214,6 +232,9 @@ impl Cause {
                 format!("a timeout of {timeout} is longer than the {allowed} that task {task} allows")
             }
 
+            Cause::Destroyed { at } => format!(
+                "the deployment was destroyed at {at}, and only its records are left; `spillway deploy` brings it back"
+            ),
             Cause::ScalerSilent { silent } => format!("the scaler has not run for {silent}; run `spillway doctor`"),
             Cause::ObserveOnly => "the config says observe_only = true, so no trial starts and no group changes".into(),
             Cause::WorkerSick { worker, because } => {
@@ -259,8 +280,12 @@ fn shortfall(shortfall: &Shortfall) -> String {
     match shortfall {
         Shortfall::BaseIsShared { pool } => format!("base pool {pool} is shared, and its tenant is dedicated"),
         Shortfall::BaseLacks { pool, need } => format!("it needs {need}, which base pool {pool} does not have"),
-        Shortfall::TypeLacks { pool, instance_type, need } => {
-            format!("it needs {need}, which the {instance_type} of pool {pool} does not have")
+        Shortfall::TypeLacks { pool, instance_type, need, fitting } => {
+            let advice = fitting.as_deref().map(split_the_pool);
+            format!(
+                "it needs {need}, which the {instance_type} of pool {pool} does not have{}",
+                after(", and ", &advice)
+            )
         }
     }
 }

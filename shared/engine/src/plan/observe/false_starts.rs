@@ -8,7 +8,7 @@ use crate::basics::text::{clip, tail};
 use crate::basics::time::{MINUTE, SECOND, Time};
 use crate::model::hold::{Hold, Starts, TaskState};
 use crate::model::mailbox::{AttemptReport, Ending};
-use crate::model::reason::Cause;
+use crate::model::reason::{Cause, gist};
 use crate::model::worker::{Held, TrackRecord, Worker, WorkerState};
 use crate::plan::Change;
 use crate::plan::fit::fits_a_cloud_pool;
@@ -37,8 +37,7 @@ fn false_start(snapshot: &Snapshot, held: &Held, report: &AttemptReport) -> Opti
     let task = snapshot.config.tasks.get(&held.task).filter(|_| !held.own_image && held.stop.is_none())?;
     let proven = snapshot.task_states.get(&held.task).and_then(|stored| stored.value.proven.as_deref());
     let is_proven = proven == snapshot.config.definition(&held.task);
-    let last_line = report.stderr_tail.as_deref().and_then(|text| text.trim().lines().next_back());
-    let stderr = last_line.map(|line| tail(line, MAX_CAUSE_BYTES).to_owned());
+    let stderr = report.stderr_tail.as_deref().and_then(gist).map(|line| tail(line, MAX_CAUSE_BYTES).to_owned());
     let (code, cause) = match report.ending.as_ref()? {
         Ending::NotStarted(said) => {
             let cause = Cause::AgentSaid { said: clip(said, MAX_CAUSE_BYTES).to_owned() };

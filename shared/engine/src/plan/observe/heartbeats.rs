@@ -36,7 +36,10 @@ pub(in crate::plan) fn update(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let old = &snapshot.heartbeats;
     let gap = now.since(old.at);
     let looked = !matches!(snapshot.groups, Groups::Unread);
-    if gap < UPDATE_EVERY && !(looked && now.since(old.groups_read_at) >= crate::plan::provider::ec2::groups::SOON) {
+    if gap < UPDATE_EVERY
+        && old.destroyed_at.is_none()
+        && !(looked && now.since(old.groups_read_at) >= crate::plan::provider::ec2::groups::SOON)
+    {
         return Vec::new();
     }
     let listened = |worker: &&Worker| worker.state.is_live() && worker.session.is_some();
@@ -53,6 +56,7 @@ pub(in crate::plan) fn update(snapshot: &Snapshot, now: Time) -> Vec<Change> {
         excused_at: if excused { now } else { old.excused_at },
         heard,
         version: env!("CARGO_PKG_VERSION").to_owned(),
+        destroyed_at: None,
     };
     vec![Change::of(Write::put(Key::heartbeats(), Record::Heartbeats(heartbeats)))]
 }

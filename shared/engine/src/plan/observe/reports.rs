@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use crate::basics::time::{MINUTE, SECOND, Span, Time};
 use crate::model::group::InstanceState;
-use crate::model::mailbox::{AttemptReport, Condition, Ending, Status};
+use crate::model::mailbox::{AttemptReport, Condition, Ending, Farewell, Status};
 use crate::model::reason::Cause;
 use crate::model::state::ProviderNews;
 use crate::model::worker::{BootFailure, Held, Parting, WorkerState};
@@ -49,6 +49,9 @@ pub(in crate::plan) fn update(edit: &mut Edit, snapshot: &Snapshot, provider_new
     let presence = machine::observe(edit, snapshot, provider_news);
     let status = snapshot.status(&edit.worker);
     worker_state::refresh_facts(edit, snapshot, status);
+    if let Some(machine) = &mut edit.worker.machine {
+        machine.spot_warning |= status.is_some_and(tells_of_a_reclaim);
+    }
     if !edit.worker.state.is_live() {
         // Even a fenced worker's agent is answered, or it would go on asking to join.
         edit.worker.session = status.map(|status| status.session.clone()).or(edit.worker.session.take());
@@ -73,6 +76,12 @@ pub(in crate::plan) fn update(edit: &mut Edit, snapshot: &Snapshot, provider_new
         }
     }
     worker_state::judge(edit, snapshot, status, silence, presence);
+}
+
+/// The agent may hear of a reclaim before the scaler does, and EC2's event may never come.
+fn tells_of_a_reclaim(status: &Status) -> bool {
+    status.farewell == Some(Farewell::Interrupted)
+        || status.attempts.iter().any(|report| report.ending == Some(Ending::Interrupted))
 }
 
 fn report_of<'a>(status: &'a Status, held: &Held) -> Option<&'a AttemptReport> {
@@ -113,7 +122,13 @@ fn doom(edit: &Edit, status: Option<&Status>, presence: Presence, silence: Silen
         (Presence::Ended | Presence::Ending, _) => Cause::MachineTerminated,
         (Presence::Unlisted, _) if silence != Silence::Heard || status.is_none() => Cause::MachineVanished,
         (_, Silence::Lost(silent)) => Cause::AgentSilent { silent: Span(silent) },
-        _ if status?.condition == Condition::Left => Cause::AgentStopped,
+        _ if status?.condition == Condition::Left => match status?.farewell {
+            Some(Farewell::TimeLimit) => Cause::AgentOutOfTime,
+            Some(Farewell::Idle) => Cause::AgentIdle,
+            Some(Farewell::Closed) => Cause::AgentDismissed,
+            Some(Farewell::Interrupted) => Cause::SpotInterruption,
+            Some(Farewell::Stopped) | None => Cause::AgentStopped,
+        },
         _ if worker.machine.is_none() && status?.pool != worker.pool => Cause::AgentChangedPool,
         _ => return None,
     };

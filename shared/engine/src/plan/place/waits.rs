@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 
 use super::ids::TrialIndex;
 use super::placement::Placement;
-use super::room::Stage;
-use crate::plan::wait::{Block, Explanation, Wait};
+use super::queues::QueueHead;
+use super::room::{MachineRoom, Stage};
+use super::supply::PoolSupply;
+use crate::plan::wait::{Block, Explanation, Misfit, Wait};
 
 impl Placement<'_> {
     pub fn lacks_group(&self) -> bool {
@@ -48,11 +50,65 @@ impl Placement<'_> {
             }
         }
         for head in self.queues.real() {
-            explanation.by_queue.extend(head.rest.clone().map(|wait| (head.name.to_owned(), wait)));
+            let rest = head.rest.as_ref().map(|wait| match wait {
+                _ if config.observe_only => Wait::ObserveOnly,
+                Wait::Blocked(blocks) => self.blocks_in_force(head, blocks, added, held_back),
+                Wait::BaseUnfit { .. } => self.unavailable_fit(head).unwrap_or_else(|| wait.clone()),
+                _ => wait.clone(),
+            });
+            explanation.by_queue.extend(rest.map(|wait| (head.name.to_owned(), wait)));
             explanation.by_trial.extend(head.cancelled.iter().map(|id| ((*id).to_owned(), Wait::BatchCancelled)));
             let delayed = head.delayed.iter().filter(|_| !matches!(head.rest, Some(Wait::Held(_))));
             explanation.by_trial.extend(delayed.map(|(id, until)| ((*id).to_owned(), Wait::RetryDelay(*until))));
         }
         explanation
+    }
+
+    /// The placement counts against the caps every machine that it calls for. A cap is named only if the machines that
+    /// really start reach it, and the shared one whenever they reach that, as raising a pool's would then do nothing.
+    fn blocks_in_force(
+        &self,
+        head: &QueueHead,
+        blocks: &[(String, Block)],
+        added: &BTreeMap<&str, u32>,
+        held_back: &BTreeMap<String, u32>,
+    ) -> Wait {
+        let wanted = |pool: &PoolSupply| added.get(pool.name).copied().unwrap_or(0);
+        let machines = self.pools().fold(self.supply.machines(), |sum, pool| sum + wanted(pool) - pool.new);
+        let shared = self.snapshot.config.max_workers.filter(|cap| machines >= *cap || !held_back.is_empty());
+        let is_put_off =
+            |room: &MachineRoom| matches!(room.stage, Stage::New(nth) if nth >= wanted(&self.supply[room.pool]));
+        let tenant_has_room =
+            self.supply.rooms().iter().any(|room| is_put_off(room) && room.tenants.contains(head.tenant));
+
+        let mut in_force: Vec<(String, Block)> = Vec::new();
+        for (name, block) in blocks {
+            let is_reached = |pool: &PoolSupply| pool.live + wanted(pool) >= pool.cap && !held_back.contains_key(name);
+            let (holds, shared) = match block {
+                Block::PoolFull(1..) | Block::GroupFull(1..) => {
+                    (self.pools().any(|pool| pool.name == name && is_reached(pool)), shared)
+                }
+                Block::FleetFull(_) => (false, shared),
+                Block::TenantFull(_) => (!tenant_has_room, shared.filter(|_| tenant_has_room)),
+                _ => (true, None),
+            };
+            let shared = shared.map(Block::FleetFull).filter(|block| in_force.iter().all(|(_, named)| named != block));
+            in_force.extend(shared.into_iter().chain(holds.then(|| block.clone())).map(|block| (name.clone(), block)));
+        }
+        if in_force.is_empty() { Wait::Queued } else { Wait::Blocked(in_force) }
+    }
+
+    /// The placement sees only the workers that take trials. What those lack is beside the point if another fits.
+    fn unavailable_fit(&self, head: &QueueHead) -> Option<Wait> {
+        let entry = head.unplaced().next()?;
+        let mut base = self.snapshot.all_workers().filter(|worker| {
+            worker.state.is_live() && head.base_pools.iter().any(|pool| self.supply[*pool].name == worker.pool)
+        });
+        base.find_map(|worker| {
+            let cause = worker.hindrance(self.snapshot.status(worker).is_some())?;
+            let why = Misfit::Unavailable(Box::new(cause));
+            head.runs_on(worker, entry, self.snapshot, self.now)
+                .then(|| Wait::BaseUnfit { worker: worker.name.clone(), why })
+        })
     }
 }

@@ -42,6 +42,7 @@ pub(super) fn size<'a>(placement: &Placement<'a>, pool: &PoolSupply<'a>, now: Ti
             if release_at <= now {
                 sizing.release.push((worker, why_release(worker, now)));
             } else {
+                sizing.kept.push((worker, Cause::HeldAWhile { until: release_at }));
                 sizing.wake_by(release_at);
             }
         }

@@ -26,6 +26,12 @@ pub(super) fn size<'a>(placement: &Placement<'a>, pool: &PoolSupply<'a>, now: Ti
             let (idle, timeout) = (Span(now.since(worker.idle_since)), Span(timeout));
             sizing.release.push((worker, Cause::IdleTimeout { idle, timeout }));
         } else {
+            let cause = if release_at > timed_out_at {
+                Cause::HeldForExpected { until: release_at }
+            } else {
+                Cause::AwaitsIdleTimeout { timeout: Span(timeout), until: release_at }
+            };
+            sizing.kept.push((worker, cause));
             sizing.wake_by(release_at);
         }
     }

@@ -6,7 +6,7 @@ mod fixed;
 pub(in crate::plan) mod learning;
 mod sizing;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::basics::time::Time;
 use crate::model::reason::Cause;
@@ -24,9 +24,37 @@ pub(in crate::plan) struct Sizes<'a> {
     /// By group.
     pub wanted: BTreeMap<&'a str, Wanted>,
     pub wake_at: Option<Time>,
+    releases: Vec<(&'a Worker, Cause)>,
+    kept: Vec<(&'a Worker, Cause)>,
 }
 
-pub(in crate::plan) fn decide<'a>(snapshot: &Snapshot, placement: &Placement<'a>, now: Time) -> Sizes<'a> {
+impl Sizes<'_> {
+    /// By worker: why each idle machine is still there.
+    pub fn why_idle_stay(&self, snapshot: &Snapshot, placement: &Placement) -> BTreeMap<String, Cause> {
+        let by_name = |(worker, cause): &(&Worker, Cause)| (worker.name.clone(), cause.clone());
+        let releases: BTreeMap<String, Cause> = self.releases.iter().map(by_name).collect();
+        let kept: BTreeMap<String, Cause> = self.kept.iter().map(by_name).collect();
+        let mut causes = BTreeMap::new();
+        for pool in placement.pools() {
+            let spare: BTreeSet<&String> = placement.spare(pool).map(|worker| &worker.name).collect();
+            let staying = pool.live - spare.iter().filter(|name| releases.contains_key(**name)).count() as u32;
+            let workers = pool.offer.group.into_iter().flat_map(|group| snapshot.workers_of(group));
+            for Worker { name, .. } in workers.filter(|worker| worker.state() == "idle") {
+                let cause = match releases.get(name) {
+                    _ if snapshot.config.observe_only => Cause::ObserveOnly,
+                    Some(cause) => Cause::AboutToGo { because: Box::new(cause.clone()) },
+                    None if !spare.contains(name) => Cause::Claimed,
+                    None if staying <= pool.floor => Cause::PoolMinimum { minimum: pool.floor },
+                    None => kept.get(name).cloned().unwrap_or(Cause::LikelyNeeded),
+                };
+                causes.insert(name.clone(), cause);
+            }
+        }
+        causes
+    }
+}
+
+pub(in crate::plan) fn decide<'a>(snapshot: &'a Snapshot, placement: &Placement<'a>, now: Time) -> Sizes<'a> {
     let mut sizes = Sizes::default();
     let mut releases = placement.evicted().to_vec();
     releases.extend(draining::releases(snapshot, now));
@@ -35,17 +63,18 @@ pub(in crate::plan) fn decide<'a>(snapshot: &Snapshot, placement: &Placement<'a>
         let sizing = policy(placement, pool, now);
         releases.extend(sizing.release.into_iter().take(pool.live.saturating_sub(pool.floor) as usize));
         sizes.wake_at = sizes.wake_at.into_iter().chain(sizing.wake_at).min();
+        sizes.kept.extend(sizing.kept);
         sizes.added.insert(pool.name, sizing.add);
         let wanted = Wanted { machines: (pool.live + sizing.add).min(pool.cap), why_add: sizing.why_add };
         sizes.wanted.extend(pool.offer.group.map(|group| (group, wanted)));
     }
     if !snapshot.config.observe_only {
-        let fence = |(worker, cause): (&Worker, Cause)| {
+        let fence = |(worker, cause): &(&Worker, Cause)| {
             let mut edit = Edit::of(snapshot.workers.get(&worker.name)?, now);
-            edit.fence(cause, None);
+            edit.fence(cause.clone(), None);
             edit.finish()
         };
-        sizes.fences = releases.into_iter().filter_map(fence).collect();
+        sizes.fences = releases.iter().filter_map(fence).collect();
     }
-    sizes
+    Sizes { releases, ..sizes }
 }

@@ -12,6 +12,8 @@ pub(super) struct Sizing<'a> {
     pub why_add: Option<Cause>,
     /// The first are released first, as far as the pool's floor allows.
     pub release: Vec<(&'a Worker, Cause)>,
+    /// Spare machines that are kept until a known time.
+    pub kept: Vec<(&'a Worker, Cause)>,
     pub wake_at: Option<Time>,
 }
 

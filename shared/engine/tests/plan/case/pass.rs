@@ -22,6 +22,7 @@ pub struct Case {
     silent: BTreeSet<String>,
     can_read_groups: bool,
     shows_upkeep: bool,
+    shows_idle: bool,
     text: String,
 }
 
@@ -29,7 +30,14 @@ impl Case {
     /// `keys` are those of `spillway.toml`, with `; ` between them.
     pub fn new(keys: &str) -> Case {
         let world = World::new(config(keys));
-        Case { world, silent: BTreeSet::new(), can_read_groups: true, shows_upkeep: false, text: String::new() }
+        Case {
+            world,
+            silent: BTreeSet::new(),
+            can_read_groups: true,
+            shows_upkeep: false,
+            shows_idle: false,
+            text: String::new(),
+        }
     }
 
     pub fn with(mut self, given: impl Given) -> Case {
@@ -101,6 +109,11 @@ impl Case {
         Case { shows_upkeep: true, ..self }
     }
 
+    /// Also shows why each idle machine stays.
+    pub fn showing_idle(self) -> Case {
+        Case { shows_idle: true, ..self }
+    }
+
     /// A pass now and each minute, until just before the time is up.
     pub fn after(mut self, time: &str) -> Case {
         let end = self.world.now + span(time);
@@ -126,7 +139,10 @@ impl Case {
         let again = run(&mut self.world.clone(), self.can_read_groups).1;
         let again: Vec<_> = again.iter().filter(|line| !matches!(line, Line::Wake(_))).collect();
         assert!(again.is_empty(), "after\n{}a second pass still does {again:?}", self.text);
-        let waits = render::waits(&snapshot, &plan::explain(&snapshot, self.world.now));
+        let explanation = plan::explain(&snapshot, self.world.now);
+        let mut waits = render::waits(&snapshot, &explanation);
+        let idle = explanation.by_worker.iter().filter(|_| self.shows_idle);
+        waits.extend(idle.map(|(name, cause)| format!("keep {name} ({}): {cause}", cause.code())));
         for line in waits.into_iter().chain(wake.filter(|_| self.shows_upkeep)) {
             self.text += &format!("{line}\n");
         }

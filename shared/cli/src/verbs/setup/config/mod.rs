@@ -10,6 +10,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::json;
 use spillway_engine::basics::text::count;
+use spillway_engine::config::review::notes;
 use spillway_engine::config::{Config, ConfigError};
 
 use self::doubts::{doubts, warn};
@@ -97,16 +98,21 @@ pub fn check(args: CheckArgs) -> Result<()> {
     let config = match parse(&path)? {
         Ok(config) => config,
         Err(error) if args.common.json => {
-            output::json(&json!({"valid": false, "name": null, "errors": error.problems, "warnings": []}))?;
+            output::json(
+                &json!({"valid": false, "name": null, "errors": error.problems, "warnings": [], "notes": []}),
+            )?;
             return Err(refusal(&path, &error));
         }
         Err(error) => return Err(refusal(&path, &error)),
     };
-    let warnings = doubts(&config, BTreeMap::new());
+    let (warnings, notes) = (doubts(&config, BTreeMap::new()), notes(&config));
     if args.common.json {
-        return output::json(&json!({"valid": true, "name": config.name, "errors": [], "warnings": warnings}));
+        return output::json(
+            &json!({"valid": true, "name": config.name, "errors": [], "warnings": warnings, "notes": notes}),
+        );
     }
     warn(&warnings);
+    notes.iter().try_for_each(|note| output::print(format!("note: {note}")))?;
     let (tasks, pools) = (count(config.tasks.len(), "task"), count(config.pools.len(), "pool"));
     output::print(format!("{} is valid: deployment {}, with {tasks} and {pools}", path.display(), config.name))
 }

@@ -139,6 +139,7 @@ impl Teardown<'_> {
             stacks.delete(storage).await?;
         } else if has_storage {
             switch_pools(store, PoolMode::Running).await?;
+            settings::mark_destroyed(store, output::now()).await?;
             output::note(format!(
                 "the table and the logs are kept in {storage}; `spillway deploy` takes them up again"
             ));
