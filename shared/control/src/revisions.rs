@@ -1,6 +1,6 @@
 //! The configs that were in force, so that a bad push can be undone.
 
-use spillway_engine::model::state::{PastConfig, PushedConfig};
+use spillway_engine::config::{PastConfig, PushedConfig};
 use spillway_engine::table::key::{self, Key};
 use spillway_engine::table::record::Record;
 use spillway_engine::table::{Expected, Write};

@@ -1,10 +1,10 @@
 //! What ops store in the table. Each write wakes the scaler, so it takes effect on the next pass.
 
 use spillway_engine::basics::time::Time;
-use spillway_engine::config::{Config, TenantSettings};
+use spillway_engine::config::{Config, PushedConfig, TenantSettings};
 use spillway_engine::model::hold::TaskState;
-use spillway_engine::model::state::Heartbeats;
-use spillway_engine::model::state::{Drain, PoolMode, PoolSwitch, PushedConfig, TenantOverride};
+use spillway_engine::model::scaler::Heartbeats;
+use spillway_engine::model::switch::{Drain, PoolMode, PoolSwitch, TenantOverride};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::{Expected, Wake, Write};

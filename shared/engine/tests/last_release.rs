@@ -7,10 +7,9 @@ use serde_json::{Value, json};
 use spillway_engine::basics::json::Json;
 use spillway_engine::basics::needs::Needs;
 use spillway_engine::basics::time::Span;
-use spillway_engine::config::{self, Config, keys_of};
+use spillway_engine::config::{self, Config, PushedConfig, keys_of};
 use spillway_engine::model::mailbox::AttemptTask;
 use spillway_engine::model::release::{Abilities, Features, QUESTION, new_keys_in};
-use spillway_engine::model::state::PushedConfig;
 use spillway_engine::table::record::Record;
 
 /// Its agent hands back a job whose task has any other key.

@@ -4,9 +4,11 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use spillway_engine::config::BudgetAction;
+use spillway_engine::model::decision::Action;
 use spillway_engine::model::group::InstanceState;
 use spillway_engine::model::mailbox::{Condition, Ending};
-use spillway_engine::model::state::{Action, MachineNews, PoolMode, ProviderNews};
+use spillway_engine::model::news::{MachineNews, ProviderNews};
+use spillway_engine::model::switch::PoolMode;
 use spillway_engine::model::trial::{Code, Entry, Trial, TrialState};
 use spillway_engine::model::worker::{BootFailure, Tenancy, WorkerState};
 use spillway_engine::table::key::Key;

@@ -9,10 +9,10 @@ use std::collections::BTreeMap;
 
 use futures::future::join_all;
 use spillway_engine::basics::time::Time;
+use spillway_engine::config::PushedConfig;
 use spillway_engine::message::order::{Dater, Sent};
 use spillway_engine::message::{Expect, Message, Rejection, Submit, Target};
 use spillway_engine::model::event::Event;
-use spillway_engine::model::state::PushedConfig;
 use spillway_engine::model::trial::Cancel;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::{Item, Write};

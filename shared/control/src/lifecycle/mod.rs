@@ -8,7 +8,8 @@ pub mod trigger;
 
 use spillway_engine::basics::time::Time;
 use spillway_engine::model::group::Launch;
-use spillway_engine::model::state::{GroupState, ProviderNews, TypeFacts};
+use spillway_engine::model::group_state::GroupState;
+use spillway_engine::model::news::{ProviderNews, TypeFacts};
 use spillway_engine::model::worker::Worker;
 use spillway_engine::plan::ec2::{console, news};
 use spillway_engine::table::key::Key;

@@ -4,7 +4,8 @@ use futures::executor::block_on;
 use spillway_engine::basics::needs::Hardware;
 use spillway_engine::basics::time::SECOND;
 use spillway_engine::config::Config;
-use spillway_engine::model::state::{LaunchBackoff, MachineNews};
+use spillway_engine::model::group_state::LaunchBackoff;
+use spillway_engine::model::news::MachineNews;
 use spillway_engine::model::worker::{Machine, WorkerState};
 use spillway_engine::plan::ec2::wordings::UNUSABLE_KEY;
 

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 use spillway_engine::basics::json::Json;
 use spillway_engine::basics::time::Time;
 use spillway_engine::model::group::Launch;
+use spillway_engine::model::news::{MachineNews, ProviderNews};
 use spillway_engine::model::release::Abilities;
-use spillway_engine::model::state::{MachineNews, ProviderNews};
 
 use super::survey::{Questions, Survey};
 use super::{LifecycleError, hear, reconcile};

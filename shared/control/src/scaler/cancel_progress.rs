@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use spillway_engine::basics::time::Time;
-use spillway_engine::model::state::CancelProgress;
+use spillway_engine::model::trial::CancelProgress;
 use spillway_engine::table::Write;
 use spillway_engine::table::key::{self, Key};
 use spillway_engine::table::record::Record;

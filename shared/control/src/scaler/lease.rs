@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use spillway_engine::basics::time::Time;
-use spillway_engine::model::state::Lease;
+use spillway_engine::model::scaler::Lease;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::{Expected, Versioned, Wake, Write};

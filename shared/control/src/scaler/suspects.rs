@@ -45,7 +45,7 @@ fn suspects(snapshot: &Snapshot) -> Vec<Key> {
 mod tests {
     use spillway_engine::basics::time::Time;
     use spillway_engine::config::Config;
-    use spillway_engine::model::state::PushedConfig;
+    use spillway_engine::config::PushedConfig;
     use spillway_engine::model::trial::Trial;
     use spillway_engine::table::Write;
     use spillway_engine::table::record::Record;

@@ -3,8 +3,8 @@
 use schemars::JsonSchema;
 use serde::Serialize;
 use spillway_engine::basics::time::Time;
+use spillway_engine::model::decision::Decision;
 use spillway_engine::model::reason::Reader;
-use spillway_engine::model::state::Decision;
 use spillway_engine::table::key;
 
 use super::{Listing, Stamp, ViewError, passes};

@@ -8,8 +8,7 @@ use spillway_engine::basics::time::Time;
 use spillway_engine::explain::estimate::estimate;
 use spillway_engine::model::mailbox::AttemptId;
 use spillway_engine::model::reason::Reader;
-use spillway_engine::model::state::ExpectedTrial;
-use spillway_engine::model::trial::{Attempt, Cancel, Entry, Payload, Trial, TrialState};
+use spillway_engine::model::trial::{Attempt, Cancel, Entry, ExpectedTrial, Payload, Trial, TrialState};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::{Record, trial_list};
 

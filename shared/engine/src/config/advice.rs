@@ -2,7 +2,7 @@
 
 use serde::de::{self, Deserialize, Visitor};
 
-use super::read::Place;
+use super::outline::Place;
 use super::{Pool, Settings, Task, TenantSettings};
 use crate::basics::needs::Needs;
 use crate::basics::text::{closest, quote};

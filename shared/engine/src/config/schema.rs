@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
-use super::validate::{LAUNCH_KEYS, SCALING_KEYS};
+use super::keys::{LAUNCH_KEYS, SCALING_KEYS};
 use crate::basics::needs::Needs;
 use crate::message::MAX_LABELS;
 

@@ -3,8 +3,9 @@
 use std::ops::Range;
 use std::time::Duration;
 
+use super::keys::{LAUNCH_KEYS, SCALING_KEYS};
 use super::lenient::is_command_line;
-use super::read::Outline;
+use super::outline::Outline;
 use super::{MetricName, Pool, PoolKind, Price, Settings, Task, TenantSettings};
 use crate::basics::text::{closest, quote};
 use crate::basics::time::{DAY, HOUR, SECOND, Span, show};
@@ -24,21 +25,6 @@ const MAX_RETRY_DELAY: Duration = HOUR;
 const MAX_SECRET_KEYS: usize = 20;
 const KEY_ARN: &str = "a KMS key's ARN, such as \"arn:aws:kms:eu-west-1:123456789012:key/1234abcd-...\"; \
     `aws kms describe-key --key-id ID_OR_ALIAS` shows it";
-
-pub(super) const LAUNCH_KEYS: &[&str] =
-    &["ami", "root_device", "policies", "subnets", "security_groups", "disk_size", "disk_key", "tags"];
-pub(super) const SCALING_KEYS: &[&str] = &[
-    "instance_types",
-    "max_workers",
-    "min_workers",
-    "idle_timeout",
-    "wait_cost",
-    "schedule",
-    "warm_workers",
-    "boot_timeout",
-    "group",
-    "spot",
-];
 
 /// One table of the file, and the problems of the whole.
 struct Scope<'a> {

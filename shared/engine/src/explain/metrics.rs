@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::basics::time::{MINUTE, Time};
 use crate::basics::units::Dollars;
 use crate::explain::{pools, warnings};
-use crate::model::state::PoolMode;
+use crate::model::switch::PoolMode;
 use crate::model::worker::{Worker, WorkerState};
 use crate::table::snapshot::Snapshot;
 

@@ -5,6 +5,7 @@ pub mod estimate;
 pub mod metrics;
 pub mod pools;
 pub mod queues;
+pub mod review;
 pub mod tenants;
 pub mod trials;
 pub mod warnings;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::Submit;
 use crate::basics::time::{SECOND, Time};
-use crate::model::state::PushedConfig;
+use crate::config::PushedConfig;
 
 /// The message attribute with the claim, in milliseconds since the Unix epoch. An earlier release ignores it, whereas
 /// it would reject a field.

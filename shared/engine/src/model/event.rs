@@ -7,9 +7,6 @@ use crate::basics::json::Json;
 use crate::basics::time::Time;
 use crate::basics::units::Dollars;
 use crate::message::Rejection;
-use crate::table::key::Key;
-use crate::table::record::Record;
-use crate::table::{Wake, Write};
 
 /// The body of a message on the events queue. Later releases may add fields, states and codes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -89,14 +86,5 @@ impl Event {
     /// It tells of a trial of `spillway selftest`, which is no business of the application's.
     pub fn is_internal(&self) -> bool {
         self.task == self.tenant && self.task.as_deref().and_then(crate::config::selftest::pool_of).is_some()
-    }
-
-    /// Puts the event in the outbox, in the same transaction as what it tells of.
-    pub fn into_write(self, now: Time) -> Write {
-        let subject = match &self.id {
-            Some(id) => format!("trial#{id}"),
-            None => format!("{}#{:?}#{:?}", self.state, self.message_id, self.tenant),
-        };
-        Write::put(Key::event(now, &subject, self.seq), Record::Event(self)).waking(Wake::Notifier)
     }
 }

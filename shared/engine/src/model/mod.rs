@@ -1,13 +1,19 @@
 //! What Spillway knows of trials, workers and pools. Nothing here knows how it is stored.
 
 pub mod adaptive;
+pub mod decision;
 pub mod event;
 pub mod group;
+pub mod group_state;
 pub mod hold;
+pub mod instructions;
 pub mod ledger;
 pub mod mailbox;
+mod metering;
+pub mod news;
 pub mod reason;
 pub mod release;
-pub mod state;
+pub mod scaler;
+pub mod switch;
 pub mod trial;
 pub mod worker;

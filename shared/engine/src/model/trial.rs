@@ -9,7 +9,6 @@ use crate::basics::time::{Span, Time};
 use crate::basics::units::Dollars;
 use crate::model::mailbox::AttemptId;
 use crate::model::reason::{Cause, Reason};
-use crate::table::key::Key;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -150,6 +149,27 @@ pub struct Entry {
     pub setback: Option<Setback>,
 }
 
+/// A trial that is coming.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ExpectedTrial {
+    pub id: String,
+    pub task: String,
+    pub tenant: String,
+    pub needs: Needs,
+    pub sent_at: Time,
+    pub due: Time,
+    pub expires: Time,
+}
+
+/// A cancelled batch whose members are still being cancelled.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct CancelProgress {
+    pub batch: String,
+    pub cancel: Cancel,
+    /// The sort key of the last member that is done.
+    pub after: Option<String>,
+}
+
 impl TrialState {
     pub const NAMES: [&str; 5] = ["waiting", "running", "succeeded", "failed", "cancelled"];
 
@@ -205,12 +225,6 @@ impl Trial {
             own_image: self.image.is_some(),
             setback: self.setback.clone(),
         }
-    }
-}
-
-impl Entry {
-    pub fn key(&self) -> Key {
-        Key::waiting(&self.queue, self.priority, self.submitted_at, &self.id)
     }
 }
 

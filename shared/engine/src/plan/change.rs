@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use crate::basics::time::{MINUTE, Span, Time};
 use crate::config::Config;
+use crate::model::decision::{Action, Decision};
 use crate::model::ledger::Usage;
 use crate::model::mailbox::AttemptReport;
 use crate::model::reason::Cause;
-use crate::model::state::{Action, Decision};
 use crate::model::trial::{Cancel, Entry, Outcome};
 use crate::model::worker::{BootFailure, Ended, Parting, Worker, WorkerState};
 use crate::table::key::Key;

@@ -5,9 +5,10 @@ use std::fmt;
 
 use crate::basics::time::{Span, Time};
 use crate::basics::units::Dollars;
+use crate::model::group_state::{GroupState, LaunchBackoff};
 use crate::model::reason::{Cause, Reader, Shortfall};
 use crate::model::release::Features;
-use crate::model::state::{GroupState, LaunchBackoff, PoolMode};
+use crate::model::switch::PoolMode;
 use crate::model::trial::Entry;
 
 #[derive(Clone, Debug, PartialEq)]

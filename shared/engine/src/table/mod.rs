@@ -3,6 +3,7 @@
 pub mod key;
 pub mod record;
 pub mod snapshot;
+mod writes;
 
 use crate::basics::time::Time;
 use crate::table::key::Key;

@@ -6,16 +6,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::basics::json::Json;
 use crate::basics::time::Time;
+use crate::config::{PastConfig, PushedConfig};
 use crate::model::adaptive::Learnt;
+use crate::model::decision::Decision;
 use crate::model::event::Event;
+use crate::model::group_state::GroupState;
 use crate::model::hold::TaskState;
 use crate::model::ledger::{Account, Usage};
 use crate::model::mailbox::{AttemptSpec, Orders, Status, WorkerSetup};
-use crate::model::state::{
-    CancelProgress, Decision, Drain, ExpectedTrial, GroupState, Heartbeats, Lease, PastConfig, PoolSwitch,
-    ProviderNews, PushedConfig, Shares, TenantOverride, TypeFacts,
-};
-use crate::model::trial::{Cancel, Entry, Payload, Trial};
+use crate::model::news::{ProviderNews, TypeFacts};
+use crate::model::scaler::{Heartbeats, Lease, Shares};
+use crate::model::switch::{Drain, PoolSwitch, TenantOverride};
+use crate::model::trial::{Cancel, CancelProgress, Entry, ExpectedTrial, Payload, Trial};
 use crate::model::worker::Worker;
 use crate::table::key::Key;
 

@@ -6,17 +6,18 @@ use std::time::Duration;
 use crate::basics::needs::Hardware;
 use crate::basics::time::{MINUTE, Time};
 use crate::basics::units::Dollars;
-use crate::config::{Config, Tenant, TenantSettings};
+use crate::config::{Config, PushedConfig, Tenant, TenantSettings};
 use crate::model::adaptive::Learnt;
 use crate::model::group::Group;
+use crate::model::group_state::GroupState;
 use crate::model::hold::{Hold, TaskState};
+use crate::model::instructions::Instructions;
 use crate::model::ledger::Account;
 use crate::model::mailbox::Status;
-use crate::model::state::{
-    CancelProgress, Drain, ExpectedTrial, GroupState, Heartbeats, PoolMode, PoolSwitch, ProviderNews, PushedConfig,
-    Shares, TypeFacts,
-};
-use crate::model::trial::Entry;
+use crate::model::news::{ProviderNews, TypeFacts};
+use crate::model::scaler::{Heartbeats, Shares};
+use crate::model::switch::{Drain, PoolMode, PoolSwitch, TenantOverride};
+use crate::model::trial::{CancelProgress, Entry, ExpectedTrial};
 use crate::model::worker::Worker;
 use crate::table::key::{Key, REPORTS_PREFIX, STATE};
 use crate::table::record::Record;
@@ -29,6 +30,7 @@ pub(crate) const ABSENCE: Duration = MINUTE.saturating_mul(2);
 pub struct Snapshot {
     pub config: Config,
     pub config_pushed_at: Time,
+    pub instructions: Instructions,
     pub workers: BTreeMap<String, Versioned<Worker>>,
     /// By mailbox: those of the workers, and of agents that wait to be let in.
     pub statuses: BTreeMap<String, Versioned<Status>>,
@@ -96,6 +98,7 @@ fn versioned<T: TryFrom<Record>>(stored: Option<Versioned<Record>>) -> Option<Ve
 impl Snapshot {
     pub fn new(pushed: PushedConfig) -> Snapshot {
         Snapshot {
+            instructions: Instructions::of(&pushed.config),
             config: pushed.config,
             config_pushed_at: pushed.pushed_at,
             workers: BTreeMap::new(),
@@ -167,7 +170,7 @@ impl Snapshot {
             "task" => keep(&mut self.task_states, name, versioned(stored)),
             "drain" => keep(&mut self.drains, name, plain(stored)),
             "tenant" => {
-                let stored: Option<crate::model::state::TenantOverride> = plain(stored);
+                let stored: Option<TenantOverride> = plain(stored);
                 keep(&mut self.tenants, name, stored.map(|stored| stored.settings));
             }
             "account" => keep(&mut self.accounts, name, versioned(stored)),

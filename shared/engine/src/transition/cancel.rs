@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use super::{end, put_trial, put_worker};
 use crate::basics::time::Time;
-use crate::model::state::CancelProgress;
-use crate::model::trial::{Cancel, Code, Outcome, Trial, TrialState};
+use crate::model::trial::{Cancel, CancelProgress, Code, Outcome, Trial, TrialState};
 use crate::model::worker::Worker;
 use crate::table::key::Key;
 use crate::table::record::Record;

@@ -2,7 +2,7 @@
 
 use spillway_engine::basics::time::Span;
 use spillway_engine::model::mailbox::{Condition, Ending, Farewell};
-use spillway_engine::model::state::{Drain, PoolMode};
+use spillway_engine::model::switch::{Drain, PoolMode};
 use spillway_engine::model::worker::Ended;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;

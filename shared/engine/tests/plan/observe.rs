@@ -1,7 +1,7 @@
 //! What agents report, and what their silence means.
 
 use spillway_engine::model::mailbox::{Condition, Ending, Status};
-use spillway_engine::model::state::{Drain, PoolMode};
+use spillway_engine::model::switch::{Drain, PoolMode};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 

@@ -2,7 +2,7 @@
 
 use spillway_engine::basics::time::Span;
 use spillway_engine::model::mailbox::Ending;
-use spillway_engine::model::state::PoolMode;
+use spillway_engine::model::switch::PoolMode;
 
 use crate::case::{Case, NOW, base_worker, check, machine, span, trial};
 

@@ -1,7 +1,9 @@
 //! What Auto Scaling and EC2 tell, and the calls that follow.
 
 use spillway_engine::model::group::{Group, Instance, InstanceState, Launch, Suspension};
-use spillway_engine::model::state::{LaunchBackoff, MachineNews, PoolMode, ProviderNews};
+use spillway_engine::model::group_state::LaunchBackoff;
+use spillway_engine::model::news::{MachineNews, ProviderNews};
+use spillway_engine::model::switch::PoolMode;
 
 use crate::case::{Case, NOW, ago, check, machine, span, trial};
 

@@ -1,6 +1,6 @@
 //! How many machines a pool asks for, and which it lets go.
 
-use spillway_engine::model::state::PoolMode;
+use spillway_engine::model::switch::PoolMode;
 
 use crate::case::{Case, check, machine, trial};
 

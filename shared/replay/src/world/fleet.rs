@@ -8,7 +8,7 @@ use spillway_engine::basics::names;
 use spillway_engine::basics::time::Time;
 use spillway_engine::model::group::{Group, GroupCall, Instance, InstanceState};
 use spillway_engine::model::mailbox::{Condition, Orders, Status, WakeTimer};
-use spillway_engine::model::state::{MachineNews, ProviderNews, TypeFacts};
+use spillway_engine::model::news::{MachineNews, ProviderNews, TypeFacts};
 use spillway_engine::table::Versioned;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::snapshot::{Groups, Snapshot};
@@ -176,7 +176,10 @@ impl<'a> Fleet<'a> {
             pool: model.name.clone(),
             hardware: model.hardware.clone(),
             condition: Condition::Ready,
-            worker_setup: snapshot.config.worker_setup(&model.name).map(|worker_setup| worker_setup.digest.clone()),
+            worker_setup: snapshot
+                .instructions
+                .worker_setup(&model.name)
+                .map(|worker_setup| worker_setup.digest.clone()),
             ..Status::default()
         };
         snapshot.statuses.insert(mailbox.clone(), Versioned { version: 1, value: status });

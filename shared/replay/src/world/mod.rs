@@ -11,9 +11,9 @@ use std::collections::{BTreeMap, BinaryHeap};
 use std::time::Duration;
 
 use spillway_engine::basics::time::{DAY, MINUTE, SECOND, Span, Time, millis};
+use spillway_engine::config::PushedConfig;
 use spillway_engine::message::Expect;
 use spillway_engine::model::mailbox::{AttemptId, AttemptReport, AttemptSpec, Ending};
-use spillway_engine::model::state::PushedConfig;
 use spillway_engine::model::trial::{Code, Trial, TrialState};
 use spillway_engine::plan::{self, Change, Plan};
 use spillway_engine::table::key::Key;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use spillway_engine::basics::time::{SECOND, Time};
 use spillway_engine::model::group::{Group, GroupCall, InstanceState, Launch, Suspension};
-use spillway_engine::model::state::ProviderNews;
+use spillway_engine::model::news::ProviderNews;
 use spillway_engine::plan::ec2::refusal::Verdict;
 use spillway_engine::plan::ec2::wordings::WORDINGS;
 pub use spillway_engine::plan::ec2::wordings::{

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use spillway_control::agent::Departure;
 use spillway_engine::basics::time::{HOUR, MINUTE, Time};
-use spillway_engine::config::{BudgetAction, Config, TenantSettings};
+use spillway_engine::config::{BudgetAction, Config, PushedConfig, TenantSettings};
 use spillway_engine::model::group::GroupCall;
 use spillway_engine::model::hold::TaskState;
+use spillway_engine::model::news::MachineNews;
 use spillway_engine::model::release::Features;
-use spillway_engine::model::state::{Drain, MachineNews, PoolMode, PoolSwitch, PushedConfig, TenantOverride};
+use spillway_engine::model::switch::{Drain, PoolMode, PoolSwitch, TenantOverride};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::{Wake, Write};

@@ -6,7 +6,7 @@ use spillway_engine::basics::names;
 use spillway_engine::basics::needs::Hardware;
 use spillway_engine::basics::time::{HOUR, Time};
 use spillway_engine::model::group::{Instance, InstanceState};
-use spillway_engine::model::state::{MachineNews, ProviderNews};
+use spillway_engine::model::news::{MachineNews, ProviderNews};
 
 use super::World;
 use super::hosts::Computer;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use spillway_control::agent::Departure;
 use spillway_engine::basics::time::{MINUTE, SECOND};
-use spillway_engine::model::state::MachineNews;
+use spillway_engine::model::news::MachineNews;
 
 use super::World;
 

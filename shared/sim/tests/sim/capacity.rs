@@ -2,8 +2,9 @@
 
 use serde_json::json;
 use spillway_engine::basics::time::{HOUR, MINUTE, SECOND};
+use spillway_engine::model::decision::Action;
 use spillway_engine::model::group::GroupCall;
-use spillway_engine::model::state::{Action, PoolMode};
+use spillway_engine::model::switch::PoolMode;
 use spillway_engine::model::trial::Code;
 use spillway_sim::coverage::Fault;
 use spillway_sim::world::auto_scaling::Quirks;

@@ -3,7 +3,8 @@
 use serde_json::json;
 use spillway_engine::basics::time::{HOUR, MINUTE, Time};
 use spillway_engine::explain::metrics::{Backlog, metrics};
-use spillway_engine::model::state::{Action, PoolMode};
+use spillway_engine::model::decision::Action;
+use spillway_engine::model::switch::PoolMode;
 use spillway_engine::plan::ec2::refusal::Verdict;
 use spillway_engine::plan::ec2::wordings::{UNUSABLE_KEY, WORDINGS};
 use spillway_sim::coverage::Fault;

@@ -3,7 +3,7 @@
 use anyhow::Result;
 use spillway_control::settings::switch_pool;
 use spillway_control::view::{self, MachineType, PoolView};
-use spillway_engine::model::state::PoolMode;
+use spillway_engine::model::switch::PoolMode;
 
 use super::{gpus, unknown};
 use crate::support::deployment::{Common, Deployment};

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use spillway_control::view::SCALER_OVERDUE;
 use spillway_engine::basics::time::{MINUTE, show};
-use spillway_engine::model::state::{LaunchBackoff, PoolMode};
+use spillway_engine::model::group_state::LaunchBackoff;
+use spillway_engine::model::switch::PoolMode;
 use spillway_engine::model::trial::{Code, Trial};
 use spillway_engine::model::worker::{BootFailure, Worker, WorkerState};
 use spillway_engine::plan::{Block, Wait, explain};

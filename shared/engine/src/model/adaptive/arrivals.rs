@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{LONGEST_HOLD, RECHECK, fade};
+use super::timing::{LONGEST_HOLD, RECHECK, fade};
 use crate::basics::time::{MINUTE, SECOND, Time};
 
 const COUNTS: [f64; 10] = [1.0, 2.0, 3.0, 5.0, 9.0, 17.0, 33.0, 65.0, 129.0, 257.0];

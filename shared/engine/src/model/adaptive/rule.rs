@@ -4,7 +4,7 @@
 use std::cell::LazyCell;
 
 use super::forecast::{Forecast, Model};
-use super::{Learnt, Running};
+use super::{Learnt, Load};
 use crate::basics::time::Time;
 
 /// A boot that is put off can still be made later, so only this part of the wait that it would save is counted.
@@ -15,27 +15,6 @@ const SPARE_EXPONENT: f64 = 0.65;
 const BOOT_REPAID: f64 = 0.4;
 /// A notice asks that its trial not wait at all, so that wait is weighed this many times over.
 const NOTICED_WAIT: f64 = 20.0;
-
-/// A pool at one moment. Trials and slots are those that can be exchanged for one another.
-#[derive(Clone, Copy, Debug)]
-pub struct Load<'a> {
-    pub now: Time,
-    pub wait_cost: f64,
-    /// Of each machine.
-    pub slots: u32,
-    /// How many trials of each task wait.
-    pub waiting: &'a [(&'a str, u32)],
-    /// The task of each notice whose machine would have to be on its way by now, and when its trial is due.
-    pub notices: &'a [(&'a str, Time)],
-    pub running: &'a [Running<'a>],
-    /// On workers that stay anyway: busy machines and base workers.
-    pub free_slots: u32,
-    pub idle: u32,
-    /// When each booting machine was asked for, from the earliest.
-    pub booting: &'a [Time],
-    /// Whether trials that nobody has announced should be provided for.
-    pub spares: bool,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Advice {

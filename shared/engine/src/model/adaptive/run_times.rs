@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::fade;
+use super::timing::fade;
 use crate::basics::time::Time;
 
 /// Ages fall in bands that start 8 s wide and double after every eight. The last begins at about three days.

@@ -1,6 +1,9 @@
 //! The policy's advice, after histories that are plain to read.
 
+use std::time::Duration;
+
 use super::*;
+use crate::basics::time::{HOUR, MINUTE, Time};
 
 const NOW: Time = Time(1_000_000_000);
 

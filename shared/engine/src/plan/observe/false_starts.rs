@@ -36,7 +36,7 @@ struct FalseStart {
 fn false_start(snapshot: &Snapshot, held: &Held, report: &AttemptReport) -> Option<FalseStart> {
     let task = snapshot.config.tasks.get(&held.task).filter(|_| !held.own_image && held.stop.is_none())?;
     let proven = snapshot.task_states.get(&held.task).and_then(|stored| stored.value.proven.as_deref());
-    let is_proven = proven == snapshot.config.definition(&held.task);
+    let is_proven = proven == snapshot.instructions.definition(&held.task);
     let stderr = report.stderr_tail.as_deref().and_then(gist).map(|line| tail(line, MAX_CAUSE_BYTES).to_owned());
     let (code, cause) = match report.ending.as_ref()? {
         Ending::NotStarted(said) => {
@@ -144,7 +144,7 @@ impl<'a> Failing<'a> {
         let proven = snapshot.task_states.get(self.task).and_then(|stored| stored.value.proven.as_deref());
         let machines = self.workers.iter().filter(|(worker, _)| worker.machine.is_some()).count();
         self.others().any(|worker| worker.state == WorkerState::Ready && fits(worker))
-            || machines <= usize::from(proven == config.definition(self.task))
+            || machines <= usize::from(proven == snapshot.instructions.definition(self.task))
                 && fits_a_cloud_pool(snapshot, &task.needs)
     }
 
@@ -186,7 +186,7 @@ pub(in crate::plan) fn judge(snapshot: &Snapshot, now: Time) -> Vec<Change> {
         let is_news = |definition: &&str| stored(task).is_none_or(|s| s.value.proven.as_deref() != Some(definition));
         if starts.succeeded
             && starts.pushed_at == snapshot.config_pushed_at
-            && let Some(definition) = snapshot.config.definition(task).filter(is_news)
+            && let Some(definition) = snapshot.instructions.definition(task).filter(is_news)
         {
             changed.insert(task, TaskState { proven: Some(definition.to_owned()), ..state(task) });
         }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::basics::time::{MINUTE, SECOND, Time, millis};
 use crate::model::mailbox::HEARTBEAT;
-use crate::model::state::{Heard, Heartbeats};
+use crate::model::scaler::{Heard, Heartbeats};
 use crate::model::worker::Worker;
 use crate::plan::Change;
 use crate::table::Write;

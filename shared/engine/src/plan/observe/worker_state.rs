@@ -9,7 +9,7 @@ use crate::config::Pool;
 use crate::model::group::InstanceState;
 use crate::model::mailbox::{Condition, Ending, Status};
 use crate::model::reason::Cause;
-use crate::model::state::PoolMode;
+use crate::model::switch::PoolMode;
 use crate::model::worker::{BootFailure, Held, TrackRecord, Worker, WorkerState};
 use crate::plan::change::Edit;
 use crate::plan::observe::heartbeats::{self, Silence};
@@ -67,7 +67,7 @@ pub(in crate::plan) fn refresh_facts(edit: &mut Edit, snapshot: &Snapshot, statu
     }
     worker.meter.price_per_hour = price;
 
-    let worker_setup = snapshot.config.worker_setup(&worker.pool);
+    let worker_setup = snapshot.instructions.worker_setup(&worker.pool);
     if let Some(worker_setup) =
         worker_setup.filter(|worker_setup| worker.worker_setup.as_ref() != Some(&worker_setup.digest))
     {

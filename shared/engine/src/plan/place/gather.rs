@@ -12,8 +12,7 @@ use super::tenants::Tenants;
 use crate::basics::needs::Needs;
 use crate::basics::time::{MINUTE, SECOND, Time};
 use crate::config::{BudgetAction, PoolKind, selftest};
-use crate::model::state::ExpectedTrial;
-use crate::model::trial::Entry;
+use crate::model::trial::{Entry, ExpectedTrial};
 use crate::model::worker::{Tenancy, Worker, WorkerState};
 use crate::plan::fit::{self, Fit};
 use crate::plan::observe::false_starts;
@@ -159,7 +158,7 @@ impl<'a> Placement<'a> {
             task_name,
             task,
             needs,
-            features: snapshot.config.features_of(task_name),
+            features: snapshot.instructions.features_of(task_name),
             passed_over: restraints.passed_over.get(task_name).cloned().unwrap_or_default(),
             base_pools,
             pools,

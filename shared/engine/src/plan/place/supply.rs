@@ -11,7 +11,7 @@ use crate::basics::time::Time;
 use crate::config::Pool;
 use crate::model::adaptive::{ASSUMED_BOOT, Learnt};
 use crate::model::reason::Cause;
-use crate::model::state::ExpectedTrial;
+use crate::model::trial::ExpectedTrial;
 use crate::model::worker::Worker;
 use crate::plan::provider::{self, Offer};
 use crate::plan::wait::Block;

@@ -5,7 +5,7 @@ use std::ops::Index;
 
 use super::ids::TenantId;
 use crate::config::Tenant;
-use crate::model::state::Shares;
+use crate::model::scaler::Shares;
 use crate::table::snapshot::Snapshot;
 
 #[derive(Clone, Default)]

@@ -7,7 +7,7 @@ pub mod ec2;
 pub(in crate::plan) use self::contract::{Offer, Wanted};
 use crate::basics::time::Time;
 use crate::config::{Pool, PoolKind};
-use crate::model::state::PoolMode;
+use crate::model::switch::PoolMode;
 use crate::plan::wait::Block;
 use crate::table::snapshot::Snapshot;
 

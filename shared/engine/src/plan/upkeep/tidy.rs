@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::basics::names;
 use crate::basics::time::{MINUTE, Time};
-use crate::model::state::ProviderNews;
+use crate::model::news::ProviderNews;
 use crate::model::worker::{Worker, WorkerState};
 use crate::plan::Change;
 use crate::plan::provider::ec2::{machine, warming};

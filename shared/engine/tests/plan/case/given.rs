@@ -4,9 +4,10 @@ use spillway_engine::basics::needs::Hardware;
 use spillway_engine::basics::time::{Span, Time};
 use spillway_engine::message::{Expect, Submit};
 use spillway_engine::model::group::{Instance, InstanceState};
+use spillway_engine::model::group_state::GroupState;
+use spillway_engine::model::instructions::Instructions;
 use spillway_engine::model::ledger::Meter;
 use spillway_engine::model::mailbox::{AttemptId, AttemptReport, Condition, Status};
-use spillway_engine::model::state::GroupState;
 use spillway_engine::model::trial::{Attempt, Trial, TrialState};
 use spillway_engine::model::worker::{Held, Machine, Tenancy, Worker, WorkerState};
 use spillway_engine::table::key::Key;
@@ -167,7 +168,7 @@ impl Given for GivenWorker {
         let came_at = now - self.age.0;
         let mut worker = Worker {
             mailbox: mailbox(&self.name),
-            worker_setup: config.worker_setup(&self.pool).map(|setup| setup.digest.clone()),
+            worker_setup: Instructions::of(&config).worker_setup(&self.pool).map(|setup| setup.digest.clone()),
             name: self.name,
             pool: self.pool,
             state: if self.is_booting { WorkerState::Booting { since: came_at } } else { WorkerState::Ready },

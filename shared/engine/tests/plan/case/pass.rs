@@ -3,9 +3,12 @@
 use std::collections::BTreeSet;
 
 use spillway_engine::basics::time::{MINUTE, show};
+use spillway_engine::config::PushedConfig;
 use spillway_engine::model::group::Group;
+use spillway_engine::model::group_state::GroupState;
 use spillway_engine::model::mailbox::{AttemptReport, Ending, Status};
-use spillway_engine::model::state::{GroupState, PoolMode, PoolSwitch, ProviderNews, PushedConfig};
+use spillway_engine::model::news::ProviderNews;
+use spillway_engine::model::switch::{PoolMode, PoolSwitch};
 use spillway_engine::model::worker::Worker;
 use spillway_engine::plan::{self, Plan};
 use spillway_engine::table::key::Key;

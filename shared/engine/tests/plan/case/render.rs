@@ -1,9 +1,9 @@
 //! Writes, calls and waits as short lines of text.
 
 use spillway_engine::basics::time::show;
+use spillway_engine::model::decision::Decision;
 use spillway_engine::model::group::GroupCall;
 use spillway_engine::model::hold::TaskState;
-use spillway_engine::model::state::Decision;
 use spillway_engine::model::trial::{Entry, Trial, TrialState};
 use spillway_engine::model::worker::{Worker, WorkerState};
 use spillway_engine::plan::Explanation;

@@ -7,7 +7,7 @@ use spillway_control::view::{self, SCALER_OVERDUE};
 use spillway_engine::basics::names;
 use spillway_engine::basics::text::{argument, count};
 use spillway_engine::basics::time::{MINUTE, Time, show};
-use spillway_engine::config::review::warnings;
+use spillway_engine::explain::review::warnings;
 use spillway_engine::model::worker::{Worker, WorkerState};
 
 use super::evidence::{Answer, Evidence, Function};

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use spillway_engine::basics::instance_types;
 use spillway_engine::config::Config;
-use spillway_engine::config::review::warnings;
-use spillway_engine::model::state::TypeFacts;
+use spillway_engine::explain::review::warnings;
+use spillway_engine::model::news::TypeFacts;
 
 use crate::support::output::{self, now};
 

@@ -5,9 +5,8 @@ use serde::Serialize;
 use spillway_control::revisions;
 use spillway_control::view::Stamp;
 use spillway_engine::basics::text::quote;
-use spillway_engine::config::review::differences;
-use spillway_engine::config::{Config, revision_of};
-use spillway_engine::model::state::{PastConfig, PushedConfig};
+use spillway_engine::config::{Config, PastConfig, PushedConfig, revision_of};
+use spillway_engine::explain::review::differences;
 use spillway_engine::table::snapshot::Snapshot;
 
 use crate::support::deployment::Deployment;

@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::json;
 use spillway_engine::basics::text::count;
-use spillway_engine::config::review::notes;
 use spillway_engine::config::{Config, ConfigError};
+use spillway_engine::explain::review::notes;
 
 use self::doubts::{doubts, warn};
 use crate::support::deployment::{Common, Deployment};

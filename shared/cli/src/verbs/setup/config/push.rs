@@ -7,7 +7,7 @@ use spillway_control::store::StoreError;
 use spillway_control::view::{self, ViewError};
 use spillway_engine::basics::text::{clip, count};
 use spillway_engine::config::Config;
-use spillway_engine::config::review::{Difference, differences};
+use spillway_engine::explain::review::{Difference, differences};
 use spillway_engine::model::release;
 
 use super::doubts::{doubts, warn};

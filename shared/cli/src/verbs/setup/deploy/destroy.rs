@@ -8,7 +8,7 @@ use aws_sdk_sqs::types::QueueAttributeName::{ApproximateNumberOfMessages, Approx
 use serde_json::json;
 use spillway_control::store::{Query, Store, query_all, typed};
 use spillway_control::{settings, view};
-use spillway_engine::model::state::PoolMode;
+use spillway_engine::model::switch::PoolMode;
 use spillway_engine::model::worker::{Worker, WorkerState};
 use spillway_engine::table::key;
 use spillway_store::DynamoStore;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::basics::time::{MINUTE, Time};
 use crate::model::group::{Group, GroupCall, Instance, InstanceState};
-use crate::model::state::GroupState;
+use crate::model::group_state::GroupState;
 use crate::model::worker::WorkerState;
 use crate::plan::provider::ec2::targets;
 use crate::table::key::Key;

@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use crate::basics::text::tail;
 use crate::basics::time::{HOUR, SECOND, Time};
-use crate::model::state::{LaunchBackoff, ProviderNews};
+use crate::model::group_state::LaunchBackoff;
+use crate::model::news::ProviderNews;
 use crate::model::worker::{Worker, WorkerState};
 use crate::table::snapshot::Snapshot;
 

@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use crate::basics::text::clip;
 use crate::basics::time::{MINUTE, SECOND, Span, Time};
+use crate::model::decision::{Action, Decision};
 use crate::model::group::{Group, Launch};
+use crate::model::group_state::{GroupState, LaunchBackoff};
+use crate::model::news::ProviderNews;
 use crate::model::reason::Cause;
-use crate::model::state::{Action, Decision, GroupState, LaunchBackoff, PoolMode, ProviderNews};
+use crate::model::switch::PoolMode;
 use crate::model::worker::{BootFailure, Worker, WorkerState};
 use crate::plan::provider::ec2::refusal::{self, Verdict};
 use crate::table::snapshot::Snapshot;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::basics::time::{MINUTE, Time};
 use crate::model::group::InstanceState;
-use crate::model::state::{MachineNews, ProviderNews};
+use crate::model::news::{MachineNews, ProviderNews};
 use crate::model::worker::Machine;
 use crate::plan::change::Edit;
 use crate::table::snapshot::{ABSENCE, Snapshot};

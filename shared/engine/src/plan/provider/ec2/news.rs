@@ -7,7 +7,7 @@ use super::refusal;
 use crate::basics::time::{MINUTE, Time};
 use crate::config::Config;
 use crate::model::group::{InstanceState, Launch};
-use crate::model::state::{MachineNews, ProviderNews, TypeFacts};
+use crate::model::news::{MachineNews, ProviderNews, TypeFacts};
 use crate::model::worker::Worker;
 use crate::table::key::Key;
 use crate::table::snapshot::Snapshot;

@@ -1,7 +1,7 @@
 //! What a pool's group can give, by its record.
 
 use crate::basics::time::Time;
-use crate::model::state::GroupState;
+use crate::model::group_state::GroupState;
 use crate::plan::provider::contract::Offer;
 use crate::plan::provider::ec2::launches;
 use crate::plan::wait::Block;

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use crate::basics::time::Time;
+use crate::model::decision::{Action, Decision};
+use crate::model::group_state::GroupState;
 use crate::model::reason::Cause;
-use crate::model::state::{Action, Decision, GroupState};
 use crate::plan::provider::contract::{Targets, Wanted};
 use crate::plan::provider::ec2::groups;
 use crate::table::snapshot::Snapshot;

@@ -3,7 +3,7 @@
 
 use crate::basics::time::{DAY, Time};
 use crate::model::mailbox::{Orders, Status};
-use crate::model::state::ProviderNews;
+use crate::model::news::ProviderNews;
 use crate::model::worker::Worker;
 use crate::table::Write;
 use crate::table::key::Key;
@@ -18,7 +18,9 @@ fn is_warm(snapshot: &Snapshot, pool: &str) -> bool {
 /// its machine is stopped, which is most of what a warm pool saves.
 pub(in crate::plan) fn setup_ahead(snapshot: &Snapshot, mailbox: &str, status: &Status, now: Time) -> Vec<Write> {
     let wanted = status.joining && is_warm(snapshot, &status.pool) && !snapshot.config.observe_only;
-    let Some(worker_setup) = snapshot.config.worker_setup(&status.pool).filter(|_| wanted) else { return Vec::new() };
+    let Some(worker_setup) = snapshot.instructions.worker_setup(&status.pool).filter(|_| wanted) else {
+        return Vec::new();
+    };
     let orders = Orders {
         session: Some(status.session.clone()),
         worker_setup: Some(worker_setup.digest.clone()),

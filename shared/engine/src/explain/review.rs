@@ -6,11 +6,11 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::{Config, Pool, Task, split_the_pool};
 use crate::basics::needs::Unmet;
 use crate::basics::text::quote;
 use crate::basics::time::{HOUR, MINUTE, Time};
-use crate::model::state::TypeFacts;
+use crate::config::{Config, Pool, Task, split_the_pool};
+use crate::model::news::TypeFacts;
 use crate::table::snapshot::Snapshot;
 
 const LONG_IDLE: Duration = HOUR.saturating_mul(12);
@@ -221,7 +221,8 @@ fn of_pool(config: &Config, pool: &Pool, types: &BTreeMap<String, TypeFacts>) ->
 mod tests {
     use super::*;
     use crate::basics::needs::Hardware;
-    use crate::model::state::{GroupState, PushedConfig};
+    use crate::config::PushedConfig;
+    use crate::model::group_state::GroupState;
     use crate::table::Versioned;
 
     const TASK: &str = "name = \"lab\"\n[tasks.pose]\ncommand = [\"run\"]\n";

@@ -1,19 +1,15 @@
-//! What an agent should do, given its orders and the state of its host. `spillway_control::agent` makes the calls.
-//!
-//! Every `now` here is a reading of a monotonic clock.
+//! The agent's state machine.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::basics::needs::{Hardware, Labels};
-use crate::basics::text::{clip, tail};
-use crate::basics::time::{MINUTE, SECOND, Span, Time, show};
-use crate::model::mailbox::{
-    AttemptId, AttemptReport, AttemptSpec, Condition, Ending, Farewell, HEARTBEAT, Orders, Status,
-};
-use crate::model::release::Features;
+use super::departure::Departure;
+use super::host::{AgentAction, HostState, running};
+use super::options::AgentOptions;
+use super::status::{bounded, is_news, report_of};
+use crate::basics::time::{MINUTE, SECOND, Span, show};
+use crate::model::mailbox::{AttemptId, AttemptReport, AttemptSpec, Condition, Ending, Orders, Status};
 
-const POLL: Duration = Duration::from_millis(500);
 /// The next trial usually follows an ending at once, so for this long the agent polls five times as often.
 const EAGERNESS: Duration = Duration::from_secs(2);
 /// Progress is worth a write of its own, but no more often than this.
@@ -22,106 +18,6 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 const LAST_WORD_PATIENCE: Duration = Duration::from_secs(20);
 /// Waiting to be let in is not idleness, up to this long.
 const JOIN_PATIENCE: Duration = Duration::from_secs(300);
-
-// With every slot in use and every character escaped, these keep a status under DynamoDB's 400 KB.
-pub const MAX_STDERR_TAIL: usize = 1500;
-pub const MAX_PROGRESS_MESSAGE: usize = 200;
-const MAX_ENDING_TEXT: usize = 600;
-const MAX_CONDITION_TEXT: usize = 4000;
-
-/// What is fixed for one run of an agent.
-#[derive(Clone, Debug, PartialEq)]
-pub struct AgentOptions {
-    pub mailbox: String,
-    /// Unique to this run.
-    pub session: String,
-    pub pool: String,
-    pub labels: Labels,
-    pub poll: Duration,
-    pub heartbeat: Duration,
-    /// From the agent's first step.
-    pub time_limit: Option<Duration>,
-    pub exit_when_idle: Option<Duration>,
-    pub features: Option<Features>,
-}
-
-impl AgentOptions {
-    pub fn new(mailbox: &str, session: &str, pool: &str) -> AgentOptions {
-        AgentOptions {
-            mailbox: mailbox.to_owned(),
-            session: session.to_owned(),
-            pool: pool.to_owned(),
-            labels: Labels::new(),
-            poll: POLL,
-            heartbeat: HEARTBEAT,
-            time_limit: None,
-            exit_when_idle: None,
-            features: Some(Features::ALL),
-        }
-    }
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct HostState {
-    pub hardware: Hardware,
-    /// `Preparing`, `Ready` or `Unhealthy`.
-    pub condition: Condition,
-    /// The digest of the last brief that was carried out.
-    pub worker_setup: Option<String>,
-    pub attempts: Vec<AttemptReport>,
-    /// Only expiries, which are days away, depend on it.
-    pub clock: Time,
-    pub clock_skew_secs: Option<i64>,
-}
-
-/// Why an agent goes.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Departure {
-    #[error("the agent was told to stop")]
-    Signalled,
-    #[error("the spot machine is being reclaimed")]
-    Interrupted,
-    #[error("the agent reached its time limit")]
-    TimeLimit,
-    #[error("the agent had nothing to do")]
-    Idle,
-    #[error("no more trials will come: {0}")]
-    Closed(String),
-    #[error("the scaler refused this worker: {0}")]
-    Refused(String),
-    #[error("another agent has taken this worker's name; give each agent a --name of its own")]
-    Displaced,
-}
-
-impl Departure {
-    fn farewell(&self) -> Farewell {
-        match self {
-            Departure::Interrupted => Farewell::Interrupted,
-            Departure::TimeLimit => Farewell::TimeLimit,
-            Departure::Idle => Farewell::Idle,
-            Departure::Closed(_) => Farewell::Closed,
-            Departure::Signalled | Departure::Refused(_) | Departure::Displaced => Farewell::Stopped,
-        }
-    }
-
-    /// What becomes of the attempts that are cut short.
-    pub fn ending(&self) -> Ending {
-        match self {
-            Departure::Interrupted => Ending::Interrupted,
-            _ => Ending::HandedBack(self.to_string()),
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum AgentAction {
-    Stop(AttemptId),
-    Forget(AttemptId),
-    /// Read the job and, unless `Duty::objection` has one, start it.
-    Start(AttemptId),
-    /// Read the brief with this digest and carry it out.
-    Prepare(String),
-}
 
 /// All that an agent remembers.
 #[derive(Clone, Debug)]
@@ -132,8 +28,8 @@ pub struct AgentState {
     orders: Orders,
     /// Attempts that ended without starting.
     declined: BTreeMap<AttemptId, Ending>,
-    /// The digest of the brief that the host was given last.
-    briefed: Option<String>,
+    /// The digest of the set-up that the host was given last.
+    given_setup: Option<String>,
     wake_timer: Option<(u64, Duration)>,
     rung: Option<u64>,
     departure: Option<Departure>,
@@ -154,7 +50,7 @@ impl AgentState {
             started: None,
             orders: Orders::default(),
             declined: BTreeMap::new(),
-            briefed: None,
+            given_setup: None,
             wake_timer: None,
             rung: None,
             departure: None,
@@ -198,13 +94,13 @@ impl AgentState {
             self.leave(Departure::TimeLimit);
         }
 
-        let setting_up = self.briefed.is_some() && host.condition == Condition::Preparing;
+        let setting_up = self.given_setup.is_some() && host.condition == Condition::Preparing;
         let busy = setting_up || !host.attempts.is_empty() || !self.orders.attempts.is_empty() && self.is_admitted();
         if first || busy {
             self.idle_since = now;
         }
         if let Some(limit) = self.options.exit_when_idle.filter(|_| !first && !busy) {
-            let limit = if self.briefed.is_some() { limit } else { limit + JOIN_PATIENCE };
+            let limit = if self.given_setup.is_some() { limit } else { limit + JOIN_PATIENCE };
             match self.orders.closed.clone().filter(|_| self.is_admitted()) {
                 Some(reason) => self.leave(Departure::Closed(reason)),
                 None if now.saturating_sub(self.idle_since) >= limit => self.leave(Departure::Idle),
@@ -259,13 +155,13 @@ impl AgentState {
         }
         let in_use =
             running(host).next().is_some() || actions.iter().any(|action| matches!(action, AgentAction::Start(_)));
-        if !in_use && self.departure.is_none() && self.orders.worker_setup != self.briefed {
+        if !in_use && self.departure.is_none() && self.orders.worker_setup != self.given_setup {
             actions.extend(self.orders.worker_setup.clone().map(AgentAction::Prepare));
         }
         actions
     }
 
-    /// Why this job must not start.
+    /// Why this attempt must not start.
     pub fn objection(&self, spec: &AttemptSpec, now: Duration) -> Option<String> {
         let left = self.time_left(now).filter(|left| spec.task.timeout.0 > *left)?;
         Some(format!("the trial may take {}, and the agent has only {} left", spec.task.timeout, show(left)))
@@ -276,7 +172,7 @@ impl AgentState {
     }
 
     pub fn note_set_up(&mut self, digest: String, now: Duration) {
-        self.briefed = Some(digest);
+        self.given_setup = Some(digest);
         self.idle_since = now;
     }
 
@@ -356,49 +252,4 @@ impl AgentState {
         let heartbeat = self.written.as_ref().map(|(_, at)| (*at + self.options.heartbeat).saturating_sub(now));
         [wake_timer, heartbeat.filter(|wait| !wait.is_zero())].into_iter().flatten().fold(poll, Duration::min)
     }
-}
-
-pub fn running(host: &HostState) -> impl Iterator<Item = &AttemptId> {
-    host.attempts.iter().filter(|report| report.ending.is_none()).map(|report| &report.attempt)
-}
-
-fn report_of<'a>(status: &'a Status, attempt: &AttemptId) -> Option<&'a AttemptReport> {
-    status.attempts.iter().find(|report| report.attempt == *attempt)
-}
-
-/// Whether the scaler must act on the difference. Forgetting a recorded ending is no news, or it would answer itself.
-fn is_news(last: &Status, new: &Status) -> bool {
-    let ended = new.attempts.iter().any(|report| {
-        report.ending.is_some() && report_of(last, &report.attempt).is_none_or(|old| old.ending.is_none())
-    });
-    let freed_slot = last.attempts.iter().any(|old| old.ending.is_none() && report_of(new, &old.attempt).is_none());
-    ended
-        || freed_slot
-        || (last.joining, &last.condition, &last.worker_setup, &last.hardware, last.wake_timer)
-            != (new.joining, &new.condition, &new.worker_setup, &new.hardware, new.wake_timer)
-}
-
-fn bounded(mut status: Status) -> Status {
-    fn bound(text: &mut String, cut: fn(&str, usize) -> &str, max: usize) {
-        let plain = cut(text, max).replace(|c: char| c.is_control() && c != '\n' && c != '\t', "\u{fffd}");
-        *text = cut(&plain, max).to_owned();
-    }
-    if let Condition::Unhealthy(cause) | Condition::Leaving(cause) = &mut status.condition {
-        bound(cause, clip, MAX_CONDITION_TEXT);
-    }
-    for report in &mut status.attempts {
-        if let Some(
-            Ending::BadOutput(text) | Ending::NotStarted(text) | Ending::HandedBack(text) | Ending::Lost(text),
-        ) = &mut report.ending
-        {
-            bound(text, clip, MAX_ENDING_TEXT);
-        }
-        if let Some(text) = &mut report.stderr_tail {
-            bound(text, tail, MAX_STDERR_TAIL);
-        }
-        if let Some(text) = report.progress.as_mut().and_then(|progress| progress.message.as_mut()) {
-            bound(text, clip, MAX_PROGRESS_MESSAGE);
-        }
-    }
-    status
 }

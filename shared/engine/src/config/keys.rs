@@ -1,0 +1,16 @@
+//! The keys of a pool that only some pools take. The check and the schema both go by these.
+
+pub(super) const LAUNCH_KEYS: &[&str] =
+    &["ami", "root_device", "policies", "subnets", "security_groups", "disk_size", "disk_key", "tags"];
+pub(super) const SCALING_KEYS: &[&str] = &[
+    "instance_types",
+    "max_workers",
+    "min_workers",
+    "idle_timeout",
+    "wait_cost",
+    "schedule",
+    "warm_workers",
+    "boot_timeout",
+    "group",
+    "spot",
+];
