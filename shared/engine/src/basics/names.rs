@@ -41,7 +41,8 @@ pub fn instance_arn(sibling_arn: &str, instance: &str) -> Option<String> {
 
 /// The instance that a mailbox belongs to, or `None` for a base worker's.
 pub fn instance_of(mailbox: &str) -> Option<&str> {
-    mailbox.strip_prefix("arn:")?.rsplit_once(":instance/").map(|(_, instance)| instance)
+    let (kind, instance) = mailbox.strip_prefix("arn:")?.split_once('/')?;
+    kind.ends_with(":instance").then_some(instance)
 }
 
 /// A worker is called by its instance id, or else by its mailbox.

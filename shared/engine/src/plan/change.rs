@@ -10,6 +10,7 @@ use crate::model::mailbox::AttemptReport;
 use crate::model::reason::Cause;
 use crate::model::trial::{Cancel, Entry, Outcome};
 use crate::model::worker::{BootFailure, Ended, Parting, Worker, WorkerState};
+use crate::plan::draft::Draft;
 use crate::table::key::Key;
 use crate::table::record::Record;
 use crate::table::{Expected, Item, Versioned, Write};
@@ -112,7 +113,7 @@ impl Fetched {
 /// A worker's record on its way to being changed.
 pub(super) struct Edit<'a> {
     before: Option<&'a Versioned<Worker>>,
-    pub worker: Worker,
+    pub worker: Draft<'a>,
     pub writes: Vec<Write>,
     pub steps: Vec<Step>,
     pub now: Time,
@@ -122,10 +123,14 @@ pub(super) struct Edit<'a> {
 
 impl<'a> Edit<'a> {
     pub fn of(before: &'a Versioned<Worker>, now: Time) -> Edit<'a> {
-        Edit::replacing(Some(before), before.value.clone(), now)
+        Edit::new(Some(before), Draft::Stored(&before.value), now)
     }
 
     pub fn replacing(before: Option<&'a Versioned<Worker>>, worker: Worker, now: Time) -> Edit<'a> {
+        Edit::new(before, Draft::Copy(Box::new(worker)), now)
+    }
+
+    fn new(before: Option<&'a Versioned<Worker>>, worker: Draft<'a>, now: Time) -> Edit<'a> {
         Edit { before, worker, writes: Vec::new(), steps: Vec::new(), now, metered_until: now }
     }
 
@@ -190,11 +195,12 @@ impl<'a> Edit<'a> {
 
     /// `None` if nothing changed.
     pub fn finish(mut self) -> Option<Change> {
-        if self.before.is_some_and(|before| before.value == self.worker) {
+        let Draft::Copy(worker) = self.worker else { return None };
+        if self.before.is_some_and(|before| before.value == *worker) {
             return None;
         }
-        let subject = Key::worker(&self.worker.name);
-        self.writes.extend(transition::put_worker(self.before, self.worker));
+        let subject = Key::worker(&worker.name);
+        self.writes.extend(transition::put_worker(self.before, *worker));
         Some(Change { subject, writes: self.writes, steps: self.steps })
     }
 }

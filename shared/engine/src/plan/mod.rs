@@ -5,6 +5,7 @@
 //! That is why a machine is unprotected only after its fence is stored, and why a pass may die at any point.
 
 mod change;
+mod draft;
 mod fit;
 mod observe;
 mod place;

@@ -93,6 +93,7 @@ fn machines() {
                 busy().group("gpu", |group| group.instances[0].state = InstanceState::Terminating),
             ),
             ("a listing may leave a machine out", unlisted().after("1m 59s")),
+            ("after two minutes it gets no more trials, even from a pass that does not look", unlisted().after("2m")),
             (
                 "a machine of an old launch template is replaced when idle",
                 Case::new(GPU).with(machine("i-1", "gpu")).group("gpu", |group| {

@@ -49,8 +49,10 @@ pub(in crate::plan) fn update(edit: &mut Edit, snapshot: &Snapshot, provider_new
     let presence = machine::observe(edit, snapshot, provider_news);
     let status = snapshot.status(&edit.worker);
     worker_state::refresh_facts(edit, snapshot, status);
-    if let Some(machine) = &mut edit.worker.machine {
-        machine.spot_warning |= status.is_some_and(tells_of_a_reclaim);
+    if status.is_some_and(tells_of_a_reclaim)
+        && let Some(machine) = &mut edit.worker.machine
+    {
+        machine.spot_warning = true;
     }
     if !edit.worker.state.is_live() {
         // Even a fenced worker's agent is answered, or it would go on asking to join.
@@ -92,12 +94,12 @@ fn report_of<'a>(status: &'a Status, held: &Held) -> Option<&'a AttemptReport> {
 /// are left than one transaction takes.
 fn take_results(edit: &mut Edit, snapshot: &Snapshot, status: &Status) -> bool {
     for index in (0..edit.worker.attempts.len()).rev() {
-        let held = edit.worker.attempts[index].clone();
-        let Some((report, ending)) =
-            report_of(status, &held).and_then(|report| Some((report, report.ending.as_ref()?)))
+        let held = &edit.worker.attempts[index];
+        let Some((report, ending)) = report_of(status, held).and_then(|report| Some((report, report.ending.as_ref()?)))
         else {
             continue;
         };
+        let held = held.clone();
         if !edit.settle(index, AttemptEnd::Reported(ending.clone()), Some(report)) {
             return false;
         }
@@ -191,12 +193,12 @@ fn give_up_on_restarts(edit: &mut Edit) -> bool {
 fn enforce_orders(edit: &mut Edit, status: &Status) {
     let now = edit.now;
     for index in (0..edit.worker.attempts.len()).rev() {
-        let held = &mut edit.worker.attempts[index];
+        let held = &edit.worker.attempts[index];
         let cause = match (report_of(status, held), held.stop) {
             (None, _) if now.since(held.started_at) > PATIENCE => Cause::AttemptNotTakenUp,
             (Some(_), Some(told)) if now.since(told) > held.kill_grace.0 + PATIENCE => Cause::StopNotConfirmed,
             (Some(_), None) if now.since(held.started_at) > held.timeout.0 + held.kill_grace.0 + OVERRUN => {
-                held.stop = Some(now);
+                edit.worker.attempts[index].stop = Some(now);
                 continue;
             }
             _ => continue,
@@ -207,7 +209,7 @@ fn enforce_orders(edit: &mut Edit, status: &Status) {
 
 /// A machine that was taken for gone and is listed after all must still be ended.
 fn exhume(edit: &mut Edit, snapshot: &Snapshot, provider_news: &[&ProviderNews]) {
-    let worker = &mut edit.worker;
+    let worker = &mut *edit.worker;
     let (WorkerState::Gone(parting), Some(machine)) = (&worker.state, &mut worker.machine) else { return };
     let listed = snapshot.groups.read().and_then(|groups| groups.get(&machine.group)?.instance(&worker.name));
     let Some(instance) = listed.filter(|instance| instance.state != InstanceState::Terminating) else { return };

@@ -39,15 +39,15 @@ const MAX_GPUS: u32 = 128;
 pub(in crate::plan) fn refresh_facts(edit: &mut Edit, snapshot: &Snapshot, status: Option<&Status>) {
     let worker = &mut edit.worker;
     let facts = worker.instance_type().and_then(|instance_type| snapshot.facts(instance_type));
-    if let Some(hardware) = facts.or(status.map(|status| &status.hardware)) {
+    if let Some(hardware) = facts.or(status.map(|status| &status.hardware)).filter(|told| **told != worker.hardware) {
         worker.hardware.clone_from(hardware);
         bound(&mut worker.hardware);
     }
     // A status is up to a heartbeat old, so the earliest estimate is the best.
-    if let (Some(leaves_at), Some(left)) = (&mut worker.leaves_at, status.and_then(|status| status.time_left))
-        && edit.now + left.0 + SECOND < *leaves_at
+    if let (Some(leaves_at), Some(left)) = (worker.leaves_at, status.and_then(|status| status.time_left))
+        && edit.now + left.0 + SECOND < leaves_at
     {
-        *leaves_at = edit.now + left.0;
+        worker.leaves_at = Some(edit.now + left.0);
     }
     let pool = snapshot.config.pools.get(&worker.pool);
     if pool.is_none_or(|pool| !pool.kind().has_group()) && worker.meter.read_at.is_none() {
@@ -58,14 +58,19 @@ pub(in crate::plan) fn refresh_facts(edit: &mut Edit, snapshot: &Snapshot, statu
     let Some(pool) = pool else { return };
     let own_labels = status.into_iter().flat_map(|status| &status.labels);
     let own_labels = own_labels.filter(|(key, value)| key.len() + value.len() <= 2 * MAX_LABEL_BYTES).take(MAX_LABELS);
-    worker.labels = pool.labels.iter().chain(own_labels).map(|(key, value)| (key.clone(), value.clone())).collect();
-    worker.slots = pool.slots;
+    let labels = pool.labels.iter().chain(own_labels);
+    if worker.slots != pool.slots || !labels.clone().eq(&worker.labels) {
+        worker.labels = labels.map(|(key, value)| (key.clone(), value.clone())).collect();
+        worker.slots = pool.slots;
+    }
 
     let price = pool.price(worker.instance_type().unwrap_or_default()).unwrap_or(worker.meter.price_per_hour);
-    if price != worker.meter.price_per_hour && worker.meter.read_at.is_some() {
-        worker.read_meter(edit.metered_until);
+    if price != worker.meter.price_per_hour {
+        if worker.meter.read_at.is_some() {
+            worker.read_meter(edit.metered_until);
+        }
+        worker.meter.price_per_hour = price;
     }
-    worker.meter.price_per_hour = price;
 
     let worker_setup = snapshot.instructions.worker_setup(&worker.pool);
     if let Some(worker_setup) =
@@ -128,9 +133,14 @@ pub(in crate::plan) fn judge(
     if worker.state == WorkerState::Inherited && status.is_none() && !snapshot.drains.contains_key(&worker.name) {
         return;
     }
-    quarantine(worker, snapshot, now);
+    if worker.record.quarantined_until.is_some() || worker.record.failed.len() >= FAILURES_TO_QUARANTINE {
+        quarantine(worker, snapshot, now);
+    }
     let unfit = status.and_then(|status| unfitness(worker, status, now));
-    worker.is_sick = unfit.is_some() || worker.record.quarantined_until.is_some();
+    let is_sick = unfit.is_some() || worker.record.quarantined_until.is_some();
+    if worker.is_sick != is_sick {
+        worker.is_sick = is_sick;
+    }
     if let Some(cause) = unfit.clone().filter(|_| worker.machine.is_some() && worker.first_ready_at.is_none()) {
         return edit.fence(cause, Some(BootFailure::Unfit));
     }
@@ -142,7 +152,9 @@ pub(in crate::plan) fn judge(
         if worker.first_ready_at.is_none() {
             (worker.first_ready_at, worker.idle_since) = (Some(now), now);
         }
-        worker.state = WorkerState::Ready;
+        if worker.state != WorkerState::Ready {
+            worker.state = WorkerState::Ready;
+        }
     } else if let WorkerState::Booting { since } = worker.state {
         give_up_if_late(edit, snapshot, status, since);
     } else {
@@ -200,7 +212,7 @@ fn cause_to_drain(
         Cause::SpotWarning
     } else if machine.is_some_and(|machine| machine.outdated) {
         Cause::Outdated
-    } else if presence == Presence::Unlisted {
+    } else if presence == Presence::Unlisted || stays_unlisted(worker, snapshot) {
         Cause::Unlisted
     } else if worker.record.quarantined_until.is_some() {
         Cause::Quarantined { trials: FAILURES_TO_QUARANTINE }
@@ -210,6 +222,12 @@ fn cause_to_drain(
         return closure(worker, snapshot, now);
     };
     Some(cause)
+}
+
+/// Only a look at the groups can show that it is back.
+fn stays_unlisted(worker: &Worker, snapshot: &Snapshot) -> bool {
+    snapshot.groups.read().is_none()
+        && matches!(&worker.state, WorkerState::Draining { reason } if reason.cause() == Cause::Unlisted)
 }
 
 fn quarantine(worker: &mut Worker, snapshot: &Snapshot, now: Time) {

@@ -31,18 +31,18 @@ pub(in crate::plan) fn calls(snapshot: &Snapshot, now: Time) -> BTreeMap<String,
 /// The order matters. Protection is repaired before the capacity falls, so the group can take no busy machine. The
 /// capacity falls before a machine is ended by id, so the group does not replace it.
 fn calls_for(snapshot: &Snapshot, group: &Group, state: &GroupState, at_cap: bool, now: Time) -> Vec<GroupCall> {
-    let state_of = |instance: &Instance| snapshot.workers.get(&instance.id).map(|stored| &stored.value.state);
-    let present = || group.instances.iter().filter(|instance| instance.state != InstanceState::Terminating);
-    let kept = present().filter(|instance| state_of(instance).is_none_or(WorkerState::is_live));
-    let fenced = present().filter_map(|instance| match state_of(instance) {
-        Some(WorkerState::Leaving(parting)) => Some((instance, parting.at)),
-        _ => None,
-    });
-    let fenced: Vec<(&Instance, Time)> = fenced.collect();
+    let (mut kept, mut fenced): (Vec<&Instance>, Vec<(&Instance, Time)>) = (Vec::new(), Vec::new());
+    for instance in group.instances.iter().filter(|instance| instance.state != InstanceState::Terminating) {
+        match snapshot.workers.get(&instance.id).map(|stored| &stored.value.state) {
+            Some(WorkerState::Leaving(parting)) => fenced.push((instance, parting.at)),
+            Some(WorkerState::Gone(_)) => {}
+            _ => kept.push(instance),
+        }
+    }
     let in_service_with =
         |protected| move |i: &&Instance| i.state == InstanceState::InService && i.protected == protected;
     let id = |instance: &Instance| instance.id.clone();
-    let protect: Vec<String> = kept.filter(in_service_with(false)).map(id).collect();
+    let protect: Vec<String> = kept.iter().copied().filter(in_service_with(false)).map(id).collect();
     let unprotect: Vec<String> = fenced.iter().map(|(i, _)| *i).filter(in_service_with(true)).map(id).collect();
     let desired = state.target.max(group.min).min(group.max);
 
@@ -51,11 +51,7 @@ fn calls_for(snapshot: &Snapshot, group: &Group, state: &GroupState, at_cap: boo
     calls.extend((!unprotect.is_empty()).then_some(GroupCall::Unprotect(unprotect)));
 
     // The group ends a fenced machine only if it is over its capacity, in its own time, and may pick a pending one.
-    let kept_in = |state| {
-        let is_kept =
-            |instance: &&Instance| instance.state == state && state_of(instance).is_none_or(WorkerState::is_live);
-        group.instances.iter().filter(is_kept).count() as u32
-    };
+    let kept_in = |state| kept.iter().filter(|instance| instance.state == state).count() as u32;
     let cannot_wait = !fenced.is_empty()
         && (at_cap || kept_in(InstanceState::Pending) > 0 || desired > kept_in(InstanceState::InService));
     let by_id = fenced

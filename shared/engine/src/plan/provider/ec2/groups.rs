@@ -135,8 +135,12 @@ fn learn_agent(state: &mut GroupState, workers: &[&Worker], snapshot: &Snapshot)
     let current = workers.iter().filter(|worker| {
         worker.came_at > since && worker.state.is_live() && worker.machine.as_ref().is_some_and(|m| !m.outdated)
     });
-    let reported = current.filter_map(|worker| Some((worker.came_at, snapshot.status(worker)?.supported())));
-    if let Some((came_at, supported)) = reported.max_by_key(|(came_at, _)| *came_at) {
+    // A status is looked up only for a machine that would be the newest so far.
+    let newest = current.rev().fold(None, |newest: Option<(Time, Features)>, worker| {
+        let is_newer = newest.is_none_or(|(came_at, _)| worker.came_at > came_at);
+        is_newer.then(|| Some((worker.came_at, snapshot.status(worker)?.supported()))).flatten().or(newest)
+    });
+    if let Some((came_at, supported)) = newest {
         let lacking = Features::ALL.without(supported);
         state.older_agent = (lacking != Features::default()).then_some((lacking, came_at));
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::basics::time::{MINUTE, Time};
-use crate::model::group::InstanceState;
+use crate::model::group::{Group, InstanceState};
 use crate::model::news::{MachineNews, ProviderNews};
 use crate::model::worker::Machine;
 use crate::plan::change::Edit;
@@ -31,22 +31,41 @@ pub(in crate::plan) fn subject(news_item: &ProviderNews) -> Option<&str> {
 }
 
 pub(in crate::plan) fn observe(edit: &mut Edit, snapshot: &Snapshot, provider_news: &[&ProviderNews]) -> Presence {
-    let (worker, now) = (&mut edit.worker, edit.now);
-    let Some(machine) = &mut worker.machine else { return Presence::There };
+    let Some(machine) = &edit.worker.machine else { return Presence::There };
     let group = snapshot.groups.read().and_then(|groups| groups.get(&machine.group));
-    let listed = group.and_then(|group| Some((group, group.instance(&worker.name)?)));
-    if let Some((group, instance)) = listed {
-        machine.unlisted_since = None;
-        machine.protected = instance.protected;
-        machine.outdated = instance.template.as_ref().zip(group.template.as_ref()).is_some_and(|(own, now)| own != now);
-        // A stale listing must not bring a machine back.
-        if machine.state != InstanceState::Terminating {
-            machine.state = instance.state;
-        }
-    } else if snapshot.groups.read().is_some() {
-        machine.unlisted_since.get_or_insert(now);
+    if snapshot.groups.read().is_some() {
+        follow_listing(edit, group);
     }
+    let has_news = !provider_news.is_empty() || group.is_some_and(|group| !group.launches.is_empty());
+    if has_news && take_news(edit, group, provider_news) {
+        return Presence::Ended;
+    }
+    edit.worker.machine.as_ref().map_or(Presence::There, |machine| presence(machine, snapshot, edit.now))
+}
 
+fn follow_listing(edit: &mut Edit, group: Option<&Group>) {
+    let Some(machine) = &edit.worker.machine else { return };
+    let before = (machine.unlisted_since, machine.protected, machine.outdated, machine.state);
+    let after = match group.and_then(|group| Some((group, group.instance(&edit.worker.name)?))) {
+        Some((group, instance)) => {
+            let outdated = instance.template.as_ref().zip(group.template.as_ref()).is_some_and(|(own, now)| own != now);
+            // A stale listing must not bring a machine back.
+            let state = if machine.state == InstanceState::Terminating { machine.state } else { instance.state };
+            (None, instance.protected, outdated, state)
+        }
+        None => (machine.unlisted_since.or(Some(edit.now)), machine.protected, machine.outdated, machine.state),
+    };
+    if after != before
+        && let Some(machine) = &mut edit.worker.machine
+    {
+        (machine.unlisted_since, machine.protected, machine.outdated, machine.state) = after;
+    }
+}
+
+/// True if the machine has ended.
+fn take_news(edit: &mut Edit, group: Option<&Group>, provider_news: &[&ProviderNews]) -> bool {
+    let worker = &mut *edit.worker;
+    let Some(machine) = &mut worker.machine else { return false };
     let (mut launched_at, mut ended) = (worker.came_at, false);
     let noted = provider_news
         .iter()
@@ -74,7 +93,7 @@ pub(in crate::plan) fn observe(edit: &mut Edit, snapshot: &Snapshot, provider_ne
     if worker.meter.read_at.is_none() {
         worker.came_at = launched_at;
     }
-    if ended { Presence::Ended } else { presence(machine, snapshot, edit.now) }
+    ended
 }
 
 fn presence(machine: &Machine, snapshot: &Snapshot, now: Time) -> Presence {
