@@ -11,7 +11,7 @@ use spillway_control::scaler::WIND_DOWN;
 use spillway_control::store::Store;
 use spillway_engine::basics::json::Json;
 use spillway_engine::basics::time::Time;
-use spillway_engine::message::order;
+use spillway_engine::model::order;
 use spillway_engine::model::release::Abilities;
 use spillway_store::DynamoStore;
 

@@ -104,7 +104,9 @@ impl Scenario {
             settings.observe_only = false;
             settings.pools.values_mut().for_each(|pool| pool.wait_cost = options.wait_cost.or(pool.wait_cost));
         });
-        if let Some(name) = options.base_workers.keys().find(|name| config.pools.get(*name).is_none_or(|p| !p.base)) {
+        if let Some(name) =
+            options.base_workers.keys().find(|name| config.pools.get(*name).is_none_or(|p| p.kind().is_scaled()))
+        {
             return Err(ReplayError(format!("--base-workers names {}, which is not a base pool", quote(name))));
         }
         let is_used =
@@ -145,13 +147,13 @@ impl Scenario {
     }
 
     pub fn is_adaptive(&self) -> bool {
-        self.config.pools.values().all(|pool| pool.base || pool.is_adaptive())
+        self.config.pools.values().all(|pool| !pool.kind().is_scaled() || pool.is_adaptive())
     }
 
     /// The same, with the adaptive policy in every cloud pool.
     pub fn adaptive(&self, wait_cost: f64) -> Scenario {
         self.varied(|settings| {
-            for pool in settings.pools.values_mut().filter(|pool| !pool.base) {
+            for pool in settings.pools.values_mut().filter(|pool| pool.kind().is_scaled()) {
                 (pool.idle_timeout, pool.trials_per_worker, pool.wait_cost) = (None, None, Some(wait_cost));
             }
         })
@@ -161,7 +163,11 @@ impl Scenario {
     pub fn capped(&self, max_workers: u32) -> Scenario {
         self.varied(|settings| {
             settings.max_workers = Some(max_workers);
-            settings.pools.values_mut().filter(|pool| !pool.base).for_each(|pool| pool.max_workers = Some(max_workers));
+            settings
+                .pools
+                .values_mut()
+                .filter(|pool| pool.kind().is_scaled())
+                .for_each(|pool| pool.max_workers = Some(max_workers));
         })
     }
 
@@ -173,8 +179,9 @@ impl Scenario {
 /// Such limits cost something, and without this note the other rules would look better for no visible reason.
 fn limits_on_spillway_alone(config: &Config) -> Option<String> {
     let limits_tenants = config.tenants.values().chain([&config.tenant_defaults]).any(|set| *set != Default::default());
-    let cloud_pools = config.pools.values().filter(|pool| !pool.base).count();
-    let queues_for_base = config.pools.values().any(|pool| pool.base && pool.trials_per_worker > Some(pool.slots));
+    let cloud_pools = config.pools.values().filter(|pool| pool.kind().is_scaled()).count();
+    let queues_for_base =
+        config.pools.values().any(|pool| !pool.kind().is_scaled() && pool.trials_per_worker > Some(pool.slots));
     let limits = [
         (limits_tenants, "the tenants' settings"),
         (config.max_workers.is_some() && cloud_pools > 1, "the cap over all pools"),
@@ -229,18 +236,18 @@ impl PoolModel {
         let types: Vec<_> = pool.instance_types.iter().map(|name| (name.clone(), hardware_of(name))).collect();
         let hardware = types.first().map_or_else(|| hardware_of(name), |(_, hardware)| hardware.clone());
         let price = types.first().and_then(|(name, _)| pool.price(name)).map(|price| price.micros as f64 / 1e6);
-        if !pool.base && price.is_none() && options.config.is_some() {
+        if pool.kind().is_scaled() && price.is_none() && options.config.is_some() {
             notes.push(format!("pool {name} has no price_per_hour, so it is costed at ${:.2}", options.price));
         }
-        if pool.base && !options.base_workers.contains_key(name) {
+        if !pool.kind().is_scaled() && !options.base_workers.contains_key(name) {
             notes.push(format!("base pool {name} is taken to have one worker; --base-workers {name}=N says otherwise"));
         }
         PoolModel {
             name: name.to_owned(),
-            base: pool.base,
+            base: !pool.kind().is_scaled(),
             types,
             hardware,
-            base_workers: options.base_workers.get(name).copied().unwrap_or(u32::from(pool.base)),
+            base_workers: options.base_workers.get(name).copied().unwrap_or(u32::from(!pool.kind().is_scaled())),
             warm_workers: pool.warm_workers,
             slots: pool.slots,
             min_workers: pool.min_workers,

@@ -64,7 +64,7 @@ impl Simulation {
         let mut world = sim.world();
         world.history = with_history.then(Vec::new);
         world.log(|| format!("{quirks:?}"));
-        for (name, pool) in config.pools.iter().filter(|(_, pool)| !pool.base) {
+        for (name, pool) in config.pools.iter().filter(|(_, pool)| pool.kind().has_group()) {
             world.create_group(name, name, &pool.instance_types, pool.max_workers.unwrap_or_default());
             (0..pool.warm_workers).for_each(|_| world.warm_one_up(name));
         }

@@ -8,7 +8,7 @@ use aws_sdk_sqs::types::{MessageAttributeValue, SendMessageBatchRequestEntry};
 use futures::{StreamExt, stream};
 use spillway_aws::explain;
 use spillway_engine::basics::time::Time;
-use spillway_engine::message::order;
+use spillway_engine::model::order;
 
 use crate::support::output::now;
 

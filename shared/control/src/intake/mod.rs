@@ -10,9 +10,9 @@ use std::collections::BTreeMap;
 use futures::future::join_all;
 use spillway_engine::basics::time::Time;
 use spillway_engine::config::PushedConfig;
-use spillway_engine::message::order::{Dater, Sent};
 use spillway_engine::message::{Expect, Message, Rejection, Submit, Target};
 use spillway_engine::model::event::Event;
+use spillway_engine::model::order::{Dater, Sent};
 use spillway_engine::model::trial::Cancel;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::{Item, Write};
@@ -29,7 +29,7 @@ pub struct Delivery {
     pub message_id: String,
     pub body: String,
     pub sent_at: Time,
-    /// The millisecond that its sender claims for it. See `message::order`.
+    /// The millisecond that its sender claims for it. See `model::order`.
     pub order: Option<u64>,
 }
 

@@ -11,7 +11,7 @@ use super::{ConfigError, Pool, Settings, Task, Tenant, TenantSettings, selftest,
 use crate::basics::text::digest;
 
 /// The file is stored as one JSON string, in an item of 400 KB.
-const MAX_STORED_BYTES: usize = 384 * 1024;
+pub(super) const MAX_STORED_BYTES: usize = 384 * 1024;
 
 /// Checked settings with the text that they came from, which is how they are stored. Cheap to clone.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,5 +1,6 @@
 //! Configs as people write them, and the mistakes that they make.
 
+use super::checked::MAX_STORED_BYTES;
 use super::*;
 use crate::basics::units::Size;
 

@@ -5,9 +5,7 @@ mod envelope;
 #[cfg(test)]
 mod extremes;
 mod fields;
-pub mod order;
 mod parse;
-pub mod retry;
 #[cfg(test)]
 mod tests;
 mod write;

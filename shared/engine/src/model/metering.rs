@@ -76,7 +76,7 @@ impl Worker {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::basics::time::{DAY, HOUR, MINUTE, millis};
+    use crate::basics::time::{DAY, HOUR, MINUTE};
     use crate::model::ledger::Meter;
     use crate::model::worker::{Held, Machine};
 

@@ -94,9 +94,11 @@ async fn switch(deployment: &Deployment, name: &str, mode: PoolMode, json: bool)
     switch_pool(&deployment.store, name, mode, now()).await?;
     let (state, effect) = match mode {
         PoolMode::Running => ("active", "it takes trials again"),
-        PoolMode::Paused if pool.base => ("paused", "its workers finish their trials and get no more"),
+        PoolMode::Paused if !pool.kind().is_scaled() => ("paused", "its workers finish their trials and get no more"),
         PoolMode::Paused => ("paused", "it starts no machines, and those that run go on taking trials"),
-        PoolMode::Draining if pool.base => ("draining", "its workers finish their trials and get no more"),
+        PoolMode::Draining if !pool.kind().is_scaled() => {
+            ("draining", "its workers finish their trials and get no more")
+        }
         PoolMode::Draining => ("draining", "its machines finish their trials, and then go"),
     };
     if json {

@@ -16,7 +16,7 @@ pub(super) fn judge(evidence: &Evidence) -> Vec<Finding> {
         Err(cause) => return vec![Finding::unknown("groups", "the Auto Scaling groups", cause)],
     };
     let mut findings = Vec::new();
-    for (name, pool) in evidence.snapshot.config.pools.iter().filter(|(_, pool)| !pool.base) {
+    for (name, pool) in evidence.snapshot.config.pools.iter().filter(|(_, pool)| pool.kind().has_group()) {
         let mut own: Vec<_> = inspections.iter().filter(|inspection| inspection.group.pool == *name).collect();
         match pool.group.as_ref().and_then(|group| Some((group, evidence.untagged.get(group)?))) {
             Some((group, Ok(Some(inspection)))) => {

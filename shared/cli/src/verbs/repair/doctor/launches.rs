@@ -27,7 +27,7 @@ struct Site<'a> {
 }
 
 fn sites<'a>(snapshot: &'a Snapshot, groups: &'a Answer<Vec<Inspection>>) -> Vec<Site<'a>> {
-    let cloud = snapshot.config.pools.iter().filter(|(_, pool)| !pool.base);
+    let cloud = snapshot.config.pools.iter().filter(|(_, pool)| pool.kind().has_group());
     let group_of = |name: &str| groups.iter().flatten().find(|inspection| inspection.group.pool == name);
     cloud.map(|(name, pool)| Site { name, pool, inspection: group_of(name) }).collect()
 }

@@ -60,7 +60,7 @@ impl Plan {
         let architecture = architecture.unwrap_or(if was_arm { Architecture::Arm64 } else { Architecture::X86 });
 
         let mut cloud_pools = Vec::new();
-        for (name, pool) in config.pools.iter().filter(|(_, pool)| !pool.base) {
+        for (name, pool) in config.pools.iter().filter(|(_, pool)| pool.kind().has_group()) {
             cloud_pools.push((name, pool, templates::architecture_of(name, pool).map_err(bad_input)?));
         }
         let artifacts = match artifacts {
@@ -284,7 +284,9 @@ impl Plan {
     /// The groups of pools that the config now gives another one.
     fn replaced_groups<'a>(&self, current: &'a BTreeMap<String, Group>) -> Vec<(&'a String, &'a Group)> {
         let is_replaced = |(pool, group): &(&String, &Group)| {
-            self.config.pools.get(*pool).filter(|wanted| !wanted.base).is_some_and(|wanted| match &wanted.group {
+            self.config.pools.get(*pool).filter(|wanted| wanted.kind().has_group()).is_some_and(|wanted| match &wanted
+                .group
+            {
                 Some(adopted) => *adopted != group.name,
                 None => group.is_adopted,
             })

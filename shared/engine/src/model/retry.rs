@@ -3,8 +3,8 @@
 //! Two people who retry one trial thus send one message twice. The ids also find a retry that an earlier release
 //! recorded, which did not tell the original.
 
-use super::MAX_ID_BYTES;
 use crate::basics::text::clip;
+use crate::message::MAX_ID_BYTES;
 use crate::model::trial::Trial;
 
 const MARK: &str = "-retry-";

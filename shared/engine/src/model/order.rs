@@ -6,9 +6,9 @@
 
 use std::time::Duration;
 
-use super::Submit;
 use crate::basics::time::{SECOND, Time};
 use crate::config::PushedConfig;
+use crate::message::Submit;
 
 /// The message attribute with the claim, in milliseconds since the Unix epoch. An earlier release ignores it, whereas
 /// it would reject a field.
