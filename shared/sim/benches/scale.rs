@@ -14,8 +14,8 @@ use spillway_engine::plan::{Plan, plan};
 use spillway_engine::table::Write;
 use spillway_engine::table::snapshot::{Groups, Snapshot};
 use spillway_sim::simulation::Simulation;
-use spillway_sim::world::auto_scaling::Quirks;
-use spillway_sim::world::instances::TYPES;
+use spillway_sim::world::computer::TYPES;
+use spillway_sim::world::group::Quirks;
 
 const WORKERS: usize = 1000;
 const TENANTS: usize = 500;
@@ -119,7 +119,7 @@ fn main() {
     let store = simulation.world().table.clone();
     submit(&store, &still(&simulation), 0..WORKERS, 120);
     let is_idle = |simulation: &Simulation| {
-        simulation.world().oracle.trials.values().filter(|trial| trial.state.outcome().is_some()).count() == WORKERS
+        simulation.world().seen.trials.values().filter(|trial| trial.state.outcome().is_some()).count() == WORKERS
     };
     while !is_idle(&simulation) {
         simulation.advance(MINUTE).expect("no promise is broken");

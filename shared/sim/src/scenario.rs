@@ -10,11 +10,9 @@ use spillway_engine::basics::needs::Labels;
 use spillway_engine::basics::time::{MINUTE, SECOND};
 
 use crate::coverage::Fault;
-use crate::world::auto_scaling::Quirks;
-use crate::world::hosts::{Script, TYPO};
-use crate::world::instances::TYPES;
-
-pub const TENANTS: [&str; 3] = ["ann", "bo", "cy"];
+use crate::world::computer::TYPES;
+use crate::world::group::Quirks;
+use crate::world::script::{Script, TENANTS, TYPO};
 
 pub struct Scenario {
     pub config: String,

@@ -10,12 +10,13 @@ use spillway_engine::basics::time::{HOUR, MINUTE, SECOND, Time};
 use spillway_engine::config::Config;
 
 use crate::coverage::{Coverage, Fault};
-use crate::oracle::{self, Invariant, Violation};
+use crate::oracle;
 use crate::scenario::Scenario;
-use crate::world::auto_scaling::Quirks;
+use crate::world::computer::{Computer, hardware_of};
 use crate::world::executor::Executor;
-use crate::world::hosts::Computer;
-use crate::world::instances::hardware_of;
+use crate::world::group::Quirks;
+use crate::world::promise::{Invariant, Violation};
+use crate::world::seen::Seen;
 use crate::world::{Sim, World};
 
 /// Ten minutes before the year 2027, so that runs cross the end of a day and of a month.
@@ -69,7 +70,7 @@ impl Simulation {
             (0..pool.warm_workers).for_each(|_| world.warm_one_up(name));
         }
         world.push_config(config);
-        world.oracle = oracle::Oracle::default();
+        world.seen = Seen::default();
         world.tick();
         oracle::audit(&mut world);
         drop(world);
@@ -94,7 +95,7 @@ impl Simulation {
         let end = self.executor.runtime.now() + duration;
         while self.executor.runtime.now() < end {
             self.executor.run_until(end.min(self.executor.runtime.now() + SECOND * 10));
-            self.world().oracle.violation.clone().map_or(Ok(()), Err)?;
+            self.world().seen.violation.clone().map_or(Ok(()), Err)?;
         }
         Ok(())
     }
@@ -122,7 +123,7 @@ impl Simulation {
                     oracle::check_quiet(world, since, invocations);
                     oracle::check_books(world);
                     oracle::check_expiry(world);
-                    return world.oracle.violation.clone().map_or(Ok(()), Err);
+                    return world.seen.violation.clone().map_or(Ok(()), Err);
                 }
             }
         }
@@ -133,12 +134,12 @@ impl Simulation {
         let (give_up_at, mut sent) = (self.world().now() + TIME_TO_SETTLE / 2, 0);
         loop {
             let mut world = self.world();
-            let open = || world.oracle.trials.values().filter(|trial| trial.state.outcome().is_none());
+            let open = || world.seen.trials.values().filter(|trial| trial.state.outcome().is_none());
             let Some(starving) = open().find(|trial| trial.tenant != FLOODER).map(|trial| trial.id.clone()) else {
                 return Ok(());
             };
             let ended =
-                world.oracle.trials.values().filter(|t| t.tenant == FLOODER && t.state.outcome().is_some()).count();
+                world.seen.trials.values().filter(|t| t.tenant == FLOODER && t.state.outcome().is_some()).count();
             while sent < ended + 16 {
                 sent += 1;
                 let input = json!({ "secs": world.rng.u32(30..=90) });
@@ -192,7 +193,7 @@ impl Simulation {
             |at: Time| instances().filter(|i| i.launched_at <= at && i.ending_at.is_none_or(|end| at < end)).count();
         Summary {
             coverage: world.coverage.clone(),
-            trials: world.oracle.trials.len(),
+            trials: world.seen.trials.len(),
             machines: instances().count(),
             peak_machines: instances().map(|instance| up_at(instance.launched_at)).max().unwrap_or(0),
             simulated: world.now().since(START),

@@ -9,10 +9,11 @@ use spillway_engine::model::worker::Tenancy;
 use spillway_engine::table::key::STATE;
 use spillway_engine::table::record::Record;
 
-use super::{Invariant, trials, workers};
+use super::{trials, workers};
 use crate::coverage::Fault;
 use crate::world::World;
-use crate::world::hosts::Computer;
+use crate::world::computer::Computer;
+use crate::world::promise::Invariant;
 
 const AUDIT_EVERY: Duration = SECOND.saturating_mul(20);
 /// A trial's cancel needs only the worker's next poll. A batch's needs a pass too, and those may be crashing.
@@ -29,17 +30,16 @@ pub fn audit(world: &mut World) {
     let computers = computers.filter(|c| reachable && now >= c.cut_off_until.max(c.deaf_until).max(c.crash_loop.end));
     let unsignalled = computers.flat_map(|computer| computer.running(now)).filter(|run| !run.stopping);
     let lingering = unsignalled.filter_map(|run| {
-        let trial = world.oracle.trials.get(&run.trial)?;
-        trials::cancelled_from(world, trial)
-            .filter(|_| passes_run || world.oracle.cancelled.contains_key(&trial.id))?;
-        Some((run.trial.clone(), world.oracle.lingering.get(&run.trial).copied().unwrap_or(now)))
+        let trial = world.seen.trials.get(&run.trial)?;
+        trials::cancelled_from(world, trial).filter(|_| passes_run || world.seen.cancelled.contains_key(&trial.id))?;
+        Some((run.trial.clone(), world.seen.lingering.get(&run.trial).copied().unwrap_or(now)))
     });
-    world.oracle.lingering = lingering.collect();
+    world.seen.lingering = lingering.collect();
     let overdue =
-        world.oracle.lingering.iter().find(|(_, since)| now.since(**since) > TO_SIGNAL).map(|(id, _)| id.clone());
+        world.seen.lingering.iter().find(|(_, since)| now.since(**since) > TO_SIGNAL).map(|(id, _)| id.clone());
     world.require(overdue.is_none(), Invariant::CancelSticks, || format!("{overdue:?} runs on after its cancel"));
     if !passes_run {
-        world.oracle.calm_from = now;
+        world.seen.calm_from = now;
     }
     check_crash_loops(world);
     world.after(AUDIT_EVERY, audit);
@@ -48,10 +48,10 @@ pub fn audit(world: &mut World) {
 /// An agent that keeps restarting ends nothing, so its worker must not keep its trials.
 fn check_crash_loops(world: &mut World) {
     let now = world.now();
-    let undisturbed_from = world.outages.values().copied().fold(world.oracle.calm_from, Time::max);
+    let undisturbed_from = world.outages.values().copied().fold(world.seen.calm_from, Time::max);
     let is_stuck = |(name, computer): &(&String, &Computer)| {
         let seen_from = computer.crash_loop.start.max(undisturbed_from).max(computer.cut_off_until);
-        let holds_trials = world.oracle.workers.get(*name).is_some_and(|worker| !worker.attempts.is_empty());
+        let holds_trials = world.seen.workers.get(*name).is_some_and(|worker| !worker.attempts.is_empty());
         let is_deaf = computer.deaf_until > computer.crash_loop.start;
         computer.crash_loop.contains(&now)
             && now.since(seen_from) > TO_SICKEN
@@ -68,7 +68,7 @@ pub fn unfinished(world: &World) -> Option<(Invariant, String)> {
     if let Some((delivery, _)) = world.platform.queue.values().next() {
         return Some((Invariant::NothingLost, format!("{} is never consumed", delivery.message_id)));
     }
-    if let Some(trial) = world.oracle.trials.values().find(|trial| trial.state.outcome().is_none()) {
+    if let Some(trial) = world.seen.trials.values().find(|trial| trial.state.outcome().is_none()) {
         return Some((Invariant::Progress, format!("{} is {} for ever", trial.id, trial.state.name())));
     }
     for (name, group) in &world.groups {
@@ -80,7 +80,7 @@ pub fn unfinished(world: &World) -> Option<(Invariant, String)> {
             return Some((Invariant::NoMachineOutlivesItsUse, what));
         }
         let works = |id: &String| {
-            world.oracle.workers.get(id).is_some_and(|w| w.state() == "idle") && !world.computers[id].is_off
+            world.seen.workers.get(id).is_some_and(|w| w.state() == "idle") && !world.computers[id].is_off
         };
         if let Some(instance) = instances.iter().find(|instance| !works(&instance.id)) {
             return Some((Invariant::NoMachineOutlivesItsUse, format!("{} stays and is no worker", instance.id)));
@@ -113,33 +113,33 @@ pub fn unfinished(world: &World) -> Option<(Invariant, String)> {
 pub fn check_quiet(world: &mut World, since: Time, invocations_before: i64) {
     let minutes = world.now().since(since).as_secs() / 60;
     let invocations = world.platform.unprompted_invocations() - invocations_before;
-    // Beside the schedule: a tick's jitter, and the last alarms and events on their way.
+    // Beside the schedule: a tick's jitter, and the last wake timers and events on their way.
     let quiet = invocations <= minutes as i64 + 6;
     world.require(quiet, Invariant::ComesToRest, || format!("{invocations} invocations in {minutes} quiet minutes"));
 }
 
 pub fn check_books(world: &mut World) {
     check_events(world);
-    let (now, oracle) = (world.now(), &world.oracle);
+    let (now, seen) = (world.now(), &world.seen);
     let mut billed: Vec<Usage> = Vec::new();
     world.table.visit("usage#", |item| billed.extend(item.record.clone().try_into().ok()));
-    let unbilled = oracle.workers.values().flat_map(|worker| worker.meter.unbilled.clone());
+    let unbilled = seen.workers.values().flat_map(|worker| worker.meter.unbilled.clone());
     let lines: Vec<Usage> = billed.iter().cloned().chain(unbilled).collect();
     let sum = |lines: &[Usage], of: &dyn Fn(&Usage) -> bool| {
         lines.iter().filter(|line| of(line)).map(|line| line.cost.micros).sum::<u64>()
     };
     let mut wrong = Vec::new();
 
-    let machines = || oracle.workers.values().filter(|worker| worker.machine.is_some());
-    let at_todays_prices = oracle.closed_meters + machines().map(workers::metered).sum::<u64>();
-    let (total, expected) = (sum(&lines, &|_| true), at_todays_prices.saturating_sub_signed(oracle.repriced));
+    let machines = || seen.workers.values().filter(|worker| worker.machine.is_some());
+    let at_todays_prices = seen.closed_meters + machines().map(workers::metered).sum::<u64>();
+    let (total, expected) = (sum(&lines, &|_| true), at_todays_prices.saturating_sub_signed(seen.repriced));
     wrong.extend((total != expected).then(|| format!("the lines add up to {total}, and the machines to {expected}")));
-    let attempts: u32 = oracle.trials.values().filter_map(|trial| trial.attempts.last()).map(|last| last.number).sum();
+    let attempts: u32 = seen.trials.values().filter_map(|trial| trial.attempts.last()).map(|last| last.number).sum();
     let counted: u64 = lines.iter().map(|line| line.attempts).sum();
     wrong.extend((counted != u64::from(attempts)).then(|| format!("{counted} attempts are counted of {attempts}")));
 
     let mut by_tenant: BTreeMap<&str, u64> = BTreeMap::new();
-    for trial in oracle.trials.values() {
+    for trial in seen.trials.values() {
         let dedicated = world.config.tenant(&trial.tenant, None).dedicated;
         *by_tenant.entry(&trial.tenant).or_default() += if dedicated { 0 } else { trial.cost.micros };
     }
@@ -172,11 +172,11 @@ pub fn check_books(world: &mut World) {
 
 fn stood_unused(world: &World, tenant: &str) -> bool {
     let first_start = |name: &String| {
-        let attempts = world.oracle.trials.values().flat_map(|trial| &trial.attempts);
+        let attempts = world.seen.trials.values().flat_map(|trial| &trial.attempts);
         attempts.filter(|attempt| attempt.worker == *name).map(|attempt| attempt.started_at).min()
     };
     let mut owned =
-        world.oracle.workers.values().filter(|worker| worker.tenancy == Tenancy::Dedicated(tenant.to_owned()));
+        world.seen.workers.values().filter(|worker| worker.tenancy == Tenancy::Dedicated(tenant.to_owned()));
     owned.any(|w| {
         first_start(&w.name).zip(w.first_ready_at).is_none_or(|(start, ready)| start.since(ready) >= MINUTE * 14)
     })
@@ -189,14 +189,9 @@ fn check_events(world: &mut World) {
         let about = event.id.as_deref().or(event.message_id.as_deref());
         about.into_iter().for_each(|about| told.entry(about).or_default().push((&event.state, event.seq)));
     }
-    let untold = world
-        .oracle
-        .trials
-        .keys()
-        .chain(world.oracle.rejected.keys())
-        .find(|id| !told.contains_key(id.as_str()))
-        .cloned();
-    let mistold = world.oracle.trials.values().find(|trial| {
+    let untold =
+        world.seen.trials.keys().chain(world.seen.rejected.keys()).find(|id| !told.contains_key(id.as_str())).cloned();
+    let mistold = world.seen.trials.values().find(|trial| {
         told.get(trial.id.as_str())
             .is_some_and(|events| events.iter().any(|event| *event != (trial.state.name(), trial.seq)))
     });

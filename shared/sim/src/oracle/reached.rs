@@ -9,9 +9,9 @@ use spillway_engine::table::record::Record;
 
 use crate::coverage::Recovery;
 use crate::world::World;
-use crate::world::calls::Caller;
+use crate::world::platform::Caller;
 
-pub(super) fn news_item(world: &mut World, caller: &Caller, record: &Record) {
+pub(super) fn written(world: &mut World, caller: &Caller, record: &Record) {
     let recovery = match record {
         Record::Trial(trial) => {
             let last = trial.state.outcome().or(trial.attempts.last().and_then(|attempt| attempt.outcome.as_ref()));
@@ -23,7 +23,7 @@ pub(super) fn news_item(world: &mut World, caller: &Caller, record: &Record) {
                     last.map(|o| format!(": {}", o.reason)).unwrap_or_default()
                 )
             });
-            of_trial(trial, world.oracle.trials.get(&trial.id))
+            of_trial(trial, world.seen.trials.get(&trial.id))
         }
         Record::Decision(decision) => {
             let Decision { pool, action, worker, desired, reason, .. } = decision;
@@ -32,14 +32,14 @@ pub(super) fn news_item(world: &mut World, caller: &Caller, record: &Record) {
             of_decision(decision)
         }
         Record::Worker(worker) => {
-            let before = world.oracle.workers.get(&worker.name);
+            let before = world.seen.workers.get(&worker.name);
             let quarantined =
                 worker.record.quarantined_until > before.and_then(|before| before.record.quarantined_until);
             if before.is_none_or(|before| before.state != worker.state) {
-                world.log(|| format!("{} stands {:?}", worker.name, worker.state));
+                world.log(|| format!("{} is {:?}", worker.name, worker.state));
             }
             let restarts = |worker: &Worker| worker.sickness().is_some_and(|cause| cause.contains("restarting"));
-            let sickened = restarts(worker) && !world.oracle.workers.get(&worker.name).is_some_and(restarts);
+            let sickened = restarts(worker) && !world.seen.workers.get(&worker.name).is_some_and(restarts);
             quarantined.then_some(Recovery::Quarantined).or(sickened.then_some(Recovery::Sickened))
         }
         Record::Event(event) if event.state == "rejected" => Some(Recovery::Rejected),
@@ -53,7 +53,7 @@ pub(super) fn news_item(world: &mut World, caller: &Caller, record: &Record) {
             && heartbeats.heard.values().any(|h| h.1 > 0))
         .then_some(Recovery::Excused),
         Record::Status(Status { wake_timer: Some(token), .. }) => {
-            world.oracle.rung.insert(*token).then_some(Recovery::WakeTimerRang)
+            world.seen.rung.insert(*token).then_some(Recovery::WakeTimerRang)
         }
         Record::ProviderNews(ProviderNews::Machine { news: MachineNews::Ended, instance, .. }) => {
             world.log(|| format!("{caller:?} notes the end of {instance}"));

@@ -5,27 +5,27 @@ use spillway_engine::model::hold::TaskState;
 use spillway_engine::model::trial::{Code, Trial, TrialState};
 use spillway_engine::table::record::Record;
 
-use super::Invariant;
 use crate::world::World;
+use crate::world::promise::Invariant;
 
 const TRIALS_TO_HOLD: usize = 5;
 
 /// Called before the oracle takes the record in.
 pub(super) fn written(world: &mut World, record: &Record) {
-    let oracle = &mut world.oracle;
+    let seen = &mut world.seen;
     match record {
-        Record::Config(_) => oracle.unstarted_on.clear(),
-        Record::Task(TaskState { task, hold: None, .. }) => oracle.unstarted_on.retain(|(_, of), _| of != task),
+        Record::Config(_) => seen.unstarted_on.clear(),
+        Record::Task(TaskState { task, hold: None, .. }) => seen.unstarted_on.retain(|(_, of), _| of != task),
         Record::Task(TaskState { task, hold: Some(_), .. }) => {
-            let failed = oracle.unstarted.get(task).map_or(0, |trials| trials.len());
+            let failed = seen.unstarted.get(task).map_or(0, |trials| trials.len());
             world.require(failed >= TRIALS_TO_HOLD, Invariant::BacklogIsKept, || {
                 format!("task {task} is held after {failed} trials")
             });
         }
-        Record::Worker(worker) if oracle.workers.get(&worker.name).is_some_and(|old| old.session != worker.session) => {
-            oracle.unstarted_on.retain(|(name, _), _| *name != worker.name);
+        Record::Worker(worker) if seen.workers.get(&worker.name).is_some_and(|old| old.session != worker.session) => {
+            seen.unstarted_on.retain(|(name, _), _| *name != worker.name);
         }
-        Record::Trial(trial) => match (oracle.trials.get(&trial.id).map(|before| &before.state), &trial.state) {
+        Record::Trial(trial) => match (seen.trials.get(&trial.id).map(|before| &before.state), &trial.state) {
             (Some(TrialState::Waiting), TrialState::Running) => check_delay(world, trial),
             (Some(TrialState::Running), _) => count_false_start(world, trial),
             _ => {}
@@ -45,16 +45,16 @@ fn check_delay(world: &mut World, trial: &Trial) {
 fn count_false_start(world: &mut World, trial: &Trial) {
     let Some(attempt) = trial.attempts.last() else { return };
     let Some(outcome) = &attempt.outcome else { return };
-    let (oracle, place) = (&mut world.oracle, (attempt.worker.clone(), trial.task.clone()));
+    let (seen, place) = (&mut world.seen, (attempt.worker.clone(), trial.task.clone()));
     if outcome.code != Code::NotStarted {
-        oracle.unstarted_on.remove(&place);
+        seen.unstarted_on.remove(&place);
         return;
     }
-    oracle.unstarted.entry(trial.task.clone()).or_default().insert(trial.id.clone());
-    let burnt = oracle.unstarted_on.entry(place).or_default();
+    seen.unstarted.entry(trial.task.clone()).or_default().insert(trial.id.clone());
+    let burnt = seen.unstarted_on.entry(place).or_default();
     burnt.insert(trial.id.clone());
     // Each slot may be trying one when the limit is reached, and another worker's success earns a second round.
-    let (burnt, slots) = (burnt.len(), oracle.workers[&attempt.worker].slots as usize);
+    let (burnt, slots) = (burnt.len(), seen.workers[&attempt.worker].slots as usize);
     world.require(burnt <= 2 * (TRIALS_TO_HOLD + slots), Invariant::BacklogIsKept, || {
         format!("{} failed to start {burnt} trials in a row", attempt.worker)
     });

@@ -12,11 +12,11 @@ use spillway_engine::model::trial::{Code, Trial, TrialState};
 use spillway_engine::table::record::Record;
 use spillway_engine::table::{Op, Write};
 
-use super::Invariant;
 use crate::coverage::{Fault, Recovery};
 use crate::world::World;
-use crate::world::hosts::output_of;
-use crate::world::poison::{PANICS_ON_READ, PANICS_ON_WRITE};
+use crate::world::promise::Invariant;
+use crate::world::script::output_of;
+use crate::world::script::{PANICS_ON_READ, PANICS_ON_WRITE};
 
 /// A batch's cancel is read just before a transaction, not in it, so a transaction that is under way may miss it.
 const IN_FLIGHT: Duration = SECOND.saturating_mul(15);
@@ -24,20 +24,20 @@ const IN_FLIGHT: Duration = SECOND.saturating_mul(15);
 /// Intake is done with this message, and the queue has deleted it.
 pub fn consumed(world: &mut World, delivery: &Delivery) {
     check_panic(world, delivery);
-    let (now, oracle) = (world.now(), &mut world.oracle);
-    let rejected = oracle.rejected.contains_key(&delivery.message_id);
+    let (now, seen) = (world.now(), &mut world.seen);
+    let rejected = seen.rejected.contains_key(&delivery.message_id);
     let accounted_for = match Message::parse(&delivery.body) {
         Ok(Message::Submit(submit)) => {
-            let accepted = oracle.trials.get(&submit.id).is_some_and(|trial| trial.digest == submit.digest);
-            if accepted && !oracle.submitted.insert(submit.id) {
+            let accepted = seen.trials.get(&submit.id).is_some_and(|trial| trial.digest == submit.digest);
+            if accepted && !seen.submitted.insert(submit.id) {
                 world.coverage.count(Recovery::Repeat);
             }
             accepted || rejected
         }
         Ok(Message::Cancel(request)) => {
             match request.target {
-                Target::Trial(id) => oracle.cancelled.entry(id).or_insert(now),
-                Target::Batch(batch) => oracle.cancelled_batches.entry(batch).or_insert(now),
+                Target::Trial(id) => seen.cancelled.entry(id).or_insert(now),
+                Target::Batch(batch) => seen.cancelled_batches.entry(batch).or_insert(now),
             };
             true
         }
@@ -48,7 +48,7 @@ pub fn consumed(world: &mut World, delivery: &Delivery) {
 }
 
 fn check_panic(world: &mut World, delivery: &Delivery) {
-    if world.oracle.rejected.get(&delivery.message_id).is_some_and(|code| code == "internal_error") {
+    if world.seen.rejected.get(&delivery.message_id).is_some_and(|code| code == "internal_error") {
         world.coverage.count(Recovery::PanicContained);
         let is_to_blame = [PANICS_ON_READ, PANICS_ON_WRITE].iter().any(|mark| delivery.body.contains(mark));
         world.require(is_to_blame, Invariant::PoisonIsContained, || {
@@ -59,13 +59,13 @@ fn check_panic(world: &mut World, delivery: &Delivery) {
 
 /// From when the trial may neither start nor end in any other way than cancelled.
 pub(super) fn cancelled_from(world: &World, trial: &Trial) -> Option<Time> {
-    let of_batch = trial.batch.as_ref().and_then(|batch| world.oracle.cancelled_batches.get(batch));
-    world.oracle.cancelled.get(&trial.id).copied().into_iter().chain(of_batch.map(|at| *at + IN_FLIGHT)).min()
+    let of_batch = trial.batch.as_ref().and_then(|batch| world.seen.cancelled_batches.get(batch));
+    world.seen.cancelled.get(&trial.id).copied().into_iter().chain(of_batch.map(|at| *at + IN_FLIGHT)).min()
 }
 
 pub(super) fn written(world: &mut World, trial: &Trial, writes: &[Write]) {
     let id = &trial.id;
-    let before = world.oracle.trials.insert(id.clone(), trial.clone()).unwrap_or_default();
+    let before = world.seen.trials.insert(id.clone(), trial.clone()).unwrap_or_default();
     world.require(before.state.outcome().is_none(), Invariant::OneOutcome, || format!("{id} changes after its end"));
     let same_content = before.digest.is_empty() || before.digest == trial.digest;
     world.require(same_content, Invariant::NothingLost, || format!("{id} was replaced by another submit"));
@@ -107,7 +107,7 @@ pub(super) fn written(world: &mut World, trial: &Trial, writes: &[Write]) {
 /// A trial runs exactly while one worker holds its current attempt.
 pub(super) fn agrees_with_its_worker(world: &mut World, trial: &Trial) {
     let Some(attempt) = trial.attempts.last() else { return };
-    let worker = world.oracle.workers.get(&attempt.worker);
+    let worker = world.seen.workers.get(&attempt.worker);
     let held = worker.is_some_and(|worker| worker.attempts.iter().any(|held| held.attempt == attempt.id));
     let agrees = held == (trial.state == TrialState::Running);
     world.require(agrees, Invariant::CurrentAttempt, || format!("{} and {} disagree", trial.id, attempt.worker));
@@ -116,15 +116,15 @@ pub(super) fn agrees_with_its_worker(world: &mut World, trial: &Trial) {
 /// A process is about to start.
 pub fn starts(world: &mut World, worker: &str, spec: &AttemptSpec) {
     world.log(|| format!("{worker}: starts attempt {} of {}", spec.number, spec.trial));
-    let first_time = world.oracle.started.insert(spec.attempt.clone());
+    let first_time = world.seen.started.insert(spec.attempt.clone());
     world.require(first_time, Invariant::CurrentAttempt, || {
         format!("attempt {} of {} starts twice", spec.number, spec.trial)
     });
 
     let computer = &world.computers[worker];
     let of_task = world.config.task(&spec.task_name).map(|task| task.needs.clone()).unwrap_or_default();
-    let needs = world.oracle.trials.get(&spec.trial).map(|trial| trial.needs.over(&of_task)).unwrap_or_default();
-    let labels = world.oracle.workers.get(worker).map(|worker| worker.labels.clone()).unwrap_or_default();
+    let needs = world.seen.trials.get(&spec.trial).map(|trial| trial.needs.over(&of_task)).unwrap_or_default();
+    let labels = world.seen.workers.get(worker).map(|worker| worker.labels.clone()).unwrap_or_default();
     let instance_type = computer.instance.as_ref().map(|instance| instance.instance_type.as_str());
     let unmet = needs.unmet(&computer.hardware, instance_type, &labels).map(|unmet| unmet.to_string());
     // The models of the simulator's cards are single words, and their memory is within a tenth of what is sold.
@@ -139,7 +139,7 @@ pub fn starts(world: &mut World, worker: &str, spec: &AttemptSpec) {
     world.require(wrong_card.is_none(), Invariant::Fit, || format!("{} gets {wrong_card:?} on {worker}", spec.trial));
     world.require(is_supported, Invariant::Upgrade, || format!("the agent of {worker} is too old for {}", spec.trial));
 
-    let guests = world.oracle.guests.entry(worker.to_owned()).or_default();
+    let guests = world.seen.guests.entry(worker.to_owned()).or_default();
     guests.insert(spec.tenant.clone());
     let alone = guests.len() == 1 || guests.iter().all(|tenant| !world.config.tenant(tenant, None).dedicated);
     world.require(alone, Invariant::Isolation, || format!("{worker} runs a dedicated tenant's trials and another's"));

@@ -10,18 +10,18 @@ use spillway_engine::model::worker::{Held, Tenancy, Worker, WorkerState};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 
-use super::Invariant;
 use crate::coverage::Recovery;
 use crate::world::World;
+use crate::world::promise::Invariant;
 
 pub(super) fn written(world: &mut World, worker: &Worker) {
     let name = &worker.name;
-    let before = world.oracle.workers.insert(name.clone(), worker.clone());
+    let before = world.seen.workers.insert(name.clone(), worker.clone());
     let is_new_record = before.as_ref().is_none_or(|before| before.state.is_gone() && before.came_at != worker.came_at);
     let before = before.unwrap_or_default();
     match (&before.state, &worker.state) {
         (WorkerState::Gone(_), _) if is_new_record && worker.machine.is_some() => {
-            world.oracle.closed_meters += metered(&before)
+            world.seen.closed_meters += metered(&before)
         }
         (WorkerState::Gone(_), _) if is_new_record => world.coverage.count(Recovery::Rejoined),
         (WorkerState::Gone(_), WorkerState::Leaving(_)) => world.coverage.count(Recovery::Exhumed),
@@ -34,12 +34,12 @@ pub(super) fn written(world: &mut World, worker: &Worker) {
     if !is_new_record && worker.machine.is_some() && before.meter.read_at.is_some() {
         let at_old_price =
             cost_between(before.meter.price_per_hour, worker.came_at, worker.meter.read_at.unwrap_or_default());
-        world.oracle.repriced += metered(worker).cast_signed() - at_old_price.micros.cast_signed();
+        world.seen.repriced += metered(worker).cast_signed() - at_old_price.micros.cast_signed();
     }
     let fenced_busy = !worker.state.is_live() && !worker.attempts.is_empty();
     world.require(!fenced_busy, Invariant::BusyStays, || format!("{name} is fenced and holds a trial"));
     for held in &worker.attempts {
-        let trial = world.oracle.trials.get(&held.trial);
+        let trial = world.seen.trials.get(&held.trial);
         let is_current =
             trial.and_then(|trial| trial.current_attempt()).is_some_and(|attempt| attempt.id == held.attempt);
         world.require(is_current, Invariant::CurrentAttempt, || {
@@ -51,7 +51,7 @@ pub(super) fn written(world: &mut World, worker: &Worker) {
         }
     }
     for old in before.attempts.iter().filter(|old| worker.attempts.iter().all(|held| held.attempt != old.attempt)) {
-        let trial = world.oracle.trials.get(&old.trial);
+        let trial = world.seen.trials.get(&old.trial);
         let orphaned = trial.and_then(|trial| trial.current_attempt()).is_some_and(|attempt| attempt.id == old.attempt);
         world.require(!orphaned, Invariant::NothingLost, || format!("{name} dropped {}, which still runs", old.trial));
     }
@@ -93,7 +93,7 @@ fn check_tenant(world: &mut World, worker: &Worker, held: &Held, before: &Worker
         return;
     }
     world.require(!limits.suspended, Invariant::Limits, || format!("suspended tenant {tenant} starts a trial"));
-    let live = || world.oracle.workers.values().filter(|worker| worker.state.is_live());
+    let live = || world.seen.workers.values().filter(|worker| worker.state.is_live());
     let running = live().flat_map(|worker| &worker.attempts).filter(|other| other.tenant == *tenant).count();
     let occupies = |worker: &Worker| {
         let owns = worker.tenancy == Tenancy::Dedicated(tenant.clone());
@@ -108,7 +108,7 @@ fn check_tenant(world: &mut World, worker: &Worker, held: &Held, before: &Worker
     let Some(budget) = limits.monthly_budget.filter(|_| limits.budget_action == BudgetAction::Stop) else { return };
     // As it stood just before the plan was made, and without this worker's own boot.
     let then = held.started_at - SECOND * 5;
-    let others = world.oracle.workers.values().filter(|other| other.name != worker.name);
+    let others = world.seen.workers.values().filter(|other| other.name != worker.name);
     let mut lines: Vec<_> =
         others.chain([before]).filter(|w| w.meter.read_at <= Some(then)).flat_map(|w| w.unbilled_at(then)).collect();
     let month = held.started_at.month();
@@ -123,9 +123,9 @@ fn check_tenant(world: &mut World, worker: &Worker, held: &Held, before: &Worker
 
 /// The group, or the scaler, ends this machine.
 pub fn scaled_in(world: &mut World, group: &str, id: &str) {
-    let is_busy = world.oracle.workers.get(id).is_some_and(|worker| !worker.attempts.is_empty());
+    let is_busy = world.seen.workers.get(id).is_some_and(|worker| !worker.attempts.is_empty());
     if world.groups[group].exposed.contains(id) {
-        world.oracle.note_meddling(world.now());
+        world.seen.note_meddling(world.now());
     } else {
         world.require(!is_busy, Invariant::BusyStays, || format!("{id} is scaled in while it holds a trial"));
     }
@@ -133,13 +133,13 @@ pub fn scaled_in(world: &mut World, group: &str, id: &str) {
 
 /// The scaler unprotects or terminates this machine.
 pub(super) fn gives_up(world: &mut World, id: &str) {
-    let is_fenced = world.oracle.workers.get(id).is_some_and(|worker| !worker.state.is_live());
+    let is_fenced = world.seen.workers.get(id).is_some_and(|worker| !worker.state.is_live());
     world.require(is_fenced, Invariant::BusyStays, || format!("{id} is given up while it can still get a trial"));
 }
 
 pub(super) fn asks_for(world: &mut World, name: &str, desired: u32) {
     let group = &world.groups[name];
-    let settled = world.settings_are_settled() && world.now() >= world.oracle.groups_settle_at;
+    let settled = world.settings_are_settled() && world.now() >= world.seen.groups_settle_at;
     if !settled || desired <= group.shown.desired.max(group.shown.min) {
         return;
     }

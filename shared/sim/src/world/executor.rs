@@ -29,11 +29,11 @@ struct Shared {
 struct Queues {
     timers: BTreeMap<(Time, u64), Waker>,
     timers_set: u64,
-    chores: VecDeque<Chore>,
+    orders: VecDeque<Order>,
     spawned: usize,
 }
 
-enum Chore {
+enum Order {
     Spawn(TaskId, BoxFuture<'static, ()>),
     Poll(TaskId),
     Kill(TaskId),
@@ -43,7 +43,7 @@ struct TaskWaker(Runtime, TaskId);
 
 impl Wake for TaskWaker {
     fn wake(self: Arc<Self>) {
-        self.0.queues().chores.push_back(Chore::Poll(self.1));
+        self.0.queues().orders.push_back(Order::Poll(self.1));
     }
 }
 
@@ -63,13 +63,13 @@ impl Runtime {
             TaskId(queues.spawned)
         };
         let task = Box::pin(task(id));
-        self.queues().chores.push_back(Chore::Spawn(id, task));
+        self.queues().orders.push_back(Order::Spawn(id, task));
         id
     }
 
     /// The task takes no further step.
     pub fn kill(&self, id: TaskId) {
-        self.queues().chores.push_front(Chore::Kill(id));
+        self.queues().orders.push_front(Order::Kill(id));
     }
 
     pub async fn sleep(&self, duration: Duration) {
@@ -107,9 +107,9 @@ impl Executor {
     pub fn run_until(&mut self, end: Time) {
         loop {
             let mut queues = self.runtime.queues();
-            if let Some(chore) = queues.chores.pop_front() {
+            if let Some(order) = queues.orders.pop_front() {
                 drop(queues);
-                self.perform(chore);
+                self.perform(order);
                 continue;
             }
             let Some(timer) = queues.timers.first_entry().filter(|timer| timer.key().0 <= end) else { break };
@@ -121,18 +121,18 @@ impl Executor {
         self.runtime.0.now.fetch_max(end.0, Relaxed);
     }
 
-    fn perform(&mut self, chore: Chore) {
-        let id = match chore {
-            Chore::Spawn(id, task) => {
+    fn perform(&mut self, order: Order) {
+        let id = match order {
+            Order::Spawn(id, task) => {
                 self.started = id.0;
                 if self.tasks.remove(&id).is_none() {
                     self.tasks.insert(id, Some((task, Arc::new(TaskWaker(self.runtime.clone(), id)).into())));
                 }
                 id
             }
-            Chore::Poll(id) => id,
-            Chore::Kill(id) if id.0 > self.started => return drop(self.tasks.insert(id, None)),
-            Chore::Kill(id) => return drop(self.tasks.remove(&id)),
+            Order::Poll(id) => id,
+            Order::Kill(id) if id.0 > self.started => return drop(self.tasks.insert(id, None)),
+            Order::Kill(id) => return drop(self.tasks.remove(&id)),
         };
         if let Some(Some((task, waker))) = self.tasks.get_mut(&id)
             && task.as_mut().poll(&mut Context::from_waker(waker)).is_ready()
@@ -143,7 +143,7 @@ impl Executor {
 }
 
 impl Drop for Executor {
-    /// Timers and chores hold the runtime that holds them.
+    /// Timers and orders hold the runtime that holds them.
     fn drop(&mut self) {
         self.tasks.clear();
         let queues = std::mem::take(&mut *self.runtime.queues());

@@ -1,14 +1,13 @@
-//! All that surrounds the real code in a simulation: AWS, the machines, and luck.
+//! What is really so in a simulation: the table, AWS, the machines, and luck. It knows neither who changes it nor who
+//! checks it.
 
-pub mod auto_scaling;
-pub mod calls;
+pub mod computer;
 pub mod executor;
-pub mod hosts;
-pub mod incidents;
-pub mod instances;
+pub mod group;
 pub mod platform;
-pub mod poison;
-pub mod warm_pool;
+pub mod promise;
+pub mod script;
+pub mod seen;
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -21,12 +20,13 @@ use spillway_engine::config::Config;
 use spillway_engine::model::event::Event;
 use spillway_engine::table::Write;
 
-use self::auto_scaling::{AutoScalingGroup, Quirks};
+use self::computer::Computer;
 use self::executor::{Runtime, TaskId};
-use self::hosts::Computer;
+use self::group::{AutoScalingGroup, Quirks};
 use self::platform::Platform;
+use self::promise::{Invariant, Violation};
+use self::seen::Seen;
 use crate::coverage::{Coverage, Fault};
-use crate::oracle::Oracle;
 
 /// A task's hold on the world.
 #[derive(Clone)]
@@ -55,7 +55,7 @@ pub struct World {
     pub odds: Vec<f64>,
     /// Until when each kind of outage lasts.
     pub outages: BTreeMap<Fault, Time>,
-    pub oracle: Oracle,
+    pub seen: Seen,
     pub coverage: Coverage,
     /// Kept only when asked for.
     pub history: Option<Vec<String>>,
@@ -79,7 +79,7 @@ impl Sim {
                 events: Vec::new(),
                 odds: vec![0.0; Fault::ALL.len()],
                 outages: BTreeMap::new(),
-                oracle: Oracle::default(),
+                seen: Seen::default(),
                 coverage: Coverage::default(),
                 history: None,
             })
@@ -152,5 +152,23 @@ impl World {
         if let Some(history) = &mut self.history {
             history.push(format!("{:>9.3}  {}", elapsed.as_secs_f64(), line()));
         }
+    }
+
+    pub fn violate(&mut self, invariant: Invariant, what: String) {
+        if self.seen.violation.is_none() {
+            let violation = Violation { invariant, what };
+            self.log(|| format!("VIOLATION {violation}"));
+            self.seen.violation = Some(violation);
+        }
+    }
+
+    pub(crate) fn require(&mut self, holds: bool, invariant: Invariant, what: impl FnOnce() -> String) {
+        if !holds {
+            self.violate(invariant, what());
+        }
+    }
+
+    pub(crate) fn settings_are_settled(&self) -> bool {
+        self.now() >= self.seen.settings_settle_at
     }
 }

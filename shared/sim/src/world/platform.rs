@@ -1,37 +1,29 @@
-//! SQS, the stream, EventBridge and Lambda: what invokes the functions, late, twice or not at all.
+//! What SQS, the stream and Lambda hold.
 
 use std::collections::BTreeMap;
-use std::panic::AssertUnwindSafe;
-use std::time::Duration;
 
-use futures::FutureExt;
-use spillway_control::cloud::Clock;
-use spillway_control::intake::{self, Delivery};
-use spillway_control::{lifecycle, notifier, scaler};
-use spillway_engine::basics::text::clip;
-use spillway_engine::basics::time::{MINUTE, SECOND, Time};
-use spillway_engine::model::news::ProviderNews;
+use spillway_control::intake::Delivery;
+use spillway_engine::basics::time::Time;
 use spillway_engine::table::Wake;
 
-use super::World;
-use super::calls::{Caller, Process};
-use crate::coverage::{Fault, Recovery};
-use crate::oracle;
-
-const FUNCTION_TIMEOUT: Duration = SECOND.saturating_mul(30);
-const VISIBILITY: Duration = SECOND.saturating_mul(180);
-const BATCH: usize = 10;
+#[derive(Clone, Debug, PartialEq)]
+pub enum Caller {
+    /// With the name under which it holds the lease.
+    Scaler(String),
+    Function(&'static str),
+    Agent(String),
+}
 
 #[derive(Default)]
 pub struct Platform {
     /// Messages that are not yet deleted, each with the time from which it can be received.
     pub queue: BTreeMap<u64, (Delivery, Time)>,
-    sent: u64,
+    pub(crate) sent: u64,
     /// Whom the stream is about to invoke. Further records join that batch.
-    due: Vec<Wake>,
+    pub(crate) due: Vec<Wake>,
     /// The stream's shard for the outbox waits for one invocation before it starts the next.
-    notifier_busy_until: Time,
-    scaler_invocations: u64,
+    pub(crate) notifier_busy_until: Time,
+    pub(crate) scaler_invocations: u64,
     /// Starts and exits of agents. A base agent with a time limit has them even when there is nothing to do.
     pub agent_changes: u64,
 }
@@ -40,157 +32,5 @@ impl Platform {
     /// Less a few for each agent that came or went.
     pub fn unprompted_invocations(&self) -> i64 {
         self.scaler_invocations as i64 - 5 * self.agent_changes as i64
-    }
-}
-
-impl World {
-    /// Returns the message's id.
-    pub fn send(&mut self, body: &str) -> String {
-        self.platform.sent += 1;
-        let delivery = Delivery {
-            message_id: format!("m-{}", self.platform.sent),
-            body: body.to_owned(),
-            sent_at: self.now(),
-            order: None,
-        };
-        self.log(|| format!("{} is sent: {}", delivery.message_id, clip(body, 400)));
-        for copy in 0..=u64::from(self.strikes(Fault::MessageRepeated)) {
-            let late = copy > 0 || self.strikes(Fault::MessageLate);
-            let delay = if late { self.seconds(0..=120) } else { Duration::ZERO };
-            self.platform.queue.insert(self.platform.sent * 2 + copy, (delivery.clone(), self.now() + delay));
-            self.after(delay + SECOND / 50, World::receive);
-        }
-        delivery.message_id
-    }
-
-    fn receive(&mut self) {
-        let now = self.now();
-        let visible = self.platform.queue.iter_mut().filter(|(_, (_, from))| *from <= now).take(BATCH);
-        let hide = |(receipt, (delivery, from)): (&u64, &mut (Delivery, Time))| {
-            *from = now + VISIBILITY;
-            (*receipt, delivery.clone())
-        };
-        let (receipts, batch): (Vec<u64>, Vec<Delivery>) = visible.map(hide).unzip();
-        if batch.is_empty() {
-            return;
-        }
-        self.after(VISIBILITY, World::receive);
-        self.invoke(Caller::Function("intake"), |process, deadline| async move {
-            let again = intake::record_all(&process, &process, &batch, deadline).await;
-            let world = &mut *process.sim.world();
-            for (receipt, delivery) in receipts.iter().zip(&batch).filter(|(_, d)| !again.contains(&d.message_id)) {
-                world.platform.queue.remove(receipt);
-                oracle::consumed(world, delivery);
-            }
-        });
-    }
-
-    fn invoke<F>(&mut self, caller: Caller, handler: impl FnOnce(Process, Time) -> F)
-    where
-        F: Future<Output = ()> + Send + 'static,
-    {
-        // Lambda's clocks are kept by AWS, so they differ little.
-        let skew_ms = if self.strikes(Fault::ClockSkew) { self.rng.i64(-2000..=2000) } else { 0 };
-        let task = self.spawn(|sim, task| {
-            let process = Process { sim: sim.clone(), task, caller: caller.clone(), skew_ms };
-            let deadline = process.now() + FUNCTION_TIMEOUT - scaler::WIND_DOWN;
-            AssertUnwindSafe(handler(process, deadline)).catch_unwind().map(move |ended| {
-                if ended.is_err() {
-                    sim.world().violate(oracle::Invariant::PoisonIsContained, format!("{caller:?} ends in a panic"));
-                }
-            })
-        });
-        self.after(FUNCTION_TIMEOUT, move |world| world.kill(task));
-    }
-
-    /// How long an event takes, once for each time that it comes.
-    fn delays(&mut self) -> Vec<Duration> {
-        let copies = if self.strikes(Fault::EventLost) { 0 } else { 1 + u8::from(self.strikes(Fault::EventRepeated)) };
-        (0..copies)
-            .map(|_| if self.strikes(Fault::EventLate) { self.seconds(1..=200) } else { self.millis(20..=300) })
-            .collect()
-    }
-
-    pub(super) fn stream(&mut self, whom: Wake) {
-        if self.platform.due.contains(&whom) {
-            return;
-        }
-        for delay in self.delays() {
-            self.platform.due.extend((delay < SECOND).then_some(whom));
-            self.after(delay, move |world| world.deliver(whom));
-        }
-    }
-
-    fn deliver(&mut self, whom: Wake) {
-        if whom == Wake::Notifier && self.now() < self.platform.notifier_busy_until {
-            return self.after(SECOND / 4, move |world| world.deliver(whom));
-        }
-        self.platform.due.retain(|due| *due != whom);
-        match whom {
-            Wake::Scaler => self.invoke_scaler(),
-            Wake::Notifier => self.invoke_notifier(false),
-        }
-    }
-
-    fn invoke_scaler(&mut self) {
-        if self.is_down(Fault::ScalerOutage) {
-            return;
-        }
-        self.platform.scaler_invocations += 1;
-        let holder = format!("scaler-{}", self.platform.scaler_invocations);
-        self.invoke(Caller::Scaler(holder.clone()), |process, deadline| async move {
-            let report = scaler::run(&process, &process, &process, &holder, deadline).await;
-            let mut world = process.sim.world();
-            match report {
-                Ok(report) if report.unfinished => world.coverage.count(Recovery::PassContinued),
-                Ok(report) if report.passes == 0 => world.coverage.count(Recovery::PassesOverlap),
-                Ok(_) => {}
-                Err(error) => world.log(|| format!("{holder} fails: {error}")),
-            }
-        });
-    }
-
-    fn invoke_notifier(&mut self, scheduled: bool) {
-        if !scheduled {
-            self.platform.notifier_busy_until = self.now() + FUNCTION_TIMEOUT;
-        }
-        self.invoke(Caller::Function("notifier"), |process, deadline| async move {
-            let _ = notifier::drain(&process, &process, &process, scheduled, deadline).await;
-            if !scheduled {
-                process.sim.world().platform.notifier_busy_until = Time(0);
-            }
-        });
-    }
-
-    pub fn invoke_lifecycle(&mut self) {
-        self.invoke(Caller::Function("lifecycle"), |process, _| async move {
-            let _ = lifecycle::reconcile(&process, &process, &process).await;
-        });
-    }
-
-    pub(super) fn emit(&mut self, news_item: ProviderNews) {
-        if self.is_down(Fault::Ec2Outage) {
-            return;
-        }
-        for delay in self.delays() {
-            let news_item = news_item.clone();
-            let record = |process: Process, _| async move {
-                drop(lifecycle::hear(&process, &process, &process, news_item).await)
-            };
-            self.after(delay, |world| world.invoke(Caller::Function("lifecycle"), record));
-        }
-    }
-
-    /// The schedules fire once a minute, imprecisely, and now and then twice.
-    pub fn tick(&mut self) {
-        let functions: [fn(&mut World); 3] =
-            [World::invoke_scaler, World::invoke_lifecycle, |world| world.invoke_notifier(true)];
-        for function in functions {
-            for _ in 0..=u8::from(self.strikes(Fault::EventRepeated)) {
-                let jitter = self.seconds(0..=8);
-                self.after(jitter, function);
-            }
-        }
-        self.after(MINUTE, World::tick);
     }
 }

@@ -7,7 +7,7 @@ use spillway_engine::model::group::GroupCall;
 use spillway_engine::model::switch::PoolMode;
 use spillway_engine::model::trial::Code;
 use spillway_sim::coverage::Fault;
-use spillway_sim::world::auto_scaling::Quirks;
+use spillway_sim::world::group::Quirks;
 
 use crate::deployment::{Deployment, TASK, assert_says, gpu, pool};
 

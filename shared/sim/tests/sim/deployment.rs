@@ -16,7 +16,7 @@ use spillway_engine::plan;
 use spillway_engine::table::snapshot::Snapshot;
 use spillway_sim::simulation::Simulation;
 use spillway_sim::world::World;
-use spillway_sim::world::auto_scaling::Quirks;
+use spillway_sim::world::group::Quirks;
 
 pub const TASK: &str = "[tasks.work]\ncommand = ['work']\n";
 
@@ -114,15 +114,15 @@ impl Deployment {
     }
 
     pub fn trial(&self, id: &str) -> Trial {
-        self.world().oracle.trials[id].clone()
+        self.world().seen.trials[id].clone()
     }
 
     pub fn state(&self, id: &str) -> &'static str {
-        self.world().oracle.trials.get(id).map_or("unknown", |trial| trial.state.name())
+        self.world().seen.trials.get(id).map_or("unknown", |trial| trial.state.name())
     }
 
     pub fn count(&self, prefix: &str, state: &str) -> usize {
-        self.world().oracle.trials.values().filter(|t| t.id.starts_with(prefix) && t.state.name() == state).count()
+        self.world().seen.trials.values().filter(|t| t.id.starts_with(prefix) && t.state.name() == state).count()
     }
 
     /// How each attempt has ended so far.

@@ -4,7 +4,7 @@ use serde_json::json;
 use spillway_engine::basics::time::{HOUR, MINUTE, SECOND};
 use spillway_engine::model::trial::Code;
 use spillway_sim::coverage::Fault;
-use spillway_sim::world::hosts::TYPO;
+use spillway_sim::world::script::TYPO;
 
 use crate::deployment::{Deployment, assert_says, gpu, own_machines};
 

@@ -6,16 +6,17 @@ use spillway_engine::explain::metrics::{Backlog, metrics};
 use spillway_engine::model::decision::Action;
 use spillway_engine::model::switch::PoolMode;
 use spillway_engine::plan::ec2::refusal::Verdict;
+use spillway_engine::plan::ec2::wordings::{NO_SPOT_CAPACITY, TYPE_NOT_IN_ZONE};
 use spillway_engine::plan::ec2::wordings::{UNUSABLE_KEY, WORDINGS};
 use spillway_sim::coverage::Fault;
-use spillway_sim::world::auto_scaling::{NO_CAPACITY, NOT_IN_ZONE, Quirks};
+use spillway_sim::world::group::Quirks;
 
 use crate::deployment::{Deployment, TASK, assert_says, gpu, pool};
 
 fn refuse_launches(deployment: &Deployment, group: &str, length: std::time::Duration) {
     let mut world = deployment.world();
     let until = world.now() + length;
-    world.groups.get_mut(group).unwrap().refusal = Some((until, NO_CAPACITY));
+    world.groups.get_mut(group).unwrap().refusal = Some((until, NO_SPOT_CAPACITY));
 }
 
 fn paused_pools(deployment: &Deployment) -> f64 {
@@ -87,7 +88,7 @@ fn a_zone_that_lacks_the_type_holds_no_machine_back() {
 fn a_type_that_no_zone_gives_is_a_failure_that_may_pass() {
     let mut deployment = Deployment::new(&gpu(2, ""));
     let until = deployment.world().now() + HOUR;
-    deployment.world().groups.get_mut("gpu").unwrap().refusal = Some((until, NOT_IN_ZONE));
+    deployment.world().groups.get_mut("gpu").unwrap().refusal = Some((until, TYPE_NOT_IN_ZONE));
     deployment.submit("t", 5);
     deployment.until_state("t", "waiting");
     assert!(deployment.until(|d| d.why("t").contains("not supported in your requested")) <= MINUTE * 3);

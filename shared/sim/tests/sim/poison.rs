@@ -1,8 +1,8 @@
 //! Messages with extreme values, and ones whose handling panics.
 
 use spillway_engine::basics::time::SECOND;
+use spillway_sim::actors::poison::poisons;
 use spillway_sim::coverage::Recovery;
-use spillway_sim::world::poison::poisons;
 
 use crate::deployment::{Deployment, gpu};
 

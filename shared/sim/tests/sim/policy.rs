@@ -6,7 +6,7 @@ use spillway_engine::model::adaptive::LONGEST_HOLD;
 use spillway_engine::model::trial::Code;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
-use spillway_sim::world::auto_scaling::Quirks;
+use spillway_sim::world::group::Quirks;
 
 use crate::deployment::{Deployment, TASK};
 
@@ -70,7 +70,7 @@ fn a_warm_machine_is_set_up_ahead_and_works_only_once_it_is_in_the_group() {
         let status = deployment.world().table.get_now(&Key::status(&mailbox)).map(|item| item.record);
         assert!(matches!(&status, Some(Record::Status(status)) if status.worker_setup.is_some()), "{status:?}");
         deployment.pass(MINUTE * 3);
-        assert!(deployment.world().oracle.workers.is_empty());
+        assert!(deployment.world().seen.workers.is_empty());
 
         deployment.submit("trial", 30);
         deployment.until_state("trial", "succeeded");

@@ -2,8 +2,8 @@
 
 use serde_json::json;
 use spillway_engine::basics::time::{MINUTE, SECOND, Time};
+use spillway_engine::plan::ec2::wordings::NO_SPOT_CAPACITY;
 use spillway_sim::coverage::Fault;
-use spillway_sim::world::auto_scaling::NO_CAPACITY;
 
 use crate::deployment::{Deployment, TASK, assert_says, gpu, pool};
 
@@ -110,7 +110,7 @@ fn a_large_trial_does_not_starve_behind_small_ones() {
 fn a_withdrawn_request_holds_the_shared_cap_for_a_while_and_says_so() {
     let pools = pool("a", "g6.xlarge", 1, "") + &pool("b", "g5.2xlarge", 1, "");
     let mut deployment = Deployment::new(&format!("max_workers = 1\n{TASK}{pools}"));
-    deployment.world().groups.get_mut("a").unwrap().refusal = Some((Time(u64::MAX), NO_CAPACITY));
+    deployment.world().groups.get_mut("a").unwrap().refusal = Some((Time(u64::MAX), NO_SPOT_CAPACITY));
     deployment.submit("t", 5);
     deployment.until(|d| d.launches("a") > 0 && d.desired("a") == 0);
     assert_eq!(
@@ -127,8 +127,8 @@ fn a_machine_that_is_first_seen_after_its_pool_was_removed_is_billed_at_the_pool
     deployment.until(|d| d.desired("gpu") == 1);
     deployment.world().outage(Fault::ScalerOutage, MINUTE);
     deployment.push(TASK);
-    assert!(deployment.world().oracle.workers.is_empty());
-    deployment.until(|d| d.world().oracle.workers.values().any(|worker| worker.state.is_gone()));
-    let price = deployment.world().oracle.workers.values().map(|worker| worker.meter.price_per_hour).next();
+    assert!(deployment.world().seen.workers.is_empty());
+    deployment.until(|d| d.world().seen.workers.values().any(|worker| worker.state.is_gone()));
+    let price = deployment.world().seen.workers.values().map(|worker| worker.meter.price_per_hour).next();
     assert_eq!(price.map(f64::from), Some(1.5));
 }

@@ -1,84 +1,22 @@
 //! A strict model of Auto Scaling. It refuses what AWS refuses, acts in its own time, and picks its own victims.
 
-use std::collections::{BTreeSet, VecDeque};
 use std::time::Duration;
 
 use spillway_engine::basics::time::{SECOND, Time};
 use spillway_engine::model::group::{Group, GroupCall, InstanceState, Launch, Suspension};
 use spillway_engine::model::news::ProviderNews;
 use spillway_engine::plan::ec2::refusal::Verdict;
-use spillway_engine::plan::ec2::wordings::WORDINGS;
-pub use spillway_engine::plan::ec2::wordings::{
-    NO_SPOT_CAPACITY as NO_CAPACITY, NO_SUCH_IMAGE as NO_IMAGE, TYPE_NOT_IN_ZONE as NOT_IN_ZONE,
-};
+use spillway_engine::plan::ec2::wordings::{NO_SPOT_CAPACITY, WORDINGS};
 
-use super::World;
 use super::instances::End;
-use super::warm_pool::WarmPool;
 use crate::coverage::Fault;
+use crate::world::World;
+use crate::world::group::AutoScalingGroup;
 
 /// How old a stale listing can be.
 const STALENESS: Duration = SECOND.saturating_mul(20);
 /// AWS takes about a day. That would never be reached here.
 const FAILURES_TO_SUSPEND: u32 = 4;
-
-/// What AWS does not document, or what differs between groups. Each seed picks a side.
-#[derive(Clone, Debug)]
-pub struct Quirks {
-    pub scales_in_pending: bool,
-    /// Whether one bad id in a call leaves the ids before it changed.
-    pub protects_partly: bool,
-    pub launches_protected: bool,
-    /// Whether a failed launch shows among the activities, or is just never heard of.
-    pub reports_failures: bool,
-    pub suspends_launches: bool,
-    /// Whether a machine that is terminated gives its agent SIGTERM.
-    pub shuts_down_gently: bool,
-    /// The longest times, in seconds, from a change to the group's acting on it, and from a launch to the agent.
-    pub reaction: u64,
-    pub boot: u64,
-    pub agent_poll: Duration,
-}
-
-impl Default for Quirks {
-    fn default() -> Quirks {
-        Quirks {
-            scales_in_pending: true,
-            protects_partly: false,
-            launches_protected: true,
-            reports_failures: true,
-            suspends_launches: false,
-            shuts_down_gently: false,
-            reaction: 10,
-            boot: 60,
-            agent_poll: SECOND,
-        }
-    }
-}
-
-#[derive(Default)]
-pub struct AutoScalingGroup {
-    /// The truth, without the launches.
-    pub shown: Group,
-    pub types: Vec<String>,
-    pub launches: Vec<Launch>,
-    pub warm_pool: WarmPool,
-    /// Launches that were decided on and have not shown yet. They show whatever the capacity is by then.
-    pub in_flight: u32,
-    /// Until when launches fail with this message.
-    pub refusal: Option<(Time, &'static str)>,
-    pub broken_until: Time,
-    /// As when the scaler's role does not cover the group.
-    pub denies_calls: bool,
-    /// Machines whose protection somebody else removed.
-    pub exposed: BTreeSet<String>,
-    /// Launches that failed in one zone. They are tried in another only if they are still wanted by then.
-    changing_zone: u32,
-    failures: u32,
-    poked: bool,
-    /// What it showed until each of these times.
-    past: VecDeque<(Time, Group)>,
-}
 
 #[derive(Clone, Copy, PartialEq)]
 enum Zone {
@@ -192,7 +130,7 @@ impl World {
     pub(super) fn rebalance(&mut self, name: &str) {
         let group = &self.groups[name].shown;
         if group.suspension("AZRebalance").is_none() && group.instances.iter().any(|instance| !instance.protected) {
-            self.oracle.note_meddling(self.now());
+            self.seen.note_meddling(self.now());
             self.begin_launch(name, Zone::Other);
         }
     }
@@ -249,7 +187,7 @@ impl World {
         if let Some(message) = refusal.filter(|message| message.starts_with(ENDED_WHILE_PENDING)) {
             return self.launch_in_vain(name, started_at, message);
         }
-        let failure = refusal.or(unlucky.then_some(NO_CAPACITY));
+        let failure = refusal.or(unlucky.then_some(NO_SPOT_CAPACITY));
         group.failures = if failure.is_some() { group.failures + 1 } else { 0 };
         let failure = in_zone.or(failure).map(str::to_owned);
         group.changing_zone += u32::from(wrong_zone);

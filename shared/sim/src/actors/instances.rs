@@ -3,39 +3,14 @@
 use spillway_control::agent::Departure;
 use spillway_control::cloud::Described;
 use spillway_engine::basics::names;
-use spillway_engine::basics::needs::Hardware;
-use spillway_engine::basics::time::{HOUR, Time};
+use spillway_engine::basics::time::HOUR;
 use spillway_engine::model::group::{Instance, InstanceState};
 use spillway_engine::model::news::{MachineNews, ProviderNews};
 
-use super::World;
-use super::hosts::Computer;
 use crate::coverage::Fault;
 use crate::oracle;
-
-/// Name, vCPUs, GiB, GPUs, model, MiB of each GPU, dollars an hour.
-pub const TYPES: [(&str, u32, u64, u32, &str, u64, f64); 6] = [
-    ("g4dn.xlarge", 4, 16, 1, "T4", 16_384, 0.526),
-    ("g6.xlarge", 4, 16, 1, "L4", 22_888, 0.8048),
-    ("g5.2xlarge", 8, 32, 1, "A10G", 22_888, 1.212),
-    ("g6e.xlarge", 4, 32, 1, "L40S", 45_776, 1.861),
-    ("g4dn.12xlarge", 48, 192, 4, "T4", 16_384, 3.912),
-    ("g5.12xlarge", 48, 192, 4, "A10G", 22_888, 5.672),
-];
-
-pub fn hardware_of(instance_type: &str) -> Option<Hardware> {
-    let (_, cpus, gib, gpus, gpu, vram_mib, _) = TYPES.into_iter().find(|(name, ..)| *name == instance_type)?;
-    Some(Hardware { cpus, memory_mib: gib * 1024, gpus, gpu: Some(gpu.to_owned()), vram_mib, cards: Vec::new() })
-}
-
-#[derive(Clone, Debug)]
-pub struct Ec2Instance {
-    pub group: String,
-    pub instance_type: String,
-    pub launched_at: Time,
-    pub ending_at: Option<Time>,
-    pub ended_at: Option<Time>,
-}
+use crate::world::World;
+use crate::world::computer::{Computer, Ec2Instance, hardware_of};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum End {
@@ -122,7 +97,7 @@ impl World {
             End::ScaledIn => Default::default(),
         };
         if end == End::Forced {
-            self.oracle.note_meddling(now + noticed_in);
+            self.seen.note_meddling(now + noticed_in);
         }
         let (shutdown, listed) = (self.seconds(2..=30), self.seconds(1..=60));
         let (name, instance) = (group.clone(), id.to_owned());

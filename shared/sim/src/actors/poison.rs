@@ -4,11 +4,8 @@
 use serde_json::{Value, json};
 use spillway_engine::table::key::Key;
 
-use super::World;
-
-/// What the id of a trial holds if intake panics when it reads that trial, or when it writes it.
-pub const PANICS_ON_READ: &str = "panics-on-read";
-pub const PANICS_ON_WRITE: &str = "panics-on-write";
+use crate::world::World;
+use crate::world::script::{PANICS_ON_READ, PANICS_ON_WRITE};
 
 /// Stands for a bug in intake. It unwinds without the panic hook, so nothing is printed.
 pub(super) fn panic_if_marked(key: &Key, mark: &str) {

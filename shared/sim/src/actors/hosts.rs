@@ -1,129 +1,21 @@
 //! A computer under the real agent logic. Its trials do what their input says.
 
-use std::collections::BTreeMap;
-use std::ops::Range;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-use spillway_control::agent::{Agent, AgentOptions, Departure, Host, HostState, Next};
+use spillway_control::agent::{Agent, AgentOptions, Host, HostState, Next};
 use spillway_engine::basics::json::Json;
-use spillway_engine::basics::needs::{Hardware, Labels};
-use spillway_engine::basics::time::{MINUTE, SECOND, Span, Time};
+use spillway_engine::basics::time::{MINUTE, SECOND, Span};
 use spillway_engine::model::mailbox::{AttemptId, AttemptReport, AttemptSpec, Condition, Ending, WorkerSetup};
 use spillway_engine::model::release::Features;
 
-use super::World;
-use super::calls::{Caller, Process};
-use super::executor::TaskId;
-use super::instances::{Ec2Instance, End};
+use super::calls::Process;
+use super::instances::End;
 use crate::coverage::Fault;
 use crate::oracle;
-
-/// The one program that no computer has.
-pub const TYPO: &str = "wrok";
-
-/// A simulated trial's input.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Script {
-    pub secs: u64,
-    /// This many attempts exit with 1 before one exits with 0.
-    pub fails: u32,
-    /// It ignores SIGTERM.
-    pub stubborn: bool,
-    /// It takes its machine down with it.
-    pub deadly: bool,
-}
-
-pub struct Computer {
-    pub mailbox: String,
-    pub pool: String,
-    pub hardware: Hardware,
-    pub labels: Labels,
-    pub time_limit: Option<Duration>,
-    pub instance: Option<Ec2Instance>,
-    pub runs: BTreeMap<AttemptId, Run>,
-    pub setup_fails: bool,
-    pub sick_until: Time,
-    pub fails_all_until: Time,
-    pub lacks_programs_until: Time,
-    pub hands_back_until: Time,
-    /// From when and until when its agent dies soon after each start.
-    pub crash_loop: Range<Time>,
-    /// What its agent reports that it supports.
-    pub features: Option<Features>,
-    pub cut_off_until: Time,
-    pub deaf_until: Time,
-    /// For its agent, which takes it at its next step.
-    pub signal: Option<Departure>,
-    /// Something has befallen this very computer that can rightly cost it an attempt.
-    pub troubled: bool,
-    pub is_off: bool,
-    agent: Option<TaskId>,
-    sessions: u32,
-    /// The digest of the last brief, and when it is done.
-    worker_setup: Option<(String, Time)>,
-}
-
-pub struct Run {
-    pub trial: String,
-    pub ends_at: Time,
-    pub ending: Ending,
-    pub stopping: bool,
-    started_at: Time,
-    time_to_die: Duration,
-}
-
-/// What a simulated attempt writes, so that the oracle can tell whose result was recorded.
-pub fn output_of(attempt: &AttemptId) -> String {
-    format!("\"{attempt}\"")
-}
-
-impl Computer {
-    pub fn new(mailbox: &str, pool: &str, hardware: Hardware) -> Computer {
-        Computer {
-            mailbox: mailbox.to_owned(),
-            pool: pool.to_owned(),
-            hardware,
-            labels: Labels::new(),
-            time_limit: None,
-            instance: None,
-            runs: BTreeMap::new(),
-            setup_fails: false,
-            sick_until: Time(0),
-            fails_all_until: Time(0),
-            lacks_programs_until: Time(0),
-            hands_back_until: Time(0),
-            crash_loop: Time(0)..Time(0),
-            features: Some(Features::ALL),
-            cut_off_until: Time(0),
-            deaf_until: Time(0),
-            signal: None,
-            troubled: false,
-            is_off: false,
-            agent: None,
-            sessions: 0,
-            worker_setup: None,
-        }
-    }
-
-    pub(super) fn is_cut_off(&self, reading: bool, now: Time) -> bool {
-        now < self.cut_off_until || reading && now < self.deaf_until
-    }
-
-    pub fn running(&self, now: Time) -> impl Iterator<Item = &Run> {
-        self.runs.values().filter(move |run| now < run.ends_at)
-    }
-
-    fn next_news(&self, now: Time) -> Option<Time> {
-        self.runs
-            .values()
-            .map(|run| run.ends_at)
-            .chain(self.worker_setup.as_ref().map(|worker_setup| worker_setup.1))
-            .filter(|at| *at > now)
-            .min()
-    }
-}
+use crate::world::World;
+use crate::world::computer::{Computer, Run};
+use crate::world::platform::Caller;
+use crate::world::script::{Script, TYPO, output_of};
 
 impl World {
     pub fn computer(&mut self, name: &str) -> &mut Computer {

@@ -14,11 +14,11 @@ use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::{Wake, Write};
 
-use super::World;
-use super::calls::Caller;
 use super::instances::End;
 use crate::coverage::Fault;
-use crate::scenario::TENANTS;
+use crate::world::World;
+use crate::world::platform::Caller;
+use crate::world::script::TENANTS;
 
 impl World {
     /// Picks a victim and a length at random. `ConfigChanged` is the scenario's to do.
@@ -141,14 +141,14 @@ impl World {
         };
         self.log(|| format!("{name}: {} ({length:.0?})", incident.text()));
         if matches!(incident, Fault::DesiredChanged) {
-            self.oracle.note_meddling(now);
+            self.seen.note_meddling(now);
         }
         call.into_iter().for_each(|call| drop(self.call_group(name, &call)));
         true
     }
 
     pub fn set_bounds(&mut self, name: &str, min: u32, max: u32) {
-        self.oracle.note_meddling(self.now());
+        self.seen.note_meddling(self.now());
         self.log(|| format!("{name}: min {min}, max {max}"));
         self.change_group(name, |group| {
             (group.min, group.max, group.desired) = (min, max, group.desired.clamp(min, max))
@@ -156,7 +156,7 @@ impl World {
     }
 
     fn store(&mut self, key: Key, record: Record) {
-        self.oracle.note_new_settings(self.now());
+        self.seen.note_new_settings(self.now());
         let _ = self.commit(&Caller::Function("ops"), &[Write::put(key, record).waking(Wake::Scaler)]);
     }
 
@@ -236,7 +236,7 @@ impl World {
         let (mut paused, mut held) = (Vec::new(), Vec::new());
         self.table.visit(spillway_engine::table::key::STATE, |item| match &item.record {
             Record::Group(group) => {
-                let is_paused = group.backoff.as_ref().is_some_and(|trouble| trouble.next_try().is_none());
+                let is_paused = group.backoff.as_ref().is_some_and(|backoff| backoff.next_try().is_none());
                 paused.extend((is_paused || group.older_agent.is_some()).then(|| group.pool.clone()));
             }
             Record::Task(state) if state.hold.as_ref().is_some_and(|hold| hold.pushed_at == self.config_pushed_at) => {

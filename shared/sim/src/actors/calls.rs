@@ -12,21 +12,17 @@ use spillway_engine::model::group::{Group, GroupCall, Launch};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::{Expected, Item, Write};
 
-use super::executor::TaskId;
-use super::poison::{PANICS_ON_READ, PANICS_ON_WRITE, panic_if_marked};
-use super::{Sim, World};
+use super::poison::panic_if_marked;
 use crate::coverage::{Fault, Recovery};
 use crate::oracle;
+use crate::world::computer::hardware_of;
+use crate::world::executor::TaskId;
+use crate::world::platform::Caller;
+use crate::world::promise::Invariant;
+use crate::world::script::{PANICS_ON_READ, PANICS_ON_WRITE};
+use crate::world::{Sim, World};
 
-pub const DEFAULT_DISK_KEY: &str = "arn:aws:kms:us-east-1:123456789012:key/default-for-disks";
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Caller {
-    /// With the name under which it holds the lease.
-    Scaler(String),
-    Function(&'static str),
-    Agent(String),
-}
+const DEFAULT_DISK_KEY: &str = "arn:aws:kms:us-east-1:123456789012:key/default-for-disks";
 
 /// One invocation of a function, or one run of an agent.
 #[derive(Clone)]
@@ -142,7 +138,7 @@ impl World {
                 self.coverage.count(Recovery::WriteConflict)
             }
             Err(StoreError::Conflict) => {}
-            Err(error) => self.violate(oracle::Invariant::ValidCalls, format!("{caller:?}: {error}")),
+            Err(error) => self.violate(Invariant::ValidCalls, format!("{caller:?}: {error}")),
         }
         self.table.take_wakes().into_iter().for_each(|whom| self.stream(whom));
         result
@@ -237,7 +233,7 @@ impl Machines for Process {
     }
 
     async fn types(&self, names: &[String]) -> Result<Vec<(String, Hardware)>, CloudError> {
-        let offered = |name: &String| Some((name.clone(), super::instances::hardware_of(name)?));
+        let offered = |name: &String| Some((name.clone(), hardware_of(name)?));
         self.ask(Service::Other, |_| names.iter().filter_map(offered).collect()).await
     }
 

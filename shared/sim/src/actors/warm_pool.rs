@@ -7,15 +7,10 @@ use spillway_control::agent::Departure;
 use spillway_engine::basics::time::{MINUTE, SECOND};
 use spillway_engine::model::news::MachineNews;
 
-use super::World;
+use crate::world::World;
 
 /// What the launch hook allows after the boot. The template's ten minutes would outlast most storms.
 const WARMING: Duration = MINUTE.saturating_mul(2);
-
-#[derive(Default)]
-pub struct WarmPool {
-    pub stopped: Vec<String>,
-}
 
 impl World {
     pub fn warm_one_up(&mut self, group: &str) {
@@ -36,13 +31,13 @@ impl World {
         self.after(boot + WARMING + SECOND * 20, move |world| {
             world.power_off(&stopped);
             world.tell(&stopped, MachineNews::Ended);
-            world.groups.entry(group).and_modify(|group| group.warm_pool.stopped.push(stopped));
+            world.groups.entry(group).and_modify(|group| group.warm.push(stopped));
         });
     }
 
     /// Powers on a stopped machine, if there is one, and begins to warm another in its place.
     pub(super) fn take_warm(&mut self, group: &str) -> Option<String> {
-        let (id, now) = (self.groups.get_mut(group)?.warm_pool.stopped.pop()?, self.now());
+        let (id, now) = (self.groups.get_mut(group)?.warm.pop()?, self.now());
         let computer = self.computer(&id);
         computer.is_off = false;
         computer.instance.iter_mut().for_each(|instance| (instance.launched_at, instance.ending_at) = (now, None));

@@ -1,0 +1,11 @@
+//! What acts on the world: AWS, the hosts, senders, operators and bad luck, each as methods of `World`. They run the
+//! real code, and show the oracle all that it does.
+
+mod auto_scaling;
+mod calls;
+mod functions;
+mod hosts;
+mod incidents;
+mod instances;
+pub mod poison;
+mod warm_pool;

@@ -1,0 +1,122 @@
+//! A machine or a base worker as it really is, whatever the scaler believes.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::time::Duration;
+
+use spillway_control::agent::Departure;
+use spillway_engine::basics::needs::{Hardware, Labels};
+use spillway_engine::basics::time::Time;
+use spillway_engine::model::mailbox::{AttemptId, Ending};
+use spillway_engine::model::release::Features;
+
+use super::executor::TaskId;
+
+/// Name, vCPUs, GiB, GPUs, model, MiB of each GPU, dollars an hour.
+pub const TYPES: [(&str, u32, u64, u32, &str, u64, f64); 6] = [
+    ("g4dn.xlarge", 4, 16, 1, "T4", 16_384, 0.526),
+    ("g6.xlarge", 4, 16, 1, "L4", 22_888, 0.8048),
+    ("g5.2xlarge", 8, 32, 1, "A10G", 22_888, 1.212),
+    ("g6e.xlarge", 4, 32, 1, "L40S", 45_776, 1.861),
+    ("g4dn.12xlarge", 48, 192, 4, "T4", 16_384, 3.912),
+    ("g5.12xlarge", 48, 192, 4, "A10G", 22_888, 5.672),
+];
+
+pub fn hardware_of(instance_type: &str) -> Option<Hardware> {
+    let (_, cpus, gib, gpus, gpu, vram_mib, _) = TYPES.into_iter().find(|(name, ..)| *name == instance_type)?;
+    Some(Hardware { cpus, memory_mib: gib * 1024, gpus, gpu: Some(gpu.to_owned()), vram_mib, cards: Vec::new() })
+}
+
+#[derive(Clone, Debug)]
+pub struct Ec2Instance {
+    pub group: String,
+    pub instance_type: String,
+    pub launched_at: Time,
+    pub ending_at: Option<Time>,
+    pub ended_at: Option<Time>,
+}
+
+pub struct Computer {
+    pub mailbox: String,
+    pub pool: String,
+    pub hardware: Hardware,
+    pub labels: Labels,
+    pub time_limit: Option<Duration>,
+    pub instance: Option<Ec2Instance>,
+    pub runs: BTreeMap<AttemptId, Run>,
+    pub setup_fails: bool,
+    pub sick_until: Time,
+    pub fails_all_until: Time,
+    pub lacks_programs_until: Time,
+    pub hands_back_until: Time,
+    /// From when and until when its agent dies soon after each start.
+    pub crash_loop: Range<Time>,
+    /// What its agent reports that it supports.
+    pub features: Option<Features>,
+    pub cut_off_until: Time,
+    pub deaf_until: Time,
+    /// For its agent, which takes it at its next step.
+    pub signal: Option<Departure>,
+    /// Something has befallen this very computer that can rightly cost it an attempt.
+    pub troubled: bool,
+    pub is_off: bool,
+    pub(crate) agent: Option<TaskId>,
+    pub(crate) sessions: u32,
+    /// The digest of the last set-up, and when it is done.
+    pub(crate) worker_setup: Option<(String, Time)>,
+}
+
+pub struct Run {
+    pub trial: String,
+    pub ends_at: Time,
+    pub ending: Ending,
+    pub stopping: bool,
+    pub(crate) started_at: Time,
+    pub(crate) time_to_die: Duration,
+}
+
+impl Computer {
+    pub fn new(mailbox: &str, pool: &str, hardware: Hardware) -> Computer {
+        Computer {
+            mailbox: mailbox.to_owned(),
+            pool: pool.to_owned(),
+            hardware,
+            labels: Labels::new(),
+            time_limit: None,
+            instance: None,
+            runs: BTreeMap::new(),
+            setup_fails: false,
+            sick_until: Time(0),
+            fails_all_until: Time(0),
+            lacks_programs_until: Time(0),
+            hands_back_until: Time(0),
+            crash_loop: Time(0)..Time(0),
+            features: Some(Features::ALL),
+            cut_off_until: Time(0),
+            deaf_until: Time(0),
+            signal: None,
+            troubled: false,
+            is_off: false,
+            agent: None,
+            sessions: 0,
+            worker_setup: None,
+        }
+    }
+
+    pub(crate) fn is_cut_off(&self, reading: bool, now: Time) -> bool {
+        now < self.cut_off_until || reading && now < self.deaf_until
+    }
+
+    pub fn running(&self, now: Time) -> impl Iterator<Item = &Run> {
+        self.runs.values().filter(move |run| now < run.ends_at)
+    }
+
+    pub(crate) fn next_news(&self, now: Time) -> Option<Time> {
+        self.runs
+            .values()
+            .map(|run| run.ends_at)
+            .chain(self.worker_setup.as_ref().map(|worker_setup| worker_setup.1))
+            .filter(|at| *at > now)
+            .min()
+    }
+}

@@ -1,0 +1,47 @@
+//! The promises, each under the name that its breach is reported by.
+
+use std::fmt;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Invariant {
+    /// Each message is accepted, a repeat or rejected, and each trial's outcome reaches the events queue.
+    NothingLost,
+    /// No function ends in a panic, and one that is caught costs only the message that caused it.
+    PoisonIsContained,
+    OneOutcome,
+    /// The result that is recorded is that of the current attempt, and no attempt starts twice.
+    CurrentAttempt,
+    BusyStays,
+    /// An attempt is declared lost only if something befell its own worker.
+    FairGrace,
+    CancelSticks,
+    NoMachineOutlivesItsUse,
+    Limits,
+    Isolation,
+    Fit,
+    /// Every trial ends once faults stop, even while another tenant floods the queue.
+    Progress,
+    /// A task or a worker that cannot start trials costs a few of them, and a task is held for no less.
+    BacklogIsKept,
+    /// An agent is given only what it supports.
+    Upgrade,
+    Ledger,
+    Reasons,
+    OnePassAtATime,
+    /// With nothing to do, nothing runs but the schedule, and nothing changes.
+    ComesToRest,
+    /// No call breaks a limit of DynamoDB's.
+    ValidCalls,
+}
+
+#[derive(Clone, Debug)]
+pub struct Violation {
+    pub invariant: Invariant,
+    pub what: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.invariant, self.what)
+    }
+}

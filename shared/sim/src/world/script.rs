@@ -1,0 +1,31 @@
+//! What senders and tasks can say to the simulator, and what its trials say back.
+
+use serde::{Deserialize, Serialize};
+use spillway_engine::model::mailbox::AttemptId;
+
+pub const TENANTS: [&str; 3] = ["ann", "bo", "cy"];
+
+/// What the id of a trial holds if intake panics when it reads that trial, or when it writes it.
+pub const PANICS_ON_READ: &str = "panics-on-read";
+pub const PANICS_ON_WRITE: &str = "panics-on-write";
+
+/// The one program that no computer has.
+pub const TYPO: &str = "wrok";
+
+/// A simulated trial's input.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Script {
+    pub secs: u64,
+    /// This many attempts exit with 1 before one exits with 0.
+    pub fails: u32,
+    /// It ignores SIGTERM.
+    pub stubborn: bool,
+    /// It takes its machine down with it.
+    pub deadly: bool,
+}
+
+/// What a simulated attempt writes, so that the oracle can tell whose result was recorded.
+pub fn output_of(attempt: &AttemptId) -> String {
+    format!("\"{attempt}\"")
+}

@@ -1,0 +1,57 @@
+//! What the oracle remembers of all that it was shown.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use spillway_engine::basics::time::{MINUTE, Time};
+use spillway_engine::model::mailbox::AttemptId;
+use spillway_engine::model::trial::Trial;
+use spillway_engine::model::worker::Worker;
+
+use super::promise::Violation;
+
+#[derive(Default)]
+pub struct Seen {
+    /// The first one.
+    pub violation: Option<Violation>,
+    /// Each as last written. Workers that were deleted stay.
+    pub trials: BTreeMap<String, Trial>,
+    pub workers: BTreeMap<String, Worker>,
+    /// When intake was done with the first cancel of each trial and each batch.
+    pub(crate) cancelled: BTreeMap<String, Time>,
+    pub(crate) cancelled_batches: BTreeMap<String, Time>,
+    /// By message: the code of its rejection.
+    pub(crate) rejected: BTreeMap<String, String>,
+    pub(crate) submitted: BTreeSet<String>,
+    pub(crate) started: BTreeSet<AttemptId>,
+    /// By worker: the tenants whose processes have run there.
+    pub(crate) guests: BTreeMap<String, BTreeSet<String>>,
+    /// By cancelled trial: since when its process has run on though its worker could be reached.
+    pub(crate) lingering: BTreeMap<String, Time>,
+    /// What records that were deleted or replaced had been metered for, in millionths of a dollar.
+    pub(crate) closed_meters: u64,
+    /// What meters would have come to at today's prices, less what they were read at. A pool that has left the config
+    /// has no price.
+    pub(crate) repriced: i64,
+    /// By task: the trials that it failed to start.
+    pub(crate) unstarted: BTreeMap<String, BTreeSet<String>>,
+    /// The same by worker and task, since anything was done about either.
+    pub(crate) unstarted_on: BTreeMap<(String, String), BTreeSet<String>>,
+    pub(crate) lease: Option<String>,
+    pub(crate) rung: BTreeSet<u64>,
+    /// A pass may act on what it read until a little after the world has changed.
+    pub(crate) settings_settle_at: Time,
+    pub(crate) groups_settle_at: Time,
+    /// Since when no fault has been striking calls.
+    pub(crate) calm_from: Time,
+}
+
+impl Seen {
+    pub fn note_new_settings(&mut self, now: Time) {
+        self.settings_settle_at = now + MINUTE;
+    }
+
+    /// Machines came or went that the scaler did not ask for.
+    pub fn note_meddling(&mut self, now: Time) {
+        self.groups_settle_at = self.groups_settle_at.max(now + MINUTE * 3);
+    }
+}
