@@ -1,6 +1,8 @@
 //! The faults that are injected and the recoveries that are seen. A soak in which one never occurred has proved
 //! nothing about it, and fails.
 
+use std::collections::BTreeMap;
+
 macro_rules! named {
     ($(#[$doc:meta])* $name:ident { $($variant:ident: $text:literal,)* }) => {
         $(#[$doc])*
@@ -120,6 +122,7 @@ named! {
         MadeRoom: "an idle machine made room",
         ShedExcess: "a machine over a limit was released",
         BudgetReached: "a budget stopped a tenant",
+        ViewKeptApart: "a tenant's views were searched for other tenants",
         WakeTimerRang: "an agent woke the scaler for a deadline",
     }
 }
@@ -129,11 +132,17 @@ named! {
 pub struct Coverage {
     faults: Vec<u64>,
     recoveries: Vec<u64>,
+    /// By code: the causes and the waits that were held against the world.
+    pub reasons: BTreeMap<&'static str, u64>,
 }
 
 impl Default for Coverage {
     fn default() -> Coverage {
-        Coverage { faults: vec![0; Fault::ALL.len()], recoveries: vec![0; Recovery::ALL.len()] }
+        Coverage {
+            faults: vec![0; Fault::ALL.len()],
+            recoveries: vec![0; Recovery::ALL.len()],
+            reasons: BTreeMap::new(),
+        }
     }
 }
 
@@ -146,6 +155,10 @@ impl Coverage {
         self.recoveries[recovery as usize] += 1;
     }
 
+    pub(crate) fn count_reason(&mut self, code: &'static str) {
+        *self.reasons.entry(code).or_default() += 1;
+    }
+
     pub fn of(&self, recovery: Recovery) -> u64 {
         self.recoveries[recovery as usize]
     }
@@ -153,6 +166,7 @@ impl Coverage {
     pub fn add(&mut self, other: &Coverage) {
         let ours = self.faults.iter_mut().chain(&mut self.recoveries);
         ours.zip(other.faults.iter().chain(&other.recoveries)).for_each(|(ours, theirs)| *ours += theirs);
+        other.reasons.iter().for_each(|(code, count)| *self.reasons.entry(code).or_default() += count);
     }
 
     /// Faults first, then recoveries.

@@ -28,6 +28,8 @@ pub struct Scenario {
     pub storm: Duration,
     /// Whether, after the storm, one more tenant keeps the queue full until all other trials have ended.
     pub flood: bool,
+    /// See `World::be_thorough`.
+    pub is_thorough: bool,
 }
 
 fn one_in(rng: &mut Rng, n: u32) -> bool {
@@ -67,8 +69,8 @@ impl Scenario {
         let count = if one_in(rng, 12) { rng.usize(30..=50) } else { rng.usize(2..=14) };
         let (odds, incidents) = faults(rng, storm);
         let messages = workload(rng, count, storm);
-        let (quirks, flood) = (quirks(rng), one_in(rng, 16));
-        Scenario { config, other_config, quirks, base_workers, messages, odds, incidents, storm, flood }
+        let (quirks, flood, is_thorough) = (quirks(rng), one_in(rng, 16), one_in(rng, 10));
+        Scenario { config, other_config, quirks, base_workers, messages, odds, incidents, storm, flood, is_thorough }
     }
 
     /// A platform's day: 200 tenants on 60 machines of 6 types, a fifth of them dedicated.
@@ -108,6 +110,7 @@ impl Scenario {
             incidents,
             storm,
             flood: false,
+            is_thorough: true,
         }
     }
 }

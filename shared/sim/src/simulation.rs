@@ -160,6 +160,9 @@ impl Simulation {
             self.add_base_worker(&name, "lab", like, labels, time_limit);
         }
         let mut world = self.world();
+        if scenario.is_thorough {
+            world.be_thorough();
+        }
         let config = world.config.clone();
         world.log(|| format!("{:?}", scenario.odds));
         scenario.odds.iter().for_each(|(fault, odds)| world.odds[*fault as usize] = *odds);

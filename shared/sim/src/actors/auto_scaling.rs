@@ -30,8 +30,14 @@ const ENDED_WHILE_PENDING: &str = "Instance became unhealthy";
 impl World {
     pub fn create_group(&mut self, name: &str, pool: &str, types: &[String], max: u32) {
         let arn = format!("arn:aws:autoscaling:us-east-1:123456789012:autoScalingGroup:0:autoScalingGroupName/{name}");
-        let shown =
-            Group { name: name.into(), arn, pool: pool.into(), max, template: Some("1".into()), ..Group::default() };
+        let shown = Group {
+            name: name.into(),
+            arn,
+            pool: pool.into(),
+            max,
+            template: Some(AutoScalingGroup::FIRST_TEMPLATE.into()),
+            ..Group::default()
+        };
         self.groups.insert(name.to_owned(), AutoScalingGroup { shown, types: types.to_vec(), ..Default::default() });
     }
 
@@ -66,6 +72,10 @@ impl World {
                 _ => drop(groups.remove(place)),
             }
             self.log(|| "the listing of groups leaves something out".to_owned());
+        }
+        let listed = |id: &String| groups.iter().any(|group| group.instance(id).is_some());
+        for instance in self.groups.values().flat_map(|group| &group.shown.instances).filter(|it| !listed(&it.id)) {
+            self.computers.entry(instance.id.clone()).and_modify(|computer| computer.omitted_at = now);
         }
         groups
     }

@@ -77,6 +77,13 @@ impl Process {
         !matches!(self.caller, Caller::Agent(_)) || world.rng.u8(..8) == 0
     }
 
+    fn fail(&self, cause: &'static str) -> &'static str {
+        if let Caller::Agent(name) = &self.caller {
+            self.sim.world().computer(name).hinder(self.sim.runtime.now());
+        }
+        cause
+    }
+
     async fn crash<T>(&self) -> T {
         {
             let mut world = self.sim.world();
@@ -99,11 +106,11 @@ impl Process {
         let (latency, fate) = self.draw_fate(&mut self.sim.world(), service);
         self.sim.runtime.sleep(latency).await;
         match fate {
-            Fate::Refused(cause) => return Err(cause),
+            Fate::Refused(cause) => return Err(self.fail(cause)),
             Fate::Crashes => return self.crash().await,
             Fate::LandsAfter(delay) => {
                 late(&self.sim.world(), delay);
-                return Err("timed out");
+                return Err(self.fail("timed out"));
             }
             Fate::Proceeds => {}
         }
@@ -117,7 +124,7 @@ impl Process {
             return self.crash().await;
         }
         self.sim.runtime.sleep(way_back).await;
-        if lost { Err("the connection was reset") } else { Ok(result) }
+        if lost { Err(self.fail("the connection was reset")) } else { Ok(result) }
     }
 
     async fn read<T: Send>(&self, read: impl FnOnce(&mut World) -> T + Send) -> Result<T, StoreError> {
@@ -195,6 +202,9 @@ impl Store for Process {
             world.after(delay, move |world| drop(world.commit(&caller, &writes)));
         };
         let sent = self.call(Service::TableWrite, effect, late).await;
+        if sent == Ok(Err(StoreError::Conflict)) {
+            self.fail("it met another write");
+        }
         sent.unwrap_or_else(|cause| Err(StoreError::Unavailable(cause.to_owned())))
     }
 }
@@ -223,7 +233,9 @@ impl Fleet for Process {
             world.after(delay, move |world| drop(world.call_group(&group, &call)));
         };
         let made = Process::call(self, Service::AutoScaling, effect, late).await;
-        made.map_err(str::to_owned).flatten().map_err(CloudError)
+        let made = made.map_err(str::to_owned).flatten();
+        self.sim.world().groups.entry(group.to_owned()).and_modify(|group| group.has_refused |= made.is_err());
+        made.map_err(CloudError)
     }
 }
 

@@ -26,8 +26,9 @@ impl World {
         let skew_ms = if self.strikes(Fault::ClockSkew) { self.rng.i64(-600_000..=600_000) } else { 0 };
         let poll = self.quirks.agent_poll;
         if self.computer(name).sessions == 0 && self.strikes(Fault::OlderAgent) {
-            // The last release's says nothing. The other stands for one from before a key was added.
-            self.computer(name).features = self.rng.bool().then(Features::default);
+            // One that supports nothing stands for one from before a key was added.
+            let features = self.rng.bool().then(Features::default);
+            self.install_older_agent(name, features);
         }
         let computer = self.computer(name);
         if computer.is_off || computer.agent.is_some() {
@@ -40,7 +41,7 @@ impl World {
             labels: computer.labels.clone(),
             time_limit: computer.time_limit,
             features: computer.features,
-            ..AgentOptions::new(&computer.mailbox, &format!("session-{}", computer.sessions), &computer.pool)
+            ..AgentOptions::new(&computer.mailbox, &computer.session(), &computer.pool)
         };
         let caller = Caller::Agent(name.to_owned());
         let task = self.spawn(|sim, task| run_agent(Process { sim, task, caller, skew_ms }, name.to_owned(), options));
@@ -52,7 +53,7 @@ impl World {
     /// The trials' processes die with the agent. Results stay on the disk.
     fn kill_agent(&mut self, name: &str) {
         let (now, computer) = (self.now(), self.computer(name));
-        computer.troubled = true;
+        computer.hinder(now);
         for run in computer.runs.values_mut().filter(|run| now < run.ends_at) {
             (run.ends_at, run.ending) = (now, Ending::Lost("its agent restarted".into()));
         }
@@ -74,6 +75,7 @@ impl World {
         if !computer.crash_loop.contains(&now) {
             return self.restart_agent(name);
         }
+        computer.hinder(now);
         computer.agent.take().into_iter().for_each(|task| self.kill(task));
         self.start_agent(name);
         let (name, life) = (name.to_owned(), self.seconds(4..=12));
@@ -106,7 +108,10 @@ async fn run_agent(process: Process, name: String, options: AgentOptions) {
     let (born, mut host) = (sim.runtime.now(), PretendHost { process: process.clone(), name: name.clone() });
     loop {
         let signal = sim.world().computer(&name).signal.take();
-        signal.into_iter().for_each(|departure| agent.leave(departure));
+        if let Some(departure) = signal {
+            sim.world().computer(&name).was_signalled = true;
+            agent.leave(departure);
+        }
         let next = agent.step(&process, &mut host, sim.runtime.now().since(born)).await;
         let (now, Next::After(pause)) = (sim.runtime.now(), next) else { break };
         let news = sim.world().computer(&name).next_news(now);
@@ -116,7 +121,8 @@ async fn run_agent(process: Process, name: String, options: AgentOptions) {
     world.log(|| format!("{name}: its agent exits"));
     world.platform.agent_changes += 1;
     let computer = world.computer(&name);
-    (computer.agent, computer.troubled) = (None, true);
+    computer.agent = None;
+    computer.hinder(sim.runtime.now());
     // Somebody starts a base worker's agent again. A machine's stays down.
     if computer.instance.is_none() {
         let delay = world.seconds(5..=90);
@@ -179,6 +185,7 @@ impl Host for PretendHost {
             () if length > spec.task.timeout.0 => (spec.task.timeout.0, Ending::TimedOut),
             () => (length, Ending::Exited((spec.number <= script.fails).into())),
         };
+        computer.failed_runs += usize::from(ending != Ending::Exited(0));
         let time_to_die = if script.stubborn { spec.task.kill_grace.0 } else { SECOND / 10 };
         let run =
             Run { trial: spec.trial, started_at: now, ends_at: now + length, ending, stopping: false, time_to_die };

@@ -47,8 +47,9 @@ impl World {
             return false;
         }
         self.log(|| format!("{} for {length:.0?}", kind.text()));
-        let until = self.now() + length;
-        self.outages.entry(kind).and_modify(|end| *end = until.max(*end)).or_insert(until);
+        let now = self.now();
+        let going_on = self.outages.remove(&kind).filter(|outage| now < outage.end).unwrap_or(now..now);
+        self.outages.insert(kind, going_on.start..going_on.end.max(now + length));
         true
     }
 
@@ -85,7 +86,7 @@ impl World {
             _ => return false,
         }
         self.log(|| format!("{name}: {} ({length:.0?})", incident.text()));
-        self.computer(name).troubled = true;
+        self.computer(name).befell.insert(incident);
         true
     }
 
@@ -140,6 +141,7 @@ impl World {
             _ => return false,
         };
         self.log(|| format!("{name}: {} ({length:.0?})", incident.text()));
+        self.meddled_at = now;
         if matches!(incident, Fault::DesiredChanged) {
             self.seen.note_meddling(now);
         }
@@ -149,6 +151,8 @@ impl World {
 
     pub fn set_bounds(&mut self, name: &str, min: u32, max: u32) {
         self.seen.note_meddling(self.now());
+        self.meddled_at = self.now();
+        self.groups.entry(name.to_owned()).and_modify(|group| group.was_resized = true);
         self.log(|| format!("{name}: min {min}, max {max}"));
         self.change_group(name, |group| {
             (group.min, group.max, group.desired) = (min, max, group.desired.clamp(min, max))
@@ -174,12 +178,20 @@ impl World {
         self.store(Key::task(task), Record::Task(state.resumed(task, self.now())));
     }
 
+    /// `None` is the last release's agent, which says nothing of what it supports.
+    pub fn install_older_agent(&mut self, name: &str, features: Option<Features>) {
+        let computer = self.computer(name);
+        computer.features = features;
+        computer.befell.insert(Fault::OlderAgent);
+    }
+
     pub fn upgrade_agent(&mut self, name: &str) {
         self.computer(name).features = Some(Features::ALL);
         self.restart_agent(name);
     }
 
     pub fn drain_worker(&mut self, name: &str) {
+        self.computer(name).befell.insert(Fault::SwitchedByOps);
         self.store(Key::drain(name), Record::Drain(Drain { worker: name.to_owned(), at: self.now() }));
     }
 
@@ -211,6 +223,7 @@ impl World {
                 self.set_bounds(&name, 0, max);
             }
             if group.suspension("Launch").is_some_and(|suspension| !suspension.by_aws) {
+                self.meddled_at = self.now();
                 let _ = self.call_group(&name, &GroupCall::Resume("Launch"));
             }
             if self.table.peek(&Key::pool_switch(&group.pool), |_| ()).is_some() {

@@ -111,8 +111,6 @@ impl World {
         } else {
             notice(self)
         }
-        let computer = self.computer(id);
-        computer.troubled = true;
         if self.quirks.shuts_down_gently {
             self.computer(id).signal.get_or_insert(Departure::Signalled);
         } else {

@@ -103,6 +103,8 @@ fn report(totals: &Totals, args: &Args, elapsed: Duration) -> ExitCode {
         return ExitCode::FAILURE;
     }
     totals.coverage.rows().for_each(|(what, count)| println!("{count:>10}  {what}"));
+    let reasons = &totals.coverage.reasons;
+    println!("{} reasons of {} kinds were true", reasons.values().sum::<u64>(), reasons.len());
     let Totals { seeds, trials, machines, peak_machines, simulated, .. } = totals;
     let days = simulated.as_secs() / 86_400;
     println!("{seeds} seeds without a violation in {elapsed:.0?}: {trials} trials, {days} simulated days,");

@@ -1,15 +1,12 @@
-//! The promises that take time to break, and the accounts at the end.
+//! The promises that take time to break, and the rest that must come at the end.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use spillway_engine::basics::time::{DAY, MINUTE, SECOND, Time};
-use spillway_engine::model::ledger::Usage;
-use spillway_engine::model::worker::Tenancy;
+use spillway_engine::basics::time::{MINUTE, SECOND, Time};
 use spillway_engine::table::key::STATE;
 use spillway_engine::table::record::Record;
 
-use super::{trials, workers};
+use super::{idleness, silence, trials, views, waits};
 use crate::coverage::Fault;
 use crate::world::World;
 use crate::world::computer::Computer;
@@ -18,11 +15,28 @@ use crate::world::promise::Invariant;
 const AUDIT_EVERY: Duration = SECOND.saturating_mul(20);
 /// A trial's cancel needs only the worker's next poll. A batch's needs a pass too, and those may be crashing.
 const TO_SIGNAL: Duration = MINUTE.saturating_mul(2);
-
 const TO_SICKEN: Duration = MINUTE.saturating_mul(4);
+/// Asking for reasons costs about as much as a pass, and a tenant's views several, so only some audits do.
+const AUDITS_PER_EXPLANATION: usize = 4;
+const AUDITS_PER_VIEW: usize = 13;
+
+pub fn audit(world: &mut World) {
+    check_cancels(world);
+    check_crash_loops(world);
+    silence::audit(world);
+    idleness::audit(world);
+    world.seen.audits += 1;
+    if world.seen.audits.is_multiple_of(AUDITS_PER_EXPLANATION) {
+        waits::audit(world);
+    }
+    if world.is_thorough && world.seen.audits.is_multiple_of(AUDITS_PER_VIEW) {
+        views::audit(world, world.seen.audits / AUDITS_PER_VIEW);
+    }
+    world.after(AUDIT_EVERY, audit);
+}
 
 /// A cancelled trial's process gets its signal as soon as its worker can be reached.
-pub fn audit(world: &mut World) {
+fn check_cancels(world: &mut World) {
     let now = world.now();
     let reachable = !world.is_down(Fault::TableOutage) && !world.is_down(Fault::MassPartition);
     let passes_run = world.odds.iter().all(|odds| *odds == 0.0) && !world.is_down(Fault::ScalerOutage);
@@ -38,17 +52,12 @@ pub fn audit(world: &mut World) {
     let overdue =
         world.seen.lingering.iter().find(|(_, since)| now.since(**since) > TO_SIGNAL).map(|(id, _)| id.clone());
     world.require(overdue.is_none(), Invariant::CancelSticks, || format!("{overdue:?} runs on after its cancel"));
-    if !passes_run {
-        world.seen.calm_from = now;
-    }
-    check_crash_loops(world);
-    world.after(AUDIT_EVERY, audit);
 }
 
 /// An agent that keeps restarting ends nothing, so its worker must not keep its trials.
 fn check_crash_loops(world: &mut World) {
     let now = world.now();
-    let undisturbed_from = world.outages.values().copied().fold(world.seen.calm_from, Time::max);
+    let undisturbed_from = world.outages.values().map(|outage| outage.end).fold(world.calm_from(), Time::max);
     let is_stuck = |(name, computer): &(&String, &Computer)| {
         let seen_from = computer.crash_loop.start.max(undisturbed_from).max(computer.cut_off_until);
         let holds_trials = world.seen.workers.get(*name).is_some_and(|worker| !worker.attempts.is_empty());
@@ -116,103 +125,4 @@ pub fn check_quiet(world: &mut World, since: Time, invocations_before: i64) {
     // Beside the schedule: a tick's jitter, and the last wake timers and events on their way.
     let quiet = invocations <= minutes as i64 + 6;
     world.require(quiet, Invariant::ComesToRest, || format!("{invocations} invocations in {minutes} quiet minutes"));
-}
-
-pub fn check_books(world: &mut World) {
-    check_events(world);
-    let (now, seen) = (world.now(), &world.seen);
-    let mut billed: Vec<Usage> = Vec::new();
-    world.table.visit("usage#", |item| billed.extend(item.record.clone().try_into().ok()));
-    let unbilled = seen.workers.values().flat_map(|worker| worker.meter.unbilled.clone());
-    let lines: Vec<Usage> = billed.iter().cloned().chain(unbilled).collect();
-    let sum = |lines: &[Usage], of: &dyn Fn(&Usage) -> bool| {
-        lines.iter().filter(|line| of(line)).map(|line| line.cost.micros).sum::<u64>()
-    };
-    let mut wrong = Vec::new();
-
-    let machines = || seen.workers.values().filter(|worker| worker.machine.is_some());
-    let at_todays_prices = seen.closed_meters + machines().map(workers::metered).sum::<u64>();
-    let (total, expected) = (sum(&lines, &|_| true), at_todays_prices.saturating_sub_signed(seen.repriced));
-    wrong.extend((total != expected).then(|| format!("the lines add up to {total}, and the machines to {expected}")));
-    let attempts: u32 = seen.trials.values().filter_map(|trial| trial.attempts.last()).map(|last| last.number).sum();
-    let counted: u64 = lines.iter().map(|line| line.attempts).sum();
-    wrong.extend((counted != u64::from(attempts)).then(|| format!("{counted} attempts are counted of {attempts}")));
-
-    let mut by_tenant: BTreeMap<&str, u64> = BTreeMap::new();
-    for trial in seen.trials.values() {
-        let dedicated = world.config.tenant(&trial.tenant, None).dedicated;
-        *by_tenant.entry(&trial.tenant).or_default() += if dedicated { 0 } else { trial.cost.micros };
-    }
-    for worker in machines() {
-        if let Tenancy::Dedicated(owner) = &worker.tenancy {
-            *by_tenant.entry(owner).or_default() += workers::metered(worker);
-        }
-        let Some(instance) = &world.computers[&worker.name].instance else { continue };
-        let until = worker.meter.read_at.unwrap_or(now) + SECOND * 5;
-
-        let stopped_early = worker.state.is_gone() && instance.ending_at.is_none_or(|at| until < at);
-        wrong.extend(stopped_early.then(|| format!("the meter of {} stopped before the machine did", worker.name)));
-    }
-    for (tenant, owed) in by_tenant {
-        let charged = sum(&lines, &|line| line.tenant.as_deref() == Some(tenant));
-        // A machine that stood unused for long was overhead until a dedicated tenant took it.
-        let right = charged == owed
-            || charged < owed && world.config.tenant(tenant, None).dedicated && stood_unused(world, tenant);
-        wrong.extend((!right).then(|| format!("tenant {tenant} is charged {charged} and owes {owed}")));
-    }
-    world.table.visit(STATE, |item| {
-        let Record::Account(account) = &item.record else { return };
-        let rows =
-            sum(&billed, &|line| line.tenant.as_ref() == Some(&account.tenant) && line.day.starts_with(&account.month));
-        let right = rows == account.billed.micros || account.month != now.month();
-        wrong.extend((!right).then(|| format!("the account of {} differs from its rows", account.tenant)));
-    });
-    world.require(wrong.is_empty(), Invariant::Ledger, || wrong.join("; "));
-}
-
-fn stood_unused(world: &World, tenant: &str) -> bool {
-    let first_start = |name: &String| {
-        let attempts = world.seen.trials.values().flat_map(|trial| &trial.attempts);
-        attempts.filter(|attempt| attempt.worker == *name).map(|attempt| attempt.started_at).min()
-    };
-    let mut owned =
-        world.seen.workers.values().filter(|worker| worker.tenancy == Tenancy::Dedicated(tenant.to_owned()));
-    owned.any(|w| {
-        first_start(&w.name).zip(w.first_ready_at).is_none_or(|(start, ready)| start.since(ready) >= MINUTE * 14)
-    })
-}
-
-/// Each trial's one outcome has reached the events queue, and each rejection too.
-fn check_events(world: &mut World) {
-    let mut told: BTreeMap<&str, Vec<(&str, u32)>> = BTreeMap::new();
-    for event in world.events.iter().filter(|event| event.state != "running") {
-        let about = event.id.as_deref().or(event.message_id.as_deref());
-        about.into_iter().for_each(|about| told.entry(about).or_default().push((&event.state, event.seq)));
-    }
-    let untold =
-        world.seen.trials.keys().chain(world.seen.rejected.keys()).find(|id| !told.contains_key(id.as_str())).cloned();
-    let mistold = world.seen.trials.values().find(|trial| {
-        told.get(trial.id.as_str())
-            .is_some_and(|events| events.iter().any(|event| *event != (trial.state.name(), trial.seq)))
-    });
-    let mistold = mistold.map(|trial| trial.id.clone());
-    world.require(untold.is_none(), Invariant::NothingLost, || format!("no event tells the end of {untold:?}"));
-    world.require(mistold.is_none(), Invariant::OneOutcome, || format!("the events of {mistold:?} disagree"));
-}
-
-/// Trials are remembered for their retention and no longer. The ledger stays.
-pub fn check_expiry(world: &mut World) {
-    let count = |world: &World, prefixes: &[&str]| {
-        let mut count = 0;
-        prefixes.iter().for_each(|prefix| world.table.visit(prefix, |_| count += 1));
-        count
-    };
-    let (trials, rows) = (count(world, &["trial#", "batch#"]), count(world, &["usage#"]));
-    let retention = world.config.retention.0;
-    world.table.expire(world.started_at + retention - MINUTE);
-    let kept = count(world, &["trial#", "batch#"]) == trials;
-    world.table.expire(world.now() + retention + DAY);
-    let expired = count(world, &["trial#", "batch#"]) == 0 && count(world, &["usage#"]) == rows;
-    world
-        .require(kept && expired, Invariant::NothingLost, || format!("retention: kept {kept}, then expired {expired}"));
 }

@@ -1,9 +1,17 @@
 //! Checks the promises at every write, call and start of a process, against what really is so.
 
+mod accounts;
 mod audit;
+mod causes;
+mod facts;
+mod fit;
+mod idleness;
 mod reached;
+mod silence;
 mod starts;
 mod trials;
+mod views;
+mod waits;
 mod workers;
 
 use spillway_engine::model::group::GroupCall;
@@ -11,7 +19,8 @@ use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::{Op, Write};
 
-pub use self::audit::{audit, check_books, check_expiry, check_quiet, unfinished};
+pub use self::accounts::{check_books, check_expiry};
+pub use self::audit::{audit, check_quiet, unfinished};
 pub use self::trials::{consumed, starts};
 pub use self::workers::scaled_in;
 use crate::coverage::Recovery;
@@ -35,6 +44,10 @@ pub fn committed(world: &mut World, caller: &Caller, writes: &[Write]) {
     for record in puts() {
         reached::written(world, caller, record);
         starts::written(world, record);
+        causes::written(world, record);
+        if world.is_thorough {
+            reads_back(world, record);
+        }
         match record {
             Record::Trial(trial) => trials::written(world, trial, writes),
             Record::Lease(lease) => {
@@ -49,8 +62,9 @@ pub fn committed(world: &mut World, caller: &Caller, writes: &[Write]) {
                 });
                 world.seen.rejected.extend(event.message_id.clone().map(|id| (id, event.code.clone())));
             }
-            Record::Decision(decision) => {
-                world.require(!decision.reason.is_empty(), Invariant::Reasons, || format!("{decision:?}"));
+            Record::ExpectedTrial(expected) => {
+                world.seen.last_arrival = world.seen.last_arrival.max(expected.expires);
+                world.seen.expected.insert(expected.id.clone(), expected.clone());
             }
             _ => {}
         }
@@ -69,7 +83,20 @@ pub fn committed(world: &mut World, caller: &Caller, writes: &[Write]) {
         let own = Key::status(&world.computers[name].mailbox).pk;
         let confined = matches!(writes, [write] if write.key.pk == own);
         world.require(confined, Invariant::Isolation, || format!("{name} writes outside its reports"));
+        if puts().any(|record| matches!(record, Record::Status(_))) {
+            let now = world.now();
+            world.computer(name).reports.push(now);
+        }
     }
+}
+
+/// The table in memory keeps records as they are, and DynamoDB keeps their text.
+fn reads_back(world: &mut World, record: &Record) {
+    let text = record.encode();
+    // These hold floats, whose last digit may change.
+    let is_inexact = matches!(record, Record::Learnt(_) | Record::Shares(_) | Record::Event(_));
+    let is_same = Record::decode(&text).is_ok_and(|read| is_inexact || read == *record);
+    world.require(is_same, Invariant::ValidCalls, || format!("this does not read back: {text}"));
 }
 
 /// The scaler is about to make this call.

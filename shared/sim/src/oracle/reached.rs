@@ -2,7 +2,8 @@
 
 use spillway_engine::model::decision::{Action, Decision};
 use spillway_engine::model::mailbox::Status;
-use spillway_engine::model::news::{MachineNews, ProviderNews};
+use spillway_engine::model::reason::Cause;
+use spillway_engine::model::state::{Action, Decision, MachineNews, ProviderNews};
 use spillway_engine::model::trial::{Code, Trial, TrialState};
 use spillway_engine::model::worker::Worker;
 use spillway_engine::table::record::Record;
@@ -38,7 +39,7 @@ pub(super) fn written(world: &mut World, caller: &Caller, record: &Record) {
             if before.is_none_or(|before| before.state != worker.state) {
                 world.log(|| format!("{} is {:?}", worker.name, worker.state));
             }
-            let restarts = |worker: &Worker| worker.sickness().is_some_and(|cause| cause.contains("restarting"));
+            let restarts = |worker: &Worker| matches!(worker.state.cause(), Some(Cause::KeepsRestarting { .. }));
             let sickened = restarts(worker) && !world.seen.workers.get(&worker.name).is_some_and(restarts);
             quarantined.then_some(Recovery::Quarantined).or(sickened.then_some(Recovery::Sickened))
         }
@@ -78,40 +79,42 @@ fn of_trial(trial: &Trial, before: Option<&Trial>) -> Option<Recovery> {
         Code::Interrupted => Recovery::Interrupted,
         Code::HandedBack => Recovery::HandedBack,
         Code::WorkerLost if trial.state != TrialState::Waiting => Recovery::GaveUp,
-        Code::WorkerLost => by_words(
-            &outcome.reason,
-            &[
-                ("silent", Recovery::LostToSilence),
-                ("restarted", Recovery::LostToRestart),
-                ("terminated", Recovery::LostToTermination),
-                ("never", Recovery::Unanswered),
-            ],
-        )?,
+        Code::WorkerLost => match outcome.reason.cause() {
+            Cause::WorkerLost { because } => of_loss(&because)?,
+            _ => return None,
+        },
+        _ => return None,
+    })
+}
+
+fn of_loss(cause: &Cause) -> Option<Recovery> {
+    Some(match cause {
+        Cause::AgentSilent { .. } => Recovery::LostToSilence,
+        Cause::AgentRestarted | Cause::AgentSaid { .. } => Recovery::LostToRestart,
+        Cause::MachineTerminated => Recovery::LostToTermination,
+        Cause::AttemptNotTakenUp => Recovery::Unanswered,
         _ => return None,
     })
 }
 
 fn of_decision(decision: &Decision) -> Option<Recovery> {
-    let paths: &[(&str, Recovery)] = match decision.action {
-        Action::Release => &[
-            ("vanished", Recovery::Vanished),
-            ("boot_timeout", Recovery::BootTimeout),
-            ("unhealthy", Recovery::UnfitReplaced),
-            ("out of date", Recovery::OutdatedReplaced),
-            ("makes room", Recovery::MadeRoom),
-            (" over ", Recovery::ShedExcess),
-        ],
-
-        Action::BackOff => {
-            &[("console", Recovery::ConsoleKept), ("no error", Recovery::Stalled), ("", Recovery::BackedOff)]
-        }
-        Action::Pause => &[("", Recovery::Paused)],
-        Action::Resume => &[("gave a worker", Recovery::ResumedItself)],
-        Action::ScaleOut | Action::ScaleIn | Action::Arrive | Action::Leave => &[],
-    };
-    by_words(&decision.reason, paths)
-}
-
-fn by_words(reason: &str, paths: &[(&str, Recovery)]) -> Option<Recovery> {
-    paths.iter().find(|(words, _)| reason.contains(words)).map(|(_, recovery)| *recovery)
+    Some(match (decision.action, decision.reason.cause()) {
+        (Action::Release, cause) => match cause {
+            Cause::MachineVanished => Recovery::Vanished,
+            Cause::NeverReported { .. } => Recovery::BootTimeout,
+            Cause::Unhealthy { .. } => Recovery::UnfitReplaced,
+            Cause::Outdated => Recovery::OutdatedReplaced,
+            Cause::MakesRoom { .. } => Recovery::MadeRoom,
+            Cause::PoolOverLimit { .. } | Cause::FleetOverLimit { .. } | Cause::TenantOverLimit { .. } => {
+                Recovery::ShedExcess
+            }
+            _ => return None,
+        },
+        (_, Cause::ConsoleEnded { .. }) => Recovery::ConsoleKept,
+        (_, Cause::BackingOff { because, .. }) if matches!(*because, Cause::LaunchStalled { .. }) => Recovery::Stalled,
+        (_, Cause::BackingOff { .. }) => Recovery::BackedOff,
+        (_, Cause::LaunchesPaused { .. }) => Recovery::Paused,
+        (_, Cause::LaunchSucceeded) => Recovery::ResumedItself,
+        _ => return None,
+    })
 }

@@ -50,7 +50,12 @@ fn count_false_start(world: &mut World, trial: &Trial) {
         seen.unstarted_on.remove(&place);
         return;
     }
-    seen.unstarted.entry(trial.task.clone()).or_default().insert(trial.id.clone());
+    seen.unstarted
+        .entry(trial.task.clone())
+        .or_default()
+        .entry(trial.id.clone())
+        .or_default()
+        .insert(attempt.worker.clone());
     let burnt = seen.unstarted_on.entry(place).or_default();
     burnt.insert(trial.id.clone());
     // Each slot may be trying one when the limit is reached, and another worker's success earns a second round.

@@ -3,16 +3,18 @@
 use std::time::Duration;
 
 use spillway_control::intake::Delivery;
-use spillway_engine::basics::needs::Card;
-use spillway_engine::basics::time::{SECOND, Time};
+use spillway_engine::basics::time::{MINUTE, SECOND, Time};
 use spillway_engine::message::{Message, Target};
 use spillway_engine::model::mailbox::AttemptSpec;
+use spillway_engine::model::reason::Cause;
 use spillway_engine::model::release::Features;
 use spillway_engine::model::trial::{Code, Trial, TrialState};
 use spillway_engine::table::record::Record;
 use spillway_engine::table::{Op, Write};
 
-use crate::coverage::{Fault, Recovery};
+use super::fit::{Wanted, cards_of};
+use super::silence;
+use crate::coverage::Recovery;
 use crate::world::World;
 use crate::world::promise::Invariant;
 use crate::world::script::output_of;
@@ -70,6 +72,13 @@ pub(super) fn written(world: &mut World, trial: &Trial, writes: &[Write]) {
     let same_content = before.digest.is_empty() || before.digest == trial.digest;
     world.require(same_content, Invariant::NothingLost, || format!("{id} was replaced by another submit"));
 
+    let now = world.now();
+    if trial.state == TrialState::Waiting {
+        world.seen.last_arrival = world.seen.last_arrival.max(now);
+    } else if before.state == TrialState::Waiting {
+        world.seen.waited_until.insert(id.clone(), now);
+    }
+
     let is_cancelled = cancelled_from(world, trial).is_some_and(|from| from <= world.now());
     let runs_on = match trial.state {
         TrialState::Running => before.state != TrialState::Running,
@@ -83,14 +92,23 @@ pub(super) fn written(world: &mut World, trial: &Trial, writes: &[Write]) {
 
     let Some(attempt) = trial.attempts.last().filter(|_| before.state == TrialState::Running) else { return };
     let Some(outcome) = &attempt.outcome else { return };
-    let (now, computer) = (world.now(), &world.computers[&attempt.worker]);
+    let computer = &world.computers[&attempt.worker];
     let run = computer.runs.get(&attempt.id);
     let is_running = run.is_some_and(|run| now < run.ends_at);
-    // Too few workers to tell a network's fault from their own may rightly lose their attempts to it.
-    let troubled = computer.troubled || world.outages.contains_key(&Fault::MassPartition);
-    let excusable = outcome.code != Code::WorkerLost && !is_running || troubled;
-    world
-        .require(excusable, Invariant::FairGrace, || format!("{id} was taken from a sound worker: {}", outcome.reason));
+    let (is_lost, cause) = (outcome.code == Code::WorkerLost, outcome.reason.cause());
+    // A cancel hides why the attempt ended, so it is enough that something is wrong with the worker.
+    let is_sound = computer.befell.is_empty()
+        && computer.instance.as_ref().is_none_or(|instance| instance.ending_at.is_none())
+        && computer.hindered.last().is_none_or(|at| *at + MINUTE * 2 < attempt.started_at);
+    world.require(!(is_running && is_sound), Invariant::FairGrace, || {
+        format!("{id} was taken from a sound worker: {}", outcome.reason)
+    });
+    if matches!(cause, Cause::WorkerLost { because } if matches!(*because, Cause::AgentSilent { .. })) {
+        silence::check_loss(world, &attempt.worker);
+    }
+    let computer = world.computer(&attempt.worker);
+    computer.attempt_ended_at = computer.attempt_ended_at.max(outcome.at);
+    computer.has_run_on |= is_lost || [Code::Cancelled, Code::HandedBack, Code::Interrupted].contains(&outcome.code);
     if outcome.code == Code::Succeeded {
         let announced = writes.iter().find_map(|write| match &write.op {
             Op::Put { record, .. } => match &**record {
@@ -122,21 +140,13 @@ pub fn starts(world: &mut World, worker: &str, spec: &AttemptSpec) {
     });
 
     let computer = &world.computers[worker];
-    let of_task = world.config.task(&spec.task_name).map(|task| task.needs.clone()).unwrap_or_default();
-    let needs = world.seen.trials.get(&spec.trial).map(|trial| trial.needs.over(&of_task)).unwrap_or_default();
-    let labels = world.seen.workers.get(worker).map(|worker| worker.labels.clone()).unwrap_or_default();
-    let instance_type = computer.instance.as_ref().map(|instance| instance.instance_type.as_str());
-    let unmet = needs.unmet(&computer.hardware, instance_type, &labels).map(|unmet| unmet.to_string());
-    // The models of the simulator's cards are single words, and their memory is within a tenth of what is sold.
-    let mut cards = spec.gpus.iter().filter_map(|position| computer.hardware.cards.get(*position as usize));
-    let falls_short = |card: &&Card| {
-        needs.gpu.is_some() && needs.gpu != card.model
-            || needs.vram.is_some_and(|vram| vram.mib * 9 / 10 > card.vram_mib)
-    };
-    let wrong_card = cards.find(falls_short).cloned();
+    let wanted = Wanted::by(world, &world.seen.trials[&spec.trial]);
+    let cards = cards_of(&computer.hardware);
+    let suitable =
+        spec.gpus.iter().filter(|position| cards.get(**position as usize).is_some_and(|it| wanted.takes(it)));
+    let fits = wanted.fits_computer(computer) && suitable.count() >= wanted.gpus() as usize;
     let is_supported = computer.features != Some(Features::default()) || spec.task.env.is_empty();
-    world.require(unmet.is_none(), Invariant::Fit, || format!("{} needs {unmet:?} on {worker}", spec.trial));
-    world.require(wrong_card.is_none(), Invariant::Fit, || format!("{} gets {wrong_card:?} on {worker}", spec.trial));
+    world.require(fits, Invariant::Fit, || format!("{} does not fit {worker}, with GPUs {:?}", spec.trial, spec.gpus));
     world.require(is_supported, Invariant::Upgrade, || format!("the agent of {worker} is too old for {}", spec.trial));
 
     let guests = world.seen.guests.entry(worker.to_owned()).or_default();

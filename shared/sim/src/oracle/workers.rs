@@ -1,14 +1,13 @@
 //! The promises about machines: a busy one stays, and limits hold for all that is requested or started.
 
 use std::collections::BTreeSet;
+use std::mem::discriminant;
 
 use spillway_engine::basics::time::SECOND;
-use spillway_engine::config::{BudgetAction, Tenant};
+use spillway_engine::config::BudgetAction;
 use spillway_engine::model::group::InstanceState;
 use spillway_engine::model::ledger::cost_between;
 use spillway_engine::model::worker::{Held, Tenancy, Worker, WorkerState};
-use spillway_engine::table::key::Key;
-use spillway_engine::table::record::Record;
 
 use crate::coverage::Recovery;
 use crate::world::World;
@@ -18,6 +17,10 @@ pub(super) fn written(world: &mut World, worker: &Worker) {
     let name = &worker.name;
     let before = world.seen.workers.insert(name.clone(), worker.clone());
     let is_new_record = before.as_ref().is_none_or(|before| before.state.is_gone() && before.came_at != worker.came_at);
+    if before.as_ref().is_none_or(|before| discriminant(&before.state) != discriminant(&worker.state)) {
+        let now = world.now();
+        world.seen.state_changed_at.insert(name.clone(), now);
+    }
     let before = before.unwrap_or_default();
     match (&before.state, &worker.state) {
         (WorkerState::Gone(_), _) if is_new_record && worker.machine.is_some() => {
@@ -82,13 +85,8 @@ fn check_machine(world: &mut World, worker: &Worker) {
     world.require(!exposed, Invariant::BusyStays, || format!("{name} is given a trial before it is protected"));
 }
 
-fn limits_of(world: &World, tenant: &str) -> Tenant {
-    let stored = world.table.peek(&Key::tenant(tenant), Record::clone);
-    world.config.tenant(tenant, if let Some(Record::Tenant(stored)) = &stored { Some(&stored.settings) } else { None })
-}
-
 fn check_tenant(world: &mut World, worker: &Worker, held: &Held, before: &Worker) {
-    let (tenant, limits) = (&held.tenant, limits_of(world, &held.tenant));
+    let (tenant, limits) = (&held.tenant, world.limits_of(&held.tenant));
     if !world.settings_are_settled() {
         return;
     }

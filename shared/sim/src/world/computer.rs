@@ -1,6 +1,6 @@
 //! A machine or a base worker as it really is, whatever the scaler believes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use spillway_engine::model::mailbox::{AttemptId, Ending};
 use spillway_engine::model::release::Features;
 
 use super::executor::TaskId;
+use crate::coverage::Fault;
 
 /// Name, vCPUs, GiB, GPUs, model, MiB of each GPU, dollars an hour.
 pub const TYPES: [(&str, u32, u64, u32, &str, u64, f64); 6] = [
@@ -57,8 +58,21 @@ pub struct Computer {
     pub deaf_until: Time,
     /// For its agent, which takes it at its next step.
     pub signal: Option<Departure>,
-    /// Something has befallen this very computer that can rightly cost it an attempt.
-    pub troubled: bool,
+    /// All that has happened to this very computer.
+    pub befell: BTreeSet<Fault>,
+    /// When its agent's reports reached the table.
+    pub(crate) reports: Vec<Time>,
+    /// The first time after each report at which its agent was down, or a call of its failed.
+    pub(crate) hindered: Vec<Time>,
+    /// When a listing of its group last left it out.
+    pub(crate) omitted_at: Time,
+    /// When an audit last found a use for it.
+    pub(crate) wanted_at: Time,
+    pub(crate) attempt_ended_at: Time,
+    pub(crate) failed_runs: usize,
+    /// An attempt was taken from it before the end of its process was reported.
+    pub(crate) has_run_on: bool,
+    pub(crate) was_signalled: bool,
     pub is_off: bool,
     pub(crate) agent: Option<TaskId>,
     pub(crate) sessions: u32,
@@ -95,7 +109,15 @@ impl Computer {
             cut_off_until: Time(0),
             deaf_until: Time(0),
             signal: None,
-            troubled: false,
+            befell: BTreeSet::new(),
+            reports: Vec::new(),
+            hindered: Vec::new(),
+            omitted_at: Time(0),
+            wanted_at: Time(0),
+            attempt_ended_at: Time(0),
+            failed_runs: 0,
+            has_run_on: false,
+            was_signalled: false,
             is_off: false,
             agent: None,
             sessions: 0,
@@ -105,6 +127,25 @@ impl Computer {
 
     pub(crate) fn is_cut_off(&self, reading: bool, now: Time) -> bool {
         now < self.cut_off_until || reading && now < self.deaf_until
+    }
+
+    pub(crate) fn session(&self) -> String {
+        format!("session-{}", self.sessions)
+    }
+
+    pub(crate) fn reported_at(&self) -> Time {
+        self.reports.last().copied().unwrap_or_default()
+    }
+
+    /// From now until its next report, it cannot be reached.
+    pub(crate) fn hinder(&mut self, now: Time) {
+        if self.hindered.last().is_none_or(|at| *at < self.reported_at()) {
+            self.hindered.push(now);
+        }
+    }
+
+    pub(crate) fn was_told_to_leave(&self) -> bool {
+        self.was_signalled || self.time_limit.is_some()
     }
 
     pub fn running(&self, now: Time) -> impl Iterator<Item = &Run> {

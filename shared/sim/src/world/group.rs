@@ -55,6 +55,10 @@ pub struct AutoScalingGroup {
     pub broken_until: Time,
     /// As when the scaler's role does not cover the group.
     pub denies_calls: bool,
+    /// A call to it has failed, or seemed to.
+    pub(crate) has_refused: bool,
+    /// Somebody has set its min and max.
+    pub(crate) was_resized: bool,
     /// Machines whose protection somebody else removed.
     pub exposed: BTreeSet<String>,
     /// Launches that failed in one zone. They are tried in another only if they are still wanted by then.
@@ -63,4 +67,8 @@ pub struct AutoScalingGroup {
     pub(crate) poked: bool,
     /// What it showed until each of these times.
     pub(crate) past: VecDeque<(Time, Group)>,
+}
+
+impl AutoScalingGroup {
+    pub const FIRST_TEMPLATE: &str = "1";
 }

@@ -2,6 +2,7 @@
 //! checks it.
 
 pub mod computer;
+
 pub mod executor;
 pub mod group;
 pub mod platform;
@@ -10,7 +11,7 @@ pub mod script;
 pub mod seen;
 
 use std::collections::BTreeMap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::sync::{Arc, Mutex, MutexGuard, TryLockError, Weak};
 use std::time::Duration;
 
@@ -53,8 +54,14 @@ pub struct World {
     pub events: Vec<Event>,
     /// By fault: its chance at each opportunity.
     pub odds: Vec<f64>,
-    /// Until when each kind of outage lasts.
-    pub outages: BTreeMap<Fault, Time>,
+    /// The latest of each kind.
+    pub outages: BTreeMap<Fault, Range<Time>>,
+    /// When a fault last struck by chance.
+    struck_at: Time,
+    /// When somebody last changed a group by hand.
+    pub(crate) meddled_at: Time,
+    /// Whether the checks are made that are too slow for every seed.
+    pub(crate) is_thorough: bool,
     pub seen: Seen,
     pub coverage: Coverage,
     /// Kept only when asked for.
@@ -79,6 +86,9 @@ impl Sim {
                 events: Vec::new(),
                 odds: vec![0.0; Fault::ALL.len()],
                 outages: BTreeMap::new(),
+                struck_at: Time(0),
+                meddled_at: Time(0),
+                is_thorough: false,
                 seen: Seen::default(),
                 coverage: Coverage::default(),
                 history: None,
@@ -131,20 +141,29 @@ impl World {
         let odds = self.odds[fault as usize];
         let strikes = odds > 0.0 && self.rng.f64() < odds;
         if strikes {
+            self.struck_at = self.now();
             self.coverage.count_fault(fault);
         }
         strikes
     }
 
-    /// From now on the table holds items to DynamoDB's sizes, which is too slow for every seed.
-    pub fn check_sizes(&mut self) {
+    /// From now on items are held to DynamoDB's sizes and must read back, and tenants' views are checked.
+    pub fn be_thorough(&mut self) {
+        self.is_thorough = true;
         let checked = MemoryStore::new();
         self.table.visit("", |item| drop(checked.commit_now(&[Write::put(item.key.clone(), item.record.clone())])));
         self.table = checked;
     }
 
     pub fn is_down(&self, outage: Fault) -> bool {
-        self.outages.get(&outage).is_some_and(|until| self.now() < *until)
+        self.outages.get(&outage).is_some_and(|outage| outage.contains(&self.now()))
+    }
+
+    /// Since when passes have run undisturbed, under the same settings. The agents may be cut off all the same.
+    pub(crate) fn calm_from(&self) -> Time {
+        let outages = self.outages.iter().filter(|(kind, _)| **kind != Fault::MassPartition);
+        let settled_at = self.struck_at.max(self.seen.settings_settle_at).max(self.meddled_at);
+        outages.map(|(_, outage)| outage.end).fold(settled_at, Time::max)
     }
 
     pub fn log(&mut self, line: impl FnOnce() -> String) {

@@ -12,8 +12,10 @@ pub enum Invariant {
     /// The result that is recorded is that of the current attempt, and no attempt starts twice.
     CurrentAttempt,
     BusyStays,
-    /// An attempt is declared lost only if something befell its own worker.
+    /// An attempt is taken from a worker only for a cause, and for silence only after its grace period.
     FairGrace,
+    /// A silent worker does not keep its attempts beyond its grace period, or beyond the ceiling.
+    GraceEnds,
     CancelSticks,
     NoMachineOutlivesItsUse,
     Limits,
@@ -26,11 +28,12 @@ pub enum Invariant {
     /// An agent is given only what it supports.
     Upgrade,
     Ledger,
+    /// Each cause that is stored, and each reason for a wait, is true.
     Reasons,
     OnePassAtATime,
     /// With nothing to do, nothing runs but the schedule, and nothing changes.
     ComesToRest,
-    /// No call breaks a limit of DynamoDB's.
+    /// No call breaks a limit of DynamoDB's, and what is written reads back.
     ValidCalls,
 }
 

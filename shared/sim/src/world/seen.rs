@@ -1,13 +1,22 @@
 //! What the oracle remembers of all that it was shown.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
-use spillway_engine::basics::time::{MINUTE, Time};
+use spillway_engine::basics::time::{MINUTE, SECOND, Time};
 use spillway_engine::model::mailbox::AttemptId;
+use spillway_engine::model::state::ExpectedTrial;
 use spillway_engine::model::trial::Trial;
 use spillway_engine::model::worker::Worker;
 
 use super::promise::Violation;
+
+/// A pass acts on what it read for as long as its function may run, and its write may land late.
+pub(crate) const READ_LAG: Duration = SECOND.saturating_mul(40);
+/// The most that the clocks of two functions differ by, and a second for rounding.
+pub(crate) const SKEW: Duration = SECOND.saturating_mul(5);
+/// A pass to notice, one to act and one to spare, if only the schedule brings them.
+pub(crate) const A_FEW_PASSES: Duration = MINUTE.saturating_mul(4);
 
 #[derive(Default)]
 pub struct Seen {
@@ -16,6 +25,16 @@ pub struct Seen {
     /// Each as last written. Workers that were deleted stay.
     pub trials: BTreeMap<String, Trial>,
     pub workers: BTreeMap<String, Worker>,
+    /// Those that were cancelled, or have come, stay too.
+    pub(crate) expected: BTreeMap<String, ExpectedTrial>,
+    /// By trial: when it last stopped waiting.
+    pub(crate) waited_until: BTreeMap<String, Time>,
+    /// By worker.
+    pub(crate) state_changed_at: BTreeMap<String, Time>,
+    /// When a trial last joined a queue.
+    pub(crate) last_arrival: Time,
+    pub(crate) many_silent_at: Time,
+    pub(crate) audits: usize,
     /// When intake was done with the first cancel of each trial and each batch.
     pub(crate) cancelled: BTreeMap<String, Time>,
     pub(crate) cancelled_batches: BTreeMap<String, Time>,
@@ -32,17 +51,15 @@ pub struct Seen {
     /// What meters would have come to at today's prices, less what they were read at. A pool that has left the config
     /// has no price.
     pub(crate) repriced: i64,
-    /// By task: the trials that it failed to start.
-    pub(crate) unstarted: BTreeMap<String, BTreeSet<String>>,
-    /// The same by worker and task, since anything was done about either.
+    /// By task: the trials that it failed to start, each with the workers.
+    pub(crate) unstarted: BTreeMap<String, BTreeMap<String, BTreeSet<String>>>,
+    /// By worker and task: those trials, since anything was done about either.
     pub(crate) unstarted_on: BTreeMap<(String, String), BTreeSet<String>>,
     pub(crate) lease: Option<String>,
     pub(crate) rung: BTreeSet<u64>,
     /// A pass may act on what it read until a little after the world has changed.
     pub(crate) settings_settle_at: Time,
     pub(crate) groups_settle_at: Time,
-    /// Since when no fault has been striking calls.
-    pub(crate) calm_from: Time,
 }
 
 impl Seen {

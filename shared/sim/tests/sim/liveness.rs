@@ -3,7 +3,7 @@
 use serde_json::json;
 use spillway_engine::basics::time::{HOUR, MINUTE, SECOND};
 use spillway_engine::model::trial::Code;
-use spillway_sim::coverage::Fault;
+use spillway_sim::coverage::{Fault, Recovery};
 
 use crate::deployment::{Deployment, TASK, assert_says, gpu};
 
@@ -53,6 +53,53 @@ fn a_restarted_agent_runs_its_trial_again_as_a_new_attempt() {
     assert!(deployment.until(|d| d.trial("t0").attempts.len() == 2) < SECOND * 30);
     deployment.settle();
     assert_eq!((deployment.endings("t0"), deployment.launches("gpu")), (vec![Code::WorkerLost, Code::Succeeded], 1));
+}
+
+#[test]
+fn an_order_that_a_heard_agent_leaves_unanswered_is_lost_after_ten_minutes() {
+    let mut deployment = Deployment::new(&format!("{TASK}[pools.lab]\nbase = true"));
+    deployment.join("deaf", "g5.2xlarge");
+    deployment.world().befall("deaf", Fault::AgentDeaf, HOUR);
+    deployment.submit("t", 5);
+    deployment.until_state("t", "running");
+    deployment.join("sound", "g5.2xlarge");
+    let lost_after = deployment.until(|d| !d.endings("t").is_empty());
+    assert!((590..=670).contains(&lost_after.as_secs()), "{lost_after:?}");
+    assert_says(&deployment.trial("t").attempts[0].outcome.as_ref().unwrap().reason, "never took up");
+    deployment.until_state("t", "succeeded");
+    assert_eq!(deployment.worker_of("t"), "sound");
+}
+
+#[test]
+fn a_worker_that_is_silent_for_a_while_gets_no_new_trial() {
+    let mut deployment = Deployment::new(&format!("worker_grace = '10m'\n{TASK}[pools.lab]\nbase = true"));
+    deployment.join("rig", "g5.2xlarge");
+    deployment.world().befall("rig", Fault::Partition, MINUTE * 5);
+    assert!(deployment.until(|d| d.snapshot().workers["rig"].value.state() == "silent") >= SECOND * 30);
+    deployment.submit("t", 5);
+    deployment.pass(MINUTE);
+    assert_eq!(deployment.state("t"), "waiting");
+    deployment.until_state("t", "succeeded");
+}
+
+#[test]
+fn without_auto_scaling_trials_are_handed_out_and_no_machine_is_released() {
+    let mut deployment = busy(1, 5);
+    deployment.world().outage(Fault::FleetOutage, MINUTE * 30);
+    deployment.pass(MINUTE * 20);
+    assert!(deployment.snapshot().all_workers().map(|worker| worker.state()).eq(["idle"]));
+    deployment.submit("meanwhile", 5);
+    assert!(deployment.until_state("meanwhile", "succeeded") < SECOND * 15);
+    deployment.settle();
+}
+
+#[test]
+fn a_pass_that_runs_out_of_time_is_continued_by_the_next() {
+    let mut deployment = Deployment::new(&gpu(20, ""));
+    deployment.world().odds[Fault::Slow as usize] = 1.0;
+    deployment.submit_many("t", 20, 5, json!({}));
+    deployment.until(|d| d.count("t", "succeeded") == 20);
+    assert!(deployment.world().coverage.of(Recovery::PassContinued) > 0);
 }
 
 #[test]

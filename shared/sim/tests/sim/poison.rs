@@ -9,7 +9,7 @@ use crate::deployment::{Deployment, gpu};
 #[test]
 fn a_poison_message_costs_only_itself() {
     let mut deployment = Deployment::new(&gpu(2, ""));
-    deployment.world().check_sizes();
+    deployment.world().be_thorough();
     for (n, poison) in (0..).zip(poisons(0)) {
         deployment.world().send_among_sound_messages(&poison, n);
         deployment.pass(SECOND * 2);

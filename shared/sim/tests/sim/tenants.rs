@@ -164,3 +164,17 @@ fn a_tenant_at_its_limit_takes_no_machine_before_the_one_that_it_loses_is_fenced
     assert!(deployment.until_state("spreads", "succeeded") < MINUTE * 2);
     deployment.until_state("evicts", "succeeded");
 }
+
+#[test]
+fn a_tenant_is_not_told_whom_its_machine_made_room_for() {
+    let tenants = "[tenants.ann]\ndedicated = true\n[tenants.bo]\ndedicated = true";
+    let mut deployment = Deployment::new(&format!("{}{tenants}", gpu(1, "")));
+    deployment.world().be_thorough();
+    for tenant in ["ann", "bo"] {
+        deployment.submit_with(&format!("of-{tenant}"), 5, json!({ "tenant": tenant }));
+        deployment.until_state(&format!("of-{tenant}"), "succeeded");
+    }
+    deployment.pass(MINUTE * 10);
+    assert!(deployment.decisions().iter().any(|decision| decision.reason.contains("tenant bo")));
+    assert!(deployment.world().coverage.of(spillway_sim::coverage::Recovery::ViewKeptApart) >= 2);
+}

@@ -148,7 +148,7 @@ fn a_spot_interruption_uses_up_no_retry() {
 fn the_largest_inputs_fit_every_item_and_transaction() {
     let mut deployment =
         Deployment::new(&format!("{TASK}accepts_args = true\n{}", pool("gpu", "g5.2xlarge", 1, "slots = 20")));
-    deployment.world().check_sizes();
+    deployment.world().be_thorough();
     let input = "\"".repeat(128 * 1024 - 1);
     for n in 0..20 {
         let id = format!("{n:\u{1}>256}");

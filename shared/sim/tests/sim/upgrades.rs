@@ -11,7 +11,7 @@ const NEEDS_MORE: &str = "[tasks.more]\ncommand = ['more']\nenv = { A = 'b' }\n"
 fn with_agent(features: Option<Features>) -> Deployment {
     let mut deployment = Deployment::new(&format!("{}{NEEDS_MORE}", own_machines("retry_delay = '5s'", "")));
     deployment.join("rig", "g5.2xlarge");
-    deployment.world().computer("rig").features = features;
+    deployment.world().install_older_agent("rig", features);
     deployment.world().restart_agent("rig");
     deployment.pass(MINUTE);
     deployment.submit_with("more", 1, json!({ "task": "more" }));
@@ -41,7 +41,8 @@ fn a_pool_that_brings_an_older_agent_does_not_start_machine_after_machine() {
     let mut deployment = Deployment::new(&format!("{}{NEEDS_MORE}", gpu(3, "")));
     deployment.submit_with("more", 1, json!({ "task": "more" }));
     deployment.until(|d| d.machines() == 1);
-    deployment.world().computers.values_mut().for_each(|computer| computer.features = Some(Features::default()));
+    let machine = deployment.world().machines(None).remove(0);
+    deployment.world().install_older_agent(&machine, Some(Features::default()));
     deployment.pass(HOUR);
     assert_eq!((deployment.launches("gpu"), deployment.machines()), (1, 0));
     assert_says(&deployment.why("more"), "the agent on the machines of pool gpu is too old");
