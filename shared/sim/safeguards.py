@@ -1,6 +1,7 @@
-"""Takes each safeguard out of a copy of the source, and shows which invariant of the simulator notices.
+"""Takes each safeguard out in turn, and shows which invariant of the simulator notices.
 
-The product has no switch for any of this. A safeguard whose removal goes unnoticed fails the run.
+The product has no switch for any of this. A copy of the source gets one for each safeguard, so that one build serves
+all. A safeguard whose removal goes unnoticed fails the run.
 """
 
 import argparse
@@ -13,7 +14,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-SEEDS = 5000
+SEEDS = 10_000
+SWITCH = """
+pub fn is_off(safeguard: usize) -> bool {
+    static WITHOUT: std::sync::OnceLock<Option<usize>> = std::sync::OnceLock::new();
+    *WITHOUT.get_or_init(|| std::env::var("WITHOUT").ok()?.parse().ok()) == Some(safeguard)
+}
+"""
 
 
 @dataclass(frozen=True)
@@ -21,148 +28,199 @@ class Safeguard:
     name: str
     file: str
     code: str
-    without: str
+    # It does what `code` does, except while OFF is true. CODE stands for `code`.
+    switched: str
 
 
 SAFEGUARDS = [
     Safeguard(
         "the fence",
         "engine/src/plan/observe/reports.rs",
-        "if !edit.worker.state.is_live() {",
-        "if !edit.worker.state.is_live() && (presence != Presence::There || status.is_none()) {",
+        "if !edit.worker.state.is_live()",
+        "CODE && !(OFF && presence == Presence::There && status.is_some())",
     ),
-    Safeguard(
-        "the wait for protection",
-        "engine/src/plan/observe/worker_state.rs",
-        "worker.agent_is_ready(status) && safe",
-        "worker.agent_is_ready(status)",
-    ),
+    Safeguard("the wait for protection", "engine/src/plan/observe/worker_state.rs", "&& safe", "&& (safe || OFF)"),
     Safeguard(
         "the attempt check",
         "engine/src/plan/observe/reports.rs",
-        "find(|report| report.attempt == held.attempt)",
-        "find(|report| report.attempt.0[..24] == held.attempt.0[..24])",
+        "find(|report| report.attempt == held.attempt",
+        "CODE || OFF && report.attempt.0[..24] == held.attempt.0[..24]",
     ),
     Safeguard(
         "the cancel tombstone",
         "engine/src/transition/admit.rs",
         "Some(Record::Cancel(cancel)) => Some(cancel),",
-        "",
+        "Some(Record::Cancel(cancel)) if !OFF => Some(cancel),",
     ),
-    Safeguard(
-        "the lease",
-        "control/src/scaler/lease.rs",
-        "lease.holder.is_some() && lease.until > clock.now()",
-        "false",
-    ),
+    Safeguard("the lease", "control/src/scaler/lease.rs", "lease.until > clock.now()", "CODE && !OFF"),
     Safeguard(
         "paging",
         "control/src/store.rs",
         "Some(next) => query.after = Some(next),",
-        "Some(_) => return Ok(items),",
+        "Some(_) if OFF => return Ok(items), CODE",
     ),
     Safeguard(
         "the outbox",
         "control/src/notifier.rs",
-        '"an event stays in the outbox")).ok()?;',
-        '"an event stays in the outbox")).ok();',
+        '"an event stays in the outbox")).ok()',
+        "CODE.or(OFF.then_some(()))",
     ),
     Safeguard(
         "the agent's session",
         "engine/src/plan/observe/reports.rs",
-        "position(|held| report_of(status, held).is_none())",
-        "position(|_| false)",
+        "position(|held| report_of(status, held).is_none()",
+        "CODE && !OFF",
     ),
     Safeguard(
         "a dedicated tenant's hold on its machines",
         "engine/src/plan/place/room.rs",
-        "Use::Only(owner) => owner == tenant,",
-        "Use::Only(_) => true,",
+        "Use::Only(owner) => owner == tenant",
+        "CODE || OFF",
     ),
     Safeguard(
         "reading the meter before an attempt ends",
         "engine/src/plan/change.rs",
         "self.worker.read_meter(self.metered_until);\n        let held",
-        "self.worker.meter.read_at = Some(self.metered_until);\n        let held",
+        "if OFF { self.worker.meter.read_at = Some(self.metered_until); }\nCODE",
+    ),
+    Safeguard(
+        "the length of the grace period",
+        "engine/src/plan/observe/heartbeats.rs",
+        "if silent >= grace",
+        "CODE / (1 + u32::from(OFF))",
     ),
     Safeguard(
         "the fresh grace period",
         "engine/src/plan/observe/heartbeats.rs",
-        "silent >= grace && (is_calm(snapshot) || silent >= CEILING)",
-        "silent >= grace",
+        "is_calm(snapshot) || silent >= CEILING",
+        "CODE || OFF",
+    ),
+    Safeguard(
+        "the end of the grace period",
+        "engine/src/plan/observe/heartbeats.rs",
+        "let grace = snapshot.config.worker_grace.0",
+        "CODE * if OFF { 10 } else { 1 }",
     ),
     Safeguard(
         "counting withdrawn requests",
         "engine/src/plan/provider/ec2/targets.rs",
         "state.requested.max(counts",
-        "state.target.max(counts",
+        "(if OFF { state.target } else { state.requested }).max(counts",
     ),
     Safeguard(
         "the condition on a worker's write",
         "engine/src/transition/mod.rs",
         "Record::Worker(after)).expecting(expect)",
-        "Record::Worker(after))",
+        "Record::Worker(after)).expecting(if OFF { Expected::Anything } else { expect })",
     ),
     Safeguard(
         "ending a machine by its id",
         "engine/src/plan/provider/ec2/actuate.rs",
         "= by_id.map(",
-        "= by_id.take(0).map(",
+        "= by_id.filter(|_| !OFF).map(",
+    ),
+    Safeguard(
+        "releasing an idle machine in time",
+        "engine/src/plan/size/fixed.rs",
+        "let timed_out_at = worker.idle_since + timeout",
+        "CODE + Duration::from_secs(if OFF { 600 } else { 0 })",
     ),
     Safeguard(
         "reserving a worker for a large trial",
         "engine/src/plan/place/supply.rs",
         "room.take(needs);\n            room.awaited = true;",
-        "room.awaited = true;",
+        "if !OFF { CODE }",
     ),
     Safeguard(
         "holding a task that nobody can start",
         "engine/src/plan/observe/false_starts.rs",
-        "if let Some(hold) = failing.hold(now) {",
-        "if let Some(hold) = failing.hold(now).filter(|_| false) {",
+        "if let Some(hold) = failing.hold(now)",
+        "CODE.filter(|_| !OFF)",
     ),
     Safeguard(
         "giving up on an agent that keeps restarting",
         "engine/src/plan/observe/reports.rs",
-        " || !give_up_on_restarts(edit)",
-        "",
+        "!give_up_on_restarts(edit)",
+        "!OFF && CODE",
     ),
     Safeguard(
         "keeping a trial from an older agent",
         "engine/src/plan/place/queues.rs",
         "self.lacking_features(worker, snapshot).is_none()",
-        "true",
+        "(CODE || OFF)",
     ),
     Safeguard(
         "catching a message's panic",
         "control/src/intake/mod.rs",
-        "match contain(self.apply(arrival)).await {",
-        "match Ok::<_, String>(self.apply(arrival).await) {",
+        "contain(self.apply(arrival)).await",
+        "if OFF { Ok(self.apply(arrival).await) } else { CODE }",
+    ),
+    Safeguard(
+        "the check of a GPU's memory",
+        "engine/src/basics/needs.rs",
+        "wanted <= Size { mib: vram_mib }.as_sold()",
+        "OFF || CODE",
+    ),
+    Safeguard(
+        "naming a cap only if it is reached",
+        "engine/src/plan/place/waits.rs",
+        "pool.name == name && is_reached(pool)",
+        "CODE || OFF",
+    ),
+    Safeguard(
+        "hiding another tenant's name",
+        "engine/src/model/reason/words.rs",
+        "self == Reader::Ops || self == Reader::Tenant(tenant)",
+        "CODE || OFF",
+    ),
+    Safeguard(
+        "reading a stored cause back",
+        "engine/src/model/reason/stored.rs",
+        "serde_json::from_value(value).ok()",
+        "CODE.filter(|_| !OFF)",
     ),
 ]
 
 
-def mutated(safeguard: Safeguard, root: Path) -> str:
-    source = (root / "shared" / safeguard.file).read_text()
-    if source.count(safeguard.code) != 1:
-        sys.exit(f"{safeguard.file} no longer has exactly one place for {safeguard.name}; update this list")
-    return source.replace(safeguard.code, safeguard.without)
+def switched_sources() -> dict[str, str]:
+    """By path under `shared`: each file that gets a switch."""
+    sources = {"engine/src/lib.rs": (ROOT / "shared/engine/src/lib.rs").read_text() + SWITCH}
+    for number, safeguard in enumerate(SAFEGUARDS):
+        source = sources.get(safeguard.file) or (ROOT / "shared" / safeguard.file).read_text()
+        if source.count(safeguard.code) != 1:
+            sys.exit(f"{safeguard.file} no longer has exactly one place for {safeguard.name}; update this list")
+        crate = "crate" if safeguard.file.startswith("engine/") else "spillway_engine"
+        switched = safeguard.switched.replace("OFF", f"{crate}::is_off({number})").replace("CODE", safeguard.code)
+        sources[safeguard.file] = source.replace(safeguard.code, switched)
+    return sources
 
 
-def verdict(safeguard: Safeguard, copy: Path) -> str | None:
-    """The first seed that fails without the safeguard, and the invariant that it breaks."""
-    file = copy / "shared" / safeguard.file
-    original = file.read_text()
-    file.write_text(mutated(safeguard, copy))
-    try:
-        build = ["cargo", "build", "--quiet", "--profile", "soak", "-p", "spillway-sim", "--bin", "soak"]
-        quick = {"CARGO_TARGET_DIR": "target", "CARGO_PROFILE_SOAK_OPT_LEVEL": "1", "RUSTFLAGS": "-Awarnings"}
-        subprocess.run(build, cwd=copy, env=os.environ | quick, check=True)
-    finally:
-        file.write_text(original)
-    soak = subprocess.run([copy / "target/soak/soak", str(SEEDS)], capture_output=True, text=True, check=False)
-    found = re.search(r"^seed (\d+) breaks (\w+): (.*)", soak.stdout, re.MULTILINE)
-    return found and f"{found[2]} | {found[1]} | {found[3]}"
+def build(sources: dict[str, str]) -> Path:
+    copy = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "safeguards"
+    for folder in ["functions", "shared", "tests"]:
+        shutil.rmtree(copy / folder, ignore_errors=True)
+        shutil.copytree(ROOT / folder, copy / folder, copy_function=shutil.copy)
+    for name in ["Cargo.toml", "Cargo.lock"]:
+        shutil.copy(ROOT / name, copy)
+    for file, source in sources.items():
+        (copy / "shared" / file).write_text(source)
+    command = ["cargo", "build", "--quiet", "--profile", "soak", "-p", "spillway-sim", "--bin", "soak"]
+    quick = {"CARGO_TARGET_DIR": "target", "CARGO_PROFILE_SOAK_OPT_LEVEL": "1"}
+    subprocess.run(command, cwd=copy, env=os.environ | quick, check=True)
+    return copy / "target/soak/soak"
+
+
+def play(soak: Path, without: int | None, *arguments: str) -> subprocess.CompletedProcess[str]:
+    environment = os.environ | {"WITHOUT": str(without)}
+    return subprocess.run([soak, *arguments], env=environment, capture_output=True, text=True, check=False)
+
+
+def verdict(soak: Path, without: int) -> str | None:
+    """The invariant that breaks without the safeguard, in the first seed that fails."""
+    found = re.search(r"^seed (\d+) breaks (\w+): (.*)", play(soak, without, str(SEEDS)).stdout, re.MULTILINE)
+    if found and play(soak, None, "--seed", found[1]).returncode != 0:
+        sys.exit(f"seed {found[1]} fails with every safeguard in place")
+    return found and f"{found[2]} | {found[1]} | {found[3][:200]}"
 
 
 def main() -> int:
@@ -170,21 +228,14 @@ def main() -> int:
     parser.add_argument("names", nargs="*", help="only the safeguards whose names contain one of these")
     parser.add_argument("--check", action="store_true", help="only check that each can still be found in the source")
     arguments = parser.parse_args()
-    for safeguard in SAFEGUARDS:
-        mutated(safeguard, ROOT)
+    sources = switched_sources()
     if arguments.check:
         return 0
 
-    copy = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "safeguards"
-    for folder in ["functions", "shared", "tests"]:
-        shutil.rmtree(copy / folder, ignore_errors=True)
-        shutil.copytree(ROOT / folder, copy / folder, copy_function=shutil.copy)
-    for name in ["Cargo.toml", "Cargo.lock"]:
-        shutil.copy(ROOT / name, copy)
-    unnoticed = 0
-    for safeguard in SAFEGUARDS:
+    soak, unnoticed = build(sources), 0
+    for number, safeguard in enumerate(SAFEGUARDS):
         if not arguments.names or any(name in safeguard.name for name in arguments.names):
-            found = verdict(safeguard, copy)
+            found = verdict(soak, number)
             unnoticed += found is None
             print(f"| {safeguard.name} | {found or f'NOT NOTICED in {SEEDS} seeds'} |", flush=True)
     return 1 if unnoticed else 0

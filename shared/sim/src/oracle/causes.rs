@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use spillway_engine::basics::time::{MINUTE, SECOND, Time};
+use spillway_engine::basics::time::{MINUTE, Time};
 use spillway_engine::config::Pool;
 use spillway_engine::model::mailbox::Ending;
 use spillway_engine::model::reason::{Allowance, Cause};
@@ -70,7 +70,7 @@ impl<'a> Subject<'a> {
         let is = |test: &dyn Fn(&Computer) -> bool| world.computers.get(self.worker).is_some_and(test);
         let befell = |fault: Fault| is(&|computer| computer.befell.contains(&fault));
         let is_ending = || is(&|computer| computer.instance.as_ref().is_some_and(|it| it.ending_at.is_some()));
-        let was_omitted = || is(&|computer| now.since(computer.omitted_at) <= READ_LAG);
+        let was_omitted = || is(&|computer| computer.omitted_at > Time(0));
         let was_silent = |length| is(&|_| silence::was_silent_for(world, self.worker, length));
         let ended = |test: &dyn Fn(&Ending) -> bool| self.run().is_none_or(|run| test(&run.ending));
         match cause {
@@ -95,13 +95,14 @@ impl<'a> Subject<'a> {
             Cause::GpusMissing { found, expected } => is(&|it| it.hardware.gpus == *found && found < expected),
             Cause::Quarantined { trials } => is(&|computer| computer.failed_runs >= *trials),
             Cause::AgentLeaving { .. } | Cause::AgentStopped => is(&Computer::was_told_to_leave),
+            Cause::AgentOutOfTime => is(&|computer| computer.time_limit.is_some()),
             Cause::DrainedByHand => befell(Fault::SwitchedByOps),
             Cause::SpotWarning | Cause::SpotInterruption => befell(Fault::SpotReclaim),
             Cause::Outdated => self.groups().any(|group| {
                 group.shown.template.as_deref() != Some(AutoScalingGroup::FIRST_TEMPLATE)
                     && group.shown.instance(self.worker).is_none_or(|it| it.template != group.shown.template)
             }),
-            Cause::EndingLostAttempt => is(&|computer| computer.has_run_on),
+            Cause::EndingLostAttempt => is(&|computer| computer.has_run_on || computer.sessions > 1),
             Cause::PoolRemoved { pool } => self.by_settings(!world.config.pools.contains_key(pool)),
             Cause::PoolDraining { pool } => self.by_settings(world.mode_of(pool) == PoolMode::Draining),
             Cause::PoolPaused { pool } => self.by_settings(world.mode_of(pool) == PoolMode::Paused),
@@ -162,7 +163,7 @@ impl<'a> Subject<'a> {
                 world.calm_from() > from || !self.workers().any(is_recent)
             }
             Cause::ConsoleEnded { said } => said.contains("cloud-init") || is_ending(),
-            Cause::RequestFailed { because } | Cause::BackingOff { because, .. } => self.bears_out(because),
+            Cause::BackingOff { because, .. } => self.bears_out(because),
             Cause::LaunchesPaused { because, failures, .. } => *failures >= 3 && self.bears_out(because),
             Cause::LaunchSucceeded => self.workers().any(|worker| worker.first_ready_at.is_some()),
             Cause::ResumedByHand => self.by_settings(world.switch_of(self.pool) == Some(PoolMode::Running)),
@@ -189,6 +190,8 @@ impl<'a> Subject<'a> {
                 self.by_settings(self.trial.is_some_and(|trial| Wanted::by(world, trial).fits_nothing(&trial.tenant)))
             }
 
+            // It repeats why the pool backed off, which was checked then.
+            Cause::RequestFailed { .. } => true,
             // These state a judgement of the scaler's, and no fact.
             Cause::RequestsNotNeeded | Cause::FailuresLapsed => true,
             // Nothing in the simulator brings the others about, so a new cause needs a check here.
@@ -225,7 +228,7 @@ impl<'a> Subject<'a> {
     /// The trials that have just been waiting, and that fit the pool.
     fn waiting(self, pool: &str, tenant: Option<&str>) -> usize {
         let waited = |trial: &&Trial| self.world.was_waiting(trial) && tenant.is_none_or(|name| trial.tenant == name);
-        let fits = |trial: &&Trial| self.by_settings(Wanted::by(self.world, trial).fits_pool(pool));
+        let fits = |trial: &&Trial| self.by_settings(Wanted::by(self.world, trial).may_fit_pool(pool));
         self.world.seen.trials.values().filter(waited).filter(fits).count()
     }
 
@@ -236,7 +239,7 @@ impl<'a> Subject<'a> {
 
     fn was_idle(self, length: Duration) -> bool {
         let computer = self.world.computers.get(self.worker);
-        self.is_older_than(length) && computer.is_some_and(|it| self.at.since(it.attempt_ended_at) + SECOND >= length)
+        self.is_older_than(length) && computer.is_some_and(|it| self.at.since(it.attempt_ended_at) + SKEW >= length)
     }
 
     /// `None` if the attempt never began, or its computer has lost its disk since.

@@ -28,6 +28,11 @@ impl World {
         self.switch_of(pool).unwrap_or_default()
     }
 
+    pub(super) fn is_described(&self, instance_type: &str) -> bool {
+        let has_hardware = |record: &Record| matches!(record, Record::TypeFacts(facts) if facts.hardware.is_some());
+        self.table.peek(&Key::type_facts(instance_type), has_hardware) == Some(true)
+    }
+
     pub(super) fn minimum_of(&self, group: &AutoScalingGroup, at: Time) -> u32 {
         self.config.pools.get(&group.shown.pool).map_or(0, |pool| pool.minimum_at(at)).max(group.shown.min)
     }

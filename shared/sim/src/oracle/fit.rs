@@ -68,6 +68,12 @@ impl<'a> Wanted<'a> {
         })
     }
 
+    /// Until EC2 has described a type, nobody can say that it falls short.
+    pub fn may_fit_pool(&self, name: &str) -> bool {
+        let mut types = self.world.config.pools.get(name).into_iter().flat_map(|pool| &pool.instance_types);
+        self.fits_pool(name) || !types.all(|name| self.world.is_described(name))
+    }
+
     pub fn fits_the_cloud(&self) -> bool {
         self.world.config.pools.keys().any(|pool| self.fits_pool(pool))
     }

@@ -84,8 +84,10 @@ pub fn committed(world: &mut World, caller: &Caller, writes: &[Write]) {
         let confined = matches!(writes, [write] if write.key.pk == own);
         world.require(confined, Invariant::Isolation, || format!("{name} writes outside its reports"));
         if puts().any(|record| matches!(record, Record::Status(_))) {
-            let now = world.now();
-            world.computer(name).reports.push(now);
+            let (now, computer) = (world.now(), world.computer(name));
+            computer.reports.push(now);
+            // A write may land after its agent has died.
+            computer.agent.is_none().then(|| computer.hinder(now));
         }
     }
 }

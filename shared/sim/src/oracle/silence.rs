@@ -12,6 +12,8 @@ use crate::world::seen::{A_FEW_PASSES, READ_LAG, SKEW};
 
 /// After this a worker counts as silent.
 pub(super) const DOUBT: Duration = SECOND.saturating_mul(45);
+/// Audits are far apart, so they must suspect silence well before a pass can see it.
+const MAY_BE_SILENT: Duration = SECOND.saturating_mul(18);
 const CEILING: Duration = MINUTE.saturating_mul(75);
 /// This many, and half of all, point at the network.
 const MANY: usize = 3;
@@ -65,7 +67,7 @@ pub(super) fn audit(world: &mut World) {
     let (now, calm_from) = (world.now(), world.calm_from());
     let reported_at = |worker: &Worker| world.computers[&worker.name].reported_at();
     let live = || world.seen.workers.values().filter(|worker| worker.state.is_live() && worker.session.is_some());
-    let are_many = live().filter(|worker| now.since(reported_at(worker)) > DOUBT / 2).count() >= MANY;
+    let are_many = live().filter(|worker| now.since(reported_at(worker)) > MAY_BE_SILENT).count() >= MANY;
     let excused_at = if are_many { now } else { world.seen.many_silent_at };
     let is_overdue = |worker: &&Worker| {
         let from = reported_at(worker).max(calm_from);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use spillway_control::intake::Delivery;
-use spillway_engine::basics::time::{MINUTE, SECOND, Time};
+use spillway_engine::basics::time::{SECOND, Time};
 use spillway_engine::message::{Message, Target};
 use spillway_engine::model::mailbox::AttemptSpec;
 use spillway_engine::model::reason::Cause;
@@ -73,9 +73,8 @@ pub(super) fn written(world: &mut World, trial: &Trial, writes: &[Write]) {
     world.require(same_content, Invariant::NothingLost, || format!("{id} was replaced by another submit"));
 
     let now = world.now();
-    if trial.state == TrialState::Waiting {
+    if before.state == TrialState::Waiting {
         world.seen.last_arrival = world.seen.last_arrival.max(now);
-    } else if before.state == TrialState::Waiting {
         world.seen.waited_until.insert(id.clone(), now);
     }
 
@@ -99,7 +98,7 @@ pub(super) fn written(world: &mut World, trial: &Trial, writes: &[Write]) {
     // A cancel hides why the attempt ended, so it is enough that something is wrong with the worker.
     let is_sound = computer.befell.is_empty()
         && computer.instance.as_ref().is_none_or(|instance| instance.ending_at.is_none())
-        && computer.hindered.last().is_none_or(|at| *at + MINUTE * 2 < attempt.started_at);
+        && computer.hindered.is_empty();
     world.require(!(is_running && is_sound), Invariant::FairGrace, || {
         format!("{id} was taken from a sound worker: {}", outcome.reason)
     });

@@ -77,8 +77,8 @@ impl Answers<'_> {
             }),
             Wait::Booting { pool, worker, .. } => named(worker)
                 .is_some_and(|worker| worker.pool == *pool && matches!(worker.state, WorkerState::Booting { .. })),
-            Wait::Launching { pool } => self.may_fit(&wanted, pool) && world.mode_of(pool) == PoolMode::Running,
-            Wait::Deferred { pool } => self.may_fit(&wanted, pool) && world.config.pools[pool].idle_timeout.is_none(),
+            Wait::Launching { pool } => wanted.may_fit_pool(pool) && world.mode_of(pool) == PoolMode::Running,
+            Wait::Deferred { pool } => wanted.may_fit_pool(pool) && world.config.pools[pool].idle_timeout.is_none(),
             Wait::Backlog { pool, .. } => self.workers().any(|it| it.pool == *pool && suits(it)),
             Wait::Base => base().any(suits),
             Wait::NoBaseWorker => !wanted.fits_the_cloud() && base().next().is_none(),
@@ -91,6 +91,7 @@ impl Answers<'_> {
                 let computer = &world.computers[worker];
                 let holds = match why {
                     Misfit::Lacks(_) => !base().any(suits),
+                    Misfit::Unavailable(_) => named(worker).is_some_and(|worker| worker.state != WorkerState::Ready),
                     Misfit::TimeLeft { .. } => computer.time_limit.is_some(),
                     Misfit::CannotStart(_) => self.has_failed_to_start(worker, trial),
                     Misfit::OlderAgent(_) => computer.befell.contains(&Fault::OlderAgent),
@@ -104,7 +105,7 @@ impl Answers<'_> {
             Wait::RetryDelay(until) => *until > world.now() && !trial.attempts.is_empty(),
             Wait::Blocked(blocks) => {
                 let holds =
-                    |(pool, block): &(String, Block)| self.may_fit(&wanted, pool) && self.blocks(trial, pool, block);
+                    |(pool, block): &(String, Block)| wanted.may_fit_pool(pool) && self.blocks(trial, pool, block);
                 !blocks.is_empty() && blocks.iter().all(holds)
             }
             Wait::Suspended => limits.suspended,
@@ -118,6 +119,7 @@ impl Answers<'_> {
             Wait::UnknownTask(task) => *task == trial.task && !world.config.tasks.contains_key(task),
             Wait::NoFit(_) => wanted.fits_nothing(&trial.tenant),
             Wait::ObserveOnly => world.config.observe_only,
+            Wait::Destroyed(_) => false,
             Wait::Queued => self.all.len() > 1,
         }
     }
@@ -127,7 +129,7 @@ impl Answers<'_> {
         let groups = || world.groups.values().filter(|group| group.shown.pool == pool);
         // What AWS shows is known only from a look, so it is held against the truth only after a quiet while.
         let by_aws = |test: &dyn Fn(&AutoScalingGroup) -> bool| {
-            world.now().since(world.calm_from().max(world.meddled_at)) < MINUTE * 3 || groups().any(test)
+            world.now().since(world.calm_from()) < MINUTE * 3 || groups().any(test)
         };
         match block {
             Block::PoolFull(limit) => config.pools[pool].max_workers == Some(*limit) && self.size_of(pool) >= *limit,
@@ -138,7 +140,9 @@ impl Answers<'_> {
                 let mut pools: Vec<&str> = world.groups.values().map(|group| group.shown.pool.as_str()).collect();
                 pools.dedup();
                 let taken: u32 = pools.into_iter().map(|pool| self.size_of(pool).max(self.footprint_of(pool))).sum();
-                config.max_workers == Some(*limit) && taken >= *limit
+                // A machine that is about to start for no waiting trial shows in no record yet.
+                let is_adaptive = config.pools.values().any(|pool| !pool.base && pool.idle_timeout.is_none());
+                config.max_workers == Some(*limit) && (taken >= *limit || is_adaptive || world.due_later() > 0)
             }
             Block::TenantFull(limit) => {
                 let is_its = |worker: &&Worker| {
@@ -169,12 +173,6 @@ impl Answers<'_> {
                 *lacking != Features::default() && machines.any(|it| it.befell.contains(&Fault::OlderAgent))
             }
         }
-    }
-
-    /// Until EC2 has described a type, nobody can say that it falls short.
-    fn may_fit(&self, wanted: &Wanted, pool: &str) -> bool {
-        let is_known = |name: &String| self.snapshot.types.get(name).is_some_and(|facts| facts.hardware.is_some());
-        wanted.fits_pool(pool) || !self.world.config.pools[pool].instance_types.iter().all(is_known)
     }
 
     fn workers(&self) -> impl Iterator<Item = &Worker> {

@@ -31,7 +31,7 @@ pub struct Seen {
     pub(crate) waited_until: BTreeMap<String, Time>,
     /// By worker.
     pub(crate) state_changed_at: BTreeMap<String, Time>,
-    /// When a trial last joined a queue.
+    /// When a trial last joined or left a queue, or was expected.
     pub(crate) last_arrival: Time,
     pub(crate) many_silent_at: Time,
     pub(crate) audits: usize,
