@@ -37,7 +37,7 @@ async fn all_views(world: &World, tenant: &str) -> Result<Value, ViewError> {
     }
     Ok(json!([
         view::status(table, own, 100, now).await?,
-        view::workers(&fleet, own, now),
+        view::workers(table, own, now).await?,
         view::tenants(&fleet, own, now),
         view::decisions(table, &DecisionFilter { tenant: tenant.clone(), limit: 1000, ..Default::default() })
             .await?
