@@ -9,7 +9,7 @@ use spillway_control::intake::{self, Delivery};
 use spillway_control::{lifecycle, notifier, scaler};
 use spillway_engine::basics::text::clip;
 use spillway_engine::basics::time::{MINUTE, SECOND, Time};
-use spillway_engine::model::state::ProviderNews;
+use spillway_engine::model::news::ProviderNews;
 use spillway_engine::table::Wake;
 
 use super::calls::Process;

@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use spillway_engine::basics::time::{MINUTE, Time};
 use spillway_engine::config::Pool;
+use spillway_engine::model::decision::Action;
 use spillway_engine::model::mailbox::Ending;
 use spillway_engine::model::reason::{Allowance, Cause};
-use spillway_engine::model::state::{Action, PoolMode};
+use spillway_engine::model::switch::PoolMode;
 use spillway_engine::model::trial::{Trial, TrialState};
 use spillway_engine::model::worker::{Tenancy, Worker};
 use spillway_engine::table::record::Record;

@@ -3,7 +3,7 @@
 use spillway_engine::basics::time::Time;
 use spillway_engine::config::Tenant;
 use spillway_engine::message::{Message, Target};
-use spillway_engine::model::state::PoolMode;
+use spillway_engine::model::switch::PoolMode;
 use spillway_engine::model::trial::{Trial, TrialState};
 use spillway_engine::model::worker::Worker;
 use spillway_engine::table::key::Key;

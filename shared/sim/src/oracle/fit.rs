@@ -61,7 +61,7 @@ impl<'a> Wanted<'a> {
 
     /// Whether it is a cloud pool, each of whose types would do.
     pub fn fits_pool(&self, name: &str) -> bool {
-        self.world.config.pools.get(name).filter(|pool| !pool.base).is_some_and(|pool| {
+        self.world.config.pools.get(name).filter(|pool| pool.kind().has_group()).is_some_and(|pool| {
             let fits =
                 |name| hardware_of(name).is_some_and(|it| self.fits(&it, Some(name), [Some(&pool.labels), None]));
             pool.instance_types.iter().map(String::as_str).all(fits)
@@ -80,7 +80,7 @@ impl<'a> Wanted<'a> {
 
     /// Any computer may yet join a base pool, but none has an instance type, and none is one tenant's alone.
     pub fn fits_nothing(&self, tenant: &str) -> bool {
-        let may_use_base = self.world.config.pools.values().any(|pool| pool.base)
+        let may_use_base = self.world.config.pools.values().any(|pool| !pool.kind().has_group())
             && self.get(|needs| needs.instance_type.as_ref()).is_none()
             && !self.world.limits_of(tenant).dedicated;
         !may_use_base && !self.fits_the_cloud()

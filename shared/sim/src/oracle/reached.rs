@@ -1,9 +1,10 @@
 //! Reads from what the real code writes which of its recoveries it went through, and tells the history.
 
 use spillway_engine::model::decision::{Action, Decision};
+use spillway_engine::model::decision::{Action, Decision};
 use spillway_engine::model::mailbox::Status;
+use spillway_engine::model::news::{MachineNews, ProviderNews};
 use spillway_engine::model::reason::Cause;
-use spillway_engine::model::state::{Action, Decision, MachineNews, ProviderNews};
 use spillway_engine::model::trial::{Code, Trial, TrialState};
 use spillway_engine::model::worker::Worker;
 use spillway_engine::table::record::Record;

@@ -5,7 +5,7 @@ use futures::executor::block_on;
 use spillway_control::load;
 use spillway_engine::basics::time::MINUTE;
 use spillway_engine::model::release::Features;
-use spillway_engine::model::state::PoolMode;
+use spillway_engine::model::switch::PoolMode;
 use spillway_engine::model::trial::{Trial, TrialState};
 use spillway_engine::model::worker::{Tenancy, Worker, WorkerState};
 use spillway_engine::plan::{self, Block, Misfit, Wait};
@@ -141,7 +141,8 @@ impl Answers<'_> {
                 pools.dedup();
                 let taken: u32 = pools.into_iter().map(|pool| self.size_of(pool).max(self.footprint_of(pool))).sum();
                 // A machine that is about to start for no waiting trial shows in no record yet.
-                let is_adaptive = config.pools.values().any(|pool| !pool.base && pool.idle_timeout.is_none());
+                let is_adaptive =
+                    config.pools.values().any(|pool| pool.kind().has_group() && pool.idle_timeout.is_none());
                 config.max_workers == Some(*limit) && (taken >= *limit || is_adaptive || world.due_later() > 0)
             }
             Block::TenantFull(limit) => {

@@ -5,8 +5,7 @@ use std::time::Duration;
 
 use spillway_engine::basics::time::{MINUTE, SECOND, Time};
 use spillway_engine::model::mailbox::AttemptId;
-use spillway_engine::model::state::ExpectedTrial;
-use spillway_engine::model::trial::Trial;
+use spillway_engine::model::trial::{ExpectedTrial, Trial};
 use spillway_engine::model::worker::Worker;
 
 use super::promise::Violation;
