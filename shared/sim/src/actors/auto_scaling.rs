@@ -203,7 +203,7 @@ impl World {
         group.changing_zone += u32::from(wrong_zone);
         let gives_up = self.quirks.suspends_launches && group.failures >= FAILURES_TO_SUSPEND;
         let activity = format!("{name}-launch-{}", group.launches.len() + 1);
-        let instance = failure.is_none().then(|| self.start_instance(name));
+        let instance = failure.is_none().then(|| self.start_instance(name, started_at));
         let launch = Launch { activity, started_at, instance, failure };
         if let Some(failure) = &launch.failure {
             self.log(|| format!("{name}: a launch fails: {failure}"));

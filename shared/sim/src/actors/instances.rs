@@ -3,7 +3,7 @@
 use spillway_control::agent::Departure;
 use spillway_control::cloud::Described;
 use spillway_engine::basics::names;
-use spillway_engine::basics::time::HOUR;
+use spillway_engine::basics::time::{HOUR, Time};
 use spillway_engine::model::group::{Instance, InstanceState};
 use spillway_engine::model::news::{MachineNews, ProviderNews};
 
@@ -42,9 +42,10 @@ impl World {
         id
     }
 
-    pub fn start_instance(&mut self, name: &str) -> String {
+    pub fn start_instance(&mut self, name: &str, decided_at: Time) -> String {
         let boots = self.now() >= self.groups[name].broken_until && !self.strikes(Fault::NeverBoots);
-        let (id, speed) = self.take_warm(name).map_or_else(|| (self.create_computer(name), 1), |warm| (warm, 3));
+        let (id, speed) =
+            self.take_warm(name, decided_at).map_or_else(|| (self.create_computer(name), 1), |warm| (warm, 3));
         self.log(|| format!("{name}: launches {id}{}", if boots { "" } else { ", which will never boot" }));
         self.list_instance(name, &id);
 

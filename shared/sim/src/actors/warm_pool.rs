@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use spillway_control::agent::Departure;
-use spillway_engine::basics::time::{MINUTE, SECOND};
+use spillway_engine::basics::time::{MINUTE, SECOND, Time};
 use spillway_engine::model::news::MachineNews;
 
 use crate::world::World;
@@ -31,13 +31,15 @@ impl World {
         self.after(boot + WARMING + SECOND * 20, move |world| {
             world.power_off(&stopped);
             world.tell(&stopped, MachineNews::Ended);
-            world.groups.entry(group).and_modify(|group| group.warm.push(stopped));
+            let now = world.now();
+            world.groups.entry(group).and_modify(|group| group.warm.push((now, stopped)));
         });
     }
 
-    /// Powers on a stopped machine, if there is one, and begins to warm another in its place.
-    pub(super) fn take_warm(&mut self, group: &str) -> Option<String> {
-        let (id, now) = (self.groups.get_mut(group)?.warm.pop()?, self.now());
+    /// Powers on a machine that was stopped when the launch was decided on, and begins to warm another in its place.
+    pub(super) fn take_warm(&mut self, group: &str, decided_at: Time) -> Option<String> {
+        let (now, warm) = (self.now(), &mut self.groups.get_mut(group)?.warm);
+        let (_, id) = warm.remove(warm.iter().rposition(|(stopped_at, _)| *stopped_at < decided_at)?);
         let computer = self.computer(&id);
         computer.is_off = false;
         computer.instance.iter_mut().for_each(|instance| (instance.launched_at, instance.ending_at) = (now, None));

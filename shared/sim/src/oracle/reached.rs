@@ -1,7 +1,6 @@
 //! Reads from what the real code writes which of its recoveries it went through, and tells the history.
 
 use spillway_engine::model::decision::{Action, Decision};
-use spillway_engine::model::decision::{Action, Decision};
 use spillway_engine::model::mailbox::Status;
 use spillway_engine::model::news::{MachineNews, ProviderNews};
 use spillway_engine::model::reason::Cause;

@@ -46,8 +46,8 @@ pub struct AutoScalingGroup {
     pub shown: Group,
     pub types: Vec<String>,
     pub launches: Vec<Launch>,
-    /// The stopped machines of its warm pool.
-    pub warm: Vec<String>,
+    /// The stopped machines of its warm pool, each with when it stopped.
+    pub warm: Vec<(Time, String)>,
     /// Launches that were decided on and have not shown yet. They show whatever the capacity is by then.
     pub in_flight: u32,
     /// Until when launches fail with this message.

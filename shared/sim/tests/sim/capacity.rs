@@ -164,7 +164,8 @@ fn adopt(top: &str) -> (Deployment, String) {
         let mut world = deployment.world();
         world.create_group("theirs", "gpu", &["g5.2xlarge".to_owned()], 3);
         world.change_group("theirs", |group| group.desired = 1);
-        let theirs = world.start_instance("theirs");
+        let now = world.now();
+        let theirs = world.start_instance("theirs", now);
         world.power_off(&theirs);
         theirs
     };
