@@ -28,6 +28,6 @@ for architecture in "$@"; do
 done
 
 ln -s "../lib/spillway/$1/spillway-agent/bootstrap" "$root/bin/spillway-agent"
-cp -r LICENSE README.md docs examples infra schemas "$root/share/spillway"
+cp -r LICENSE README.md CONTRIBUTING.md docs examples infra schemas "$root/share/spillway"
 tar --create --gzip --owner=0 --group=0 --file "$root.tar.gz" --directory dist "$name"
 echo "$root.tar.gz"
