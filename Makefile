@@ -80,7 +80,7 @@ bench: build
 dist: $(CARGO_LAMBDA)/ready
 	PATH="$(CARGO_LAMBDA)/bin:$$PATH" DO_NOT_TRACK=1 .ci/dist.sh $(ARCHITECTURES)
 
-lint: lint-web lint-python lint-shell lint-infra lint-rust
+lint: lint-imports lint-web lint-python lint-shell lint-infra lint-rust
 
 lint-rust:
 	cargo fmt --all --check
