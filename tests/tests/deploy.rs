@@ -188,6 +188,8 @@ fn destroy_drains_first_and_keeps_the_table() {
     wait_until("destroy to end", || destroy.try_wait().unwrap().is_some());
     assert!(destroy.wait().unwrap().success());
     assert_eq!((stacks_of(&stack, "lab"), runs(&stack)), (vec!["storage".to_owned()], 1));
+    let status = stack.cli_json(&["status"]);
+    assert!(status["destroyed_at"].is_string() && status["pools"][0]["state"] == "not_deployed", "{status}");
 
     stack.cli(&["deploy", "--yes"]);
     assert_eq!(stack.outcome("waiting")["state"], "succeeded");

@@ -72,6 +72,7 @@ fn a_rig_absorbs_five_trials_and_the_rest_start_machines(stack: &Stack) {
 fn machines_stay_while_somebody_records(stack: &Stack) {
     stack.send(json!({"action": "expect", "id": "last", "task": "pose", "in": "10m"}));
     wait_until("the notice", || stack.json("status")["expected"] == 1);
+    assert_eq!(stack.json("show last")["state"], "expected");
     stack.let_all_go();
     assert_eq!(column(&stack.json("wait --batch class-7"), "attempt"), ["1"; 12]);
     wait_until("all five to be idle for twice their timeout", || {

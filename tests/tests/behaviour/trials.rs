@@ -164,6 +164,7 @@ fn submit_waits_for_the_output_and_leaves_the_events_alone(stack: &Stack) {
     let shown: Value = serde_json::from_str(&printed).unwrap();
     assert_eq!(stack.outcome(shown["id"].as_str().unwrap())["output"], shown["output"]);
     assert_says(&stack.fails(3, "show nothing").stderr, "there is no trial \"nothing\"");
+    assert_says(&stack.fails(3, "tenant show defualt").stderr, "did you mean \"default\"");
 }
 
 fn a_trial_ends_at_its_timeout(stack: &Stack) {

@@ -93,7 +93,7 @@ pub async fn record(store: &impl Store, news_item: ProviderNews) -> Result<bool,
     store.commit(&[news_item.into_write()]).await.map(|()| true)
 }
 
-/// One of its three jobs failing does not stop the others.
+/// One of its three parts failing does not stop the others.
 pub async fn reconcile(store: &impl Store, machines: &impl Machines, clock: &impl Clock) -> Result<(), LifecycleError> {
     let Some(snapshot) = load::state(store).await? else { return Ok(()) };
     let (types, states, consoles) = futures::join!(

@@ -65,7 +65,7 @@ fn beat(snapshot: &Snapshot, worker: &Worker) -> u64 {
     snapshot.statuses.get(&worker.mailbox).map_or(0, |status| status.version)
 }
 
-/// `None` if the worker has written since the watch was updated.
+/// `None` if the worker has written since the heartbeats were stored.
 fn silent_for(snapshot: &Snapshot, worker: &Worker) -> Option<Duration> {
     // What was heard of an earlier worker of this name says nothing.
     let heard = snapshot.heartbeats.heard.get(&worker.name).filter(|_| worker.came_at <= snapshot.heartbeats.at)?;

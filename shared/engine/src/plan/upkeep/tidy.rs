@@ -37,7 +37,7 @@ pub(in crate::plan) fn tidy(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     workers.chain(strangers).chain(provider_news.chain(expected_trials).chain(learnt).map(Change::of)).collect()
 }
 
-/// The earlier stages had nothing left to take from the note, unless their record could not be written.
+/// The earlier stages had nothing left to take from the news, unless their record could not be written.
 fn is_absorbed(snapshot: &Snapshot, news_item: &ProviderNews, now: Time) -> bool {
     let early = match news_item {
         ProviderNews::Launch { launch, .. } => launch.started_at > now,

@@ -14,9 +14,9 @@ use crate::table::snapshot::Snapshot;
 
 /// A later deadline is left to the next scheduled pass to set.
 const HORIZON: Duration = SECOND.saturating_mul(75);
-/// An alarm never goes off at once, so the scaler and an agent cannot drive each other round in a tight loop.
+/// A timer never goes off at once, so the scaler and an agent cannot drive each other round in a tight loop.
 const SHORTEST: Duration = Duration::from_millis(250);
-/// An alarm that is this late is taken for lost.
+/// A timer that is this late is taken for lost.
 const LATE: Duration = SECOND.saturating_mul(5);
 
 /// The next deadline of any machine or group that is not a matter of demand.

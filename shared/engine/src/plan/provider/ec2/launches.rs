@@ -173,11 +173,11 @@ fn launches<'a>(
     snapshot: &'a Snapshot,
     group: Option<&'a Group>,
 ) -> impl Iterator<Item = &'a Launch> {
-    let noted = snapshot.provider_news.values().filter_map(|news_item| match news_item {
+    let told = snapshot.provider_news.values().filter_map(|news_item| match news_item {
         ProviderNews::Launch { group, launch } if *group == state.name => Some(launch),
         _ => None,
     });
-    noted.chain(group.into_iter().flat_map(|group| &group.launches))
+    told.chain(group.into_iter().flat_map(|group| &group.launches))
 }
 
 fn disk_key<'a>(state: &GroupState, snapshot: &'a Snapshot) -> Option<&'a str> {

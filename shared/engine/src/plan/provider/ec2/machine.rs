@@ -21,7 +21,7 @@ pub(in crate::plan) enum Presence {
     Ended,
 }
 
-/// The instance that a note is about, if any.
+/// The instance that the news is about, if any.
 pub(in crate::plan) fn subject(news_item: &ProviderNews) -> Option<&str> {
     match news_item {
         ProviderNews::Machine { instance, .. } => Some(instance),
@@ -67,10 +67,10 @@ fn take_news(edit: &mut Edit, group: Option<&Group>, provider_news: &[&ProviderN
     let worker = &mut *edit.worker;
     let Some(machine) = &mut worker.machine else { return false };
     let (mut launched_at, mut ended) = (worker.came_at, false);
-    let noted = provider_news
+    let told = provider_news
         .iter()
         .filter_map(|news_item| if let ProviderNews::Launch { launch, .. } = news_item { Some(launch) } else { None });
-    for launch in group.into_iter().flat_map(|group| &group.launches).chain(noted) {
+    for launch in group.into_iter().flat_map(|group| &group.launches).chain(told) {
         if launch.instance.as_ref() == Some(&worker.name) {
             machine.launch.get_or_insert_with(|| launch.activity.clone());
             launched_at = launched_at.min(launch.started_at);

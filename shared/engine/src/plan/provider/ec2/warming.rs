@@ -14,7 +14,7 @@ fn is_warm(snapshot: &Snapshot, pool: &str) -> bool {
     snapshot.config.pools.get(pool).is_some_and(|pool| pool.warm_workers > 0)
 }
 
-/// An agent that no group lists gets its pool's brief and no trial. So it runs the set-up and pulls the images before
+/// An agent that no group lists gets its pool's set-up and no trial. So it runs that and pulls the images before
 /// its machine is stopped, which is most of what a warm pool saves.
 pub(in crate::plan) fn setup_ahead(snapshot: &Snapshot, mailbox: &str, status: &Status, now: Time) -> Vec<Write> {
     let wanted = status.joining && is_warm(snapshot, &status.pool) && !snapshot.config.observe_only;
