@@ -46,7 +46,7 @@ pub struct Orders {
     pub session: Option<String>,
     /// Why that session may not join. The agent says so and exits.
     pub refusal: Option<String>,
-    /// The digest of the brief beside this item.
+    /// The digest of the set-up beside this item.
     #[serde(rename = "brief")]
     pub worker_setup: Option<String>,
     pub attempts: Vec<Order>,
@@ -179,7 +179,7 @@ pub struct Status {
     /// Why it is leaving or has left. An agent of format 1 does not say.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub farewell: Option<Farewell>,
-    /// The digest of the brief that the worker has carried out.
+    /// The digest of the set-up that the worker has carried out.
     #[serde(rename = "brief")]
     pub worker_setup: Option<String>,
     /// What is left of the agent's `--time-limit`.
@@ -187,7 +187,7 @@ pub struct Status {
     /// Every attempt that the agent has started or refused, until the orders drop it and its processes are gone.
     /// A new session lists what the last one left, from its first status on.
     pub attempts: Vec<AttemptReport>,
-    /// The token of the last alarm that went off.
+    /// The token of the last wake timer that went off.
     #[serde(rename = "alarm")]
     pub wake_timer: Option<u64>,
     /// The agent's clock less AWS's, when they differ enough to matter.
@@ -203,7 +203,7 @@ impl Status {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Condition {
-    /// Waiting for its brief, running the set-up or pulling images.
+    /// Waiting for its set-up, running it or pulling images.
     #[default]
     Preparing,
     Ready,

@@ -24,11 +24,11 @@ pub struct Worker {
     pub machine: Option<Machine>,
     #[serde(rename = "standing")]
     pub state: WorkerState,
-    /// It is retiring because something is wrong with it.
+    /// It is draining because something is wrong with it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_sick: bool,
     pub session: Option<String>,
-    /// The digest of the brief in its mailbox.
+    /// The digest of the set-up in its mailbox.
     #[serde(rename = "brief")]
     pub worker_setup: Option<String>,
     /// EC2's facts where there are any, so that a machine takes whatever it was started for.
