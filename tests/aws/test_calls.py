@@ -54,11 +54,20 @@ def writes_of(program: str) -> set[str]:
     modules = set(re.findall(r"spillway_control::(\w+)::", symbols_of(program)))
     files = [file for module in modules for file in [*control.glob(f"{module}.rs"), *control.glob(f"{module}/**/*.rs")]]
     linked = [file for file in files if re.search(rf"spillway_control::{module_of(file)}::", symbols_of(program))]
-    source = source_of([*linked, *crate_of(program).glob("src/**/*.rs")])
+    source = source_of(crate_of(program).glob("src/**/*.rs")) + "".join(linked_part(file, program) for file in linked)
     # The engine's changes are transactions of any kinds.
     if re.search(r"\btransition::|\bPlan::Commit\b|\bWrite \{\s*(key|op)\b", source):
         return set(WRITES)
     return set(re.findall(rf"\bWrite::({'|'.join(WRITES)})\b", source.replace("into_write(", "Write::put(")))
+
+
+def linked_part(file: Path, program: str) -> str:
+    """Without the file's free functions that the program never calls."""
+
+    def if_linked(function: re.Match[str]) -> str:
+        return function[0] if f"spillway_control::{module_of(file)}::{function[1]}" in symbols_of(program) else ""
+
+    return re.sub(r"(?ms)^(?:pub\S* )?(?:async )?fn (\w+).*?^}$", if_linked, source_of([file]))
 
 
 def module_of(file: Path) -> str:
