@@ -128,8 +128,8 @@ SAFEGUARDS = [
     Safeguard(
         "reserving a worker for a large trial",
         "engine/src/plan/place/supply.rs",
-        "room.take(needs);\n            room.awaited = true;",
-        "if !OFF { CODE }",
+        "self.rooms[nearest?.0]",
+        "self.rooms[nearest.filter(|_| !OFF)?.0]",
     ),
     Safeguard(
         "holding a task that nobody can start",

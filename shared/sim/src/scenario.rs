@@ -70,7 +70,27 @@ impl Scenario {
         let (odds, incidents) = faults(rng, storm);
         let messages = workload(rng, count, storm);
         let (quirks, flood, is_thorough) = (quirks(rng), one_in(rng, 16), one_in(rng, 10));
-        Scenario { config, other_config, quirks, base_workers, messages, odds, incidents, storm, flood, is_thorough }
+        let scenario = Scenario {
+            config,
+            other_config,
+            quirks,
+            base_workers,
+            messages,
+            odds,
+            incidents,
+            storm,
+            flood,
+            is_thorough,
+        };
+        if one_in(rng, 100) { scenario.with_typo_before_a_backlog(rng) } else { scenario }
+    }
+
+    /// Chance seldom brings the two together, and only both show whether a broken task burns its queue.
+    fn with_typo_before_a_backlog(mut self, rng: &mut Rng) -> Scenario {
+        self.other_config = with_typo(&self.config);
+        self.incidents.push((SECOND, Fault::ConfigChanged));
+        self.messages = workload(rng, 50, self.storm / 4);
+        self
     }
 
     /// A platform's day: 200 tenants on 60 machines of 6 types, a fifth of them dedicated.
@@ -171,6 +191,10 @@ fn tasks(retries: u32) -> String {
     format!("[tasks.work]\ncommand = [\"work\"]\nretries = {retries}\ntimeout = \"10m\"\n")
 }
 
+fn with_typo(config: &str) -> String {
+    config.replace("[\"work\"]", &format!("[\"{TYPO}\"]"))
+}
+
 fn configs(rng: &mut Rng, pools: &[String], has_base: bool) -> (String, String) {
     let mut top = String::from("name = \"sim\"\n");
     sometimes!(rng, 3, top, "max_workers = {}", rng.u32(2..=5));
@@ -196,7 +220,7 @@ fn configs(rng: &mut Rng, pools: &[String], has_base: bool) -> (String, String) 
     let config = format!("{top}{rest}{quick}{}", pools.concat());
     let other = match rng.u8(..5) {
         0 => format!("{top}{rest}{}", pools.concat()),
-        4 => config.replace("[\"work\"]", &format!("[\"{TYPO}\"]")),
+        4 => with_typo(&config),
         1 if pools.len() > 1 => format!("{top}{rest}{quick}{}", pools[1..].concat()),
         2 => config.replace("max_workers = 3", "max_workers = 1").replace("max_workers = 4", "max_workers = 2"),
         _ => config.replace("setup = \"true\"", "setup = \"other\"").replace("slots = 2", "slots = 1"),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use spillway_engine::basics::time::{MINUTE, Time};
 use spillway_engine::config::Pool;
 use spillway_engine::model::decision::Action;
-use spillway_engine::model::mailbox::Ending;
+use spillway_engine::model::mailbox::{AttemptId, Ending};
 use spillway_engine::model::reason::{Allowance, Cause};
 use spillway_engine::model::switch::PoolMode;
 use spillway_engine::model::trial::{Trial, TrialState};
@@ -74,6 +74,10 @@ impl<'a> Subject<'a> {
         let was_omitted = || is(&|computer| computer.omitted_at > Time(0));
         let was_silent = |length| is(&|_| silence::was_silent_for(world, self.worker, length));
         let ended = |test: &dyn Fn(&Ending) -> bool| self.run().is_none_or(|run| test(&run.ending));
+        let ran_to = |ending: Ending| {
+            self.attempt().is_some_and(|id| world.seen.started.contains(id))
+                && self.run().is_none_or(|run| run.ends_at <= now && run.ending == ending)
+        };
         match cause {
             Cause::TrialsWaiting { trials } => (1..=self.waiting(self.pool, None)).contains(trials),
             Cause::TrialsExpected { trials } => (1..=world.due_later()).contains(trials),
@@ -173,10 +177,10 @@ impl<'a> Subject<'a> {
                 self.groups().any(|group| group.shown.template.as_deref() != Some(AutoScalingGroup::FIRST_TEMPLATE))
             }
 
-            Cause::Succeeded => ended(&|ending| *ending == Ending::Exited(0)),
-            Cause::Exited { exit_code, .. } => ended(&|ending| *ending == Ending::Exited(*exit_code)),
+            Cause::Succeeded => ran_to(Ending::Exited(0)),
+            Cause::Exited { exit_code, .. } => ran_to(Ending::Exited(*exit_code)),
             Cause::TimedOut { .. } => ended(&|ending| *ending == Ending::TimedOut),
-            Cause::NotStarted { said } => ended(&|ending| *ending == Ending::NotStarted(said.clone())),
+            Cause::NotStarted { said } => ran_to(Ending::NotStarted(said.clone())),
             Cause::HandedBack { because } => {
                 let may_hand_back = befell(Fault::RegistryDown) || befell(Fault::GpuFails);
                 (may_hand_back || is(&Computer::was_told_to_leave)) && self.bears_out(because)
@@ -245,7 +249,11 @@ impl<'a> Subject<'a> {
 
     /// `None` if the attempt never began, or its computer has lost its disk since.
     fn run(self) -> Option<&'a Run> {
-        self.world.computers.get(self.worker)?.runs.get(&self.trial?.attempts.last()?.id)
+        self.world.computers.get(self.worker)?.runs.get(self.attempt()?)
+    }
+
+    fn attempt(self) -> Option<&'a AttemptId> {
+        Some(&self.trial?.attempts.last()?.id)
     }
 
     fn has_restarted(self) -> bool {
