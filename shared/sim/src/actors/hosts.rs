@@ -84,8 +84,9 @@ impl World {
 
     pub fn power_off(&mut self, name: &str) {
         self.kill_agent(name);
-        let computer = self.computer(name);
+        let (now, computer) = (self.now(), self.computer(name));
         computer.runs.clear();
+        computer.crash_loop.end = computer.crash_loop.end.min(now);
         computer.is_off = true;
     }
 

@@ -60,7 +60,9 @@ fn check_crash_loops(world: &mut World) {
     let undisturbed_from = world.outages.values().map(|outage| outage.end).fold(world.calm_from(), Time::max);
     let is_stuck = |(name, computer): &(&String, &Computer)| {
         let seen_from = computer.crash_loop.start.max(undisturbed_from).max(computer.cut_off_until);
-        let holds_trials = world.seen.workers.get(*name).is_some_and(|worker| !worker.attempts.is_empty());
+        // The restarts of a worker that has joined again are counted afresh.
+        let record = world.seen.workers.get(*name).filter(|worker| now.since(worker.came_at) > TO_SICKEN);
+        let holds_trials = record.is_some_and(|worker| !worker.attempts.is_empty());
         let is_deaf = computer.deaf_until > computer.crash_loop.start;
         computer.crash_loop.contains(&now)
             && now.since(seen_from) > TO_SICKEN

@@ -124,6 +124,17 @@ fn minutes_of_hand_backs_use_no_retry_and_do_not_spend_a_workers_time_limit() {
 }
 
 #[test]
+fn a_worker_whose_reboot_ends_its_restarts_works_again() {
+    let mut deployment = Deployment::new(&own_machines("", ""));
+    deployment.join("rig", "g5.2xlarge");
+    deployment.world().befall("rig", Fault::AgentCrashLoop, HOUR);
+    deployment.pass(MINUTE * 2);
+    deployment.world().befall("rig", Fault::MachineDies, MINUTE);
+    deployment.submit("t", 600);
+    assert!(deployment.until_state("t", "succeeded") < MINUTE * 15);
+}
+
+#[test]
 fn an_agent_that_keeps_restarting_loses_its_trials_and_is_shown_as_sick_until_it_stays_up() {
     let mut deployment = Deployment::new(&own_machines("", "slots = 2"));
     deployment.join("rig", "g5.2xlarge");
