@@ -1,4 +1,4 @@
-//! The figures of `docs/performance.md`: the adaptive policy against the best fixed idle timeout, and the replay's speed.
+//! The figures of `docs/figures.md`: the adaptive policy against the best fixed idle timeout, and the replay's speed.
 //!
 //! `make bench-policy TRACES=...` runs it.
 

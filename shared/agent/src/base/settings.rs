@@ -37,7 +37,7 @@ pub struct Settings {
     pub health_interval: Duration,
     /// For `nvidia-smi`, the pool's health check, and the clearing of what a keeper could not end, each.
     pub health_timeout: Duration,
-    /// How long an attempt waits for a service that is in trouble, before it is handed back.
+    /// How long an attempt waits for a service that is unavailable, before it is handed back.
     pub patience: Duration,
     /// Where the files of the GPU's driver are looked for.
     pub system_root: PathBuf,

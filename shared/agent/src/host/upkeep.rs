@@ -77,7 +77,7 @@ async fn prepare(context: &AgentContext, setup: &WorkerSetup) -> Result<(), Stri
     Ok(())
 }
 
-/// One task's image must not keep every other task off the worker, so a registry in trouble gets less patience here.
+/// One task's image must not keep every other task off the worker, so an unavailable registry gets less patience here.
 /// The task's own trials try again, and say why.
 async fn pull_images(context: &AgentContext, setup: &WorkerSetup) {
     let (mut backoff, mut give_up_at) = (Backoff::new(context.settings.patience), None);

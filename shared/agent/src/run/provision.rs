@@ -1,4 +1,4 @@
-//! Getting what a command needs from other services, and waiting for those that are in trouble.
+//! Getting what a command needs from other services, and waiting for those that are unavailable.
 //!
 //! The wait is not the trial's doing, so it uses up neither its timeout nor its retries.
 

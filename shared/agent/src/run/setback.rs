@@ -41,7 +41,7 @@ const PASSING_CODES: [&str; 12] = [
     "PriorRequestNotComplete",
 ];
 
-/// Whole words with which Docker and Podman tell of a registry, a network or a machine that is in trouble.
+/// Whole words with which Docker and Podman tell of a registry, a network or a machine that is unavailable.
 const PASSING_PHRASES: [&str; 32] = [
     "toomanyrequests",
     "too many requests",

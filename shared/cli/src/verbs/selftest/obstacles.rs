@@ -159,7 +159,7 @@ fn refused_call(Case { subject, scene, .. }: Case) -> Option<Failure> {
     remedy::is_refusal(refusal).then(|| Failure::new(format!("the scaler's call failed: {refusal}"), remedy::RIGHTS))
 }
 
-/// Trouble that the group did not have when the test began.
+/// A back-off that the group did not have when the test began.
 pub fn new_backoff(Case { subject, scene, .. }: Case<'_>) -> Option<&LaunchBackoff> {
     let backoff = scene.snapshot.group_of(&subject.pool, scene.now)?.backoff.as_ref();
     backoff.filter(|backoff| Some(backoff.at) != subject.earlier_backoff)
