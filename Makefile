@@ -98,6 +98,8 @@ lint-web: $(NODE_TOOLS)
 
 lint-python: $(LINTERS)/ready
 	python3 shared/sim/safeguards.py --check
+	$(LINTERS)/bin/pytest --quiet -p no:cacheprovider .ci/test_doc_links.py
+	python3 .ci/doc_links.py
 	$(LINTERS)/bin/ruff check --no-cache .
 	$(LINTERS)/bin/ruff format --no-cache --check $(call tracked,'*.py')
 	@# One file at a time, because the scripts stand alone and some share a name.
