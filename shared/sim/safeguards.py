@@ -205,8 +205,7 @@ def build(sources: dict[str, str]) -> Path:
     for file, source in sources.items():
         (copy / "shared" / file).write_text(source)
     command = ["cargo", "build", "--quiet", "--profile", "soak", "-p", "spillway-sim", "--bin", "soak"]
-    quick = {"CARGO_TARGET_DIR": "target", "CARGO_PROFILE_SOAK_OPT_LEVEL": "1"}
-    subprocess.run(command, cwd=copy, env=os.environ | quick, check=True)
+    subprocess.run(command, cwd=copy, env=os.environ | {"CARGO_TARGET_DIR": "target"}, check=True)
     return copy / "target/soak/soak"
 
 

@@ -1,4 +1,4 @@
-//! Records cancels. Intake and the scaler's sweep of a batch both come through here.
+//! Records cancels. Intake and the scaler's cancel of a batch both come through here.
 
 use std::time::Duration;
 

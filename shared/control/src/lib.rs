@@ -1,5 +1,5 @@
-//! What each function does, written over traits for the table and for AWS. It reads, asks the engine and writes; it
-//! decides nothing, and knows no SDK and no runtime.
+//! What each function does, written over traits for the table and for AWS. It reads, asks the engine and writes.
+//! What happens to a trial or a worker is the engine's to decide. It knows no SDK and no runtime.
 
 pub mod agent;
 pub mod cancel;

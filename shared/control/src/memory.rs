@@ -1,5 +1,5 @@
 //! The table in memory, for tests and the simulator. It refuses what DynamoDB refuses, and the conformance suite in
-//! `spillway-store` holds the two to the same behaviour.
+//! `tests/tests/adapters` holds the two to the same behaviour.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Unbounded};

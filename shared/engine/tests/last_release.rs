@@ -12,7 +12,7 @@ use spillway_engine::model::mailbox::AttemptTask;
 use spillway_engine::model::release::{Abilities, Features, QUESTION, new_keys_in};
 use spillway_engine::table::record::Record;
 
-/// Its agent hands back a job whose task has any other key.
+/// Its agent hands back an attempt whose task has any other key.
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct OldTask {
@@ -41,7 +41,7 @@ fn old_config() -> Config {
 }
 
 #[test]
-fn its_agent_reads_a_job_whose_task_has_keys_that_only_the_scaler_needs() {
+fn its_agent_reads_a_spec_whose_task_has_keys_that_only_the_scaler_needs() {
     let source = old_config().source().replace("retries = 1\n", "retries = 1\nretry_delay = '1m'\n");
     let task = Config::stored(&source).unwrap().tasks["work"].clone();
     assert!(task.retry_delay.is_some());
@@ -54,7 +54,7 @@ fn its_agent_reads_a_job_whose_task_has_keys_that_only_the_scaler_needs() {
 }
 
 #[test]
-fn a_job_has_no_key_but_those_that_it_asks_of_an_agent() {
+fn a_spec_has_no_key_but_those_that_it_asks_of_an_agent() {
     let plain = Config::parse("name = 'x'\n[tasks.work]\ncommand = ['work']").unwrap();
     for config in [plain, old_config()] {
         let spec = AttemptTask::from(&config.tasks["work"]);

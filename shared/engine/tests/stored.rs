@@ -30,7 +30,7 @@ fn keeps(new: &Value, old: &Value) -> bool {
     }
 }
 
-/// A job of format 1 carries its whole task, keys at their defaults too.
+/// An attempt's spec of format 1 carries its whole task, keys at their defaults too.
 fn without_what_no_agent_reads(mut record: Value) -> Value {
     let unread = ["retries", "lost_retries", "accepts_args", "needs", "allowed_images"];
     let defaults = [json!(null), json!(false), json!({})];

@@ -90,7 +90,7 @@ named! {
         CancelFirst: "a cancel came before its submit",
         CancelWaiting: "a waiting trial was cancelled",
         CancelRunning: "a running trial was cancelled",
-        BatchSwept: "a batch was swept",
+        BatchCancelled: "a batch was cancelled",
         Retried: "a failed command ran again",
         TimedOut: "a trial timed out",
         NoFit: "a trial that fits nothing failed",

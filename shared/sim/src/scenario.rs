@@ -82,7 +82,38 @@ impl Scenario {
             flood,
             is_thorough,
         };
-        if one_in(rng, 100) { scenario.with_typo_before_a_backlog(rng) } else { scenario }
+        match rng.u32(..200) {
+            0 | 1 => scenario.with_typo_before_a_backlog(rng),
+            2 => scenario.with_a_large_trial_before_a_flood(),
+            3 => scenario.with_a_crash_loop_under_long_trials(),
+            _ => scenario,
+        }
+    }
+
+    /// One machine of four slots, and these trials of `work`, each with its time, seconds and CPUs.
+    fn on_one_machine(self, trials: &[(Duration, u64, u32)]) -> Scenario {
+        let pool = "[pools.p0]\ninstance_types = [\"g5.12xlarge\"]\nprice_per_hour = 5\nmax_workers = 1\nslots = 4\n";
+        let config = format!("name = \"sim\"\n{}{pool}boot_timeout = \"3m\"\n", tasks(1));
+        let submit = |(n, &(at, secs, cpus)): (usize, &(Duration, u64, u32))| {
+            let (input, needs) = (Script { secs, ..Script::default() }, json!({ "cpus": cpus, "gpus": 0 }));
+            let body =
+                json!({ "id": format!("t-{n}"), "task": "work", "tenant": TENANTS[0], "needs": needs, "input": input });
+            (at, body.to_string())
+        };
+        let messages = trials.iter().enumerate().map(submit).collect();
+        Scenario { other_config: config.clone(), config, base_workers: Vec::new(), messages, ..self }
+    }
+
+    /// The machine is never empty by itself, so the trial that needs all of it starts only if room is kept.
+    fn with_a_large_trial_before_a_flood(self) -> Scenario {
+        let trials = [(self.storm - SECOND * 60, 500, 1), (self.storm - SECOND * 5, 10, 48)];
+        Scenario { flood: true, ..self.on_one_machine(&trials) }
+    }
+
+    /// Other faults would excuse a worker that keeps its trials, and short trials would end before it shows.
+    fn with_a_crash_loop_under_long_trials(self) -> Scenario {
+        let (storm, incidents) = (MINUTE * 12, vec![(MINUTE * 4, Fault::AgentCrashLoop)]);
+        Scenario { storm, incidents, odds: Vec::new(), ..self.on_one_machine(&[(SECOND, 550, 1), (SECOND, 550, 1)]) }
     }
 
     /// Chance seldom brings the two together, and only both show whether a broken task burns its queue.

@@ -114,7 +114,7 @@ fn a_long_setup_runs_once_until_it_changes() {
 }
 
 #[test]
-fn a_failed_setup_shows_its_output_and_a_new_brief_cures_it() {
+fn a_failed_setup_shows_its_output_and_a_new_one_cures_it() {
     let mut rig = Rig::new();
     rig.boot();
     let failed = rig.prepare(setup("echo 'no package torhc' >&2\n(exit 7)\necho unreached"));

@@ -109,7 +109,7 @@ fn a_process_that_died_while_waiting_fails_no_trial() {
 }
 
 #[test]
-fn a_waiting_process_yields_to_another_tenant_another_task_a_new_brief_and_the_agents_exit() {
+fn a_waiting_process_yields_to_another_tenant_another_task_a_new_setup_and_the_agents_exit() {
     let mut rig = Rig::ready();
     let first = pid(&mut rig, |_| {});
     let second = pid(&mut rig, |spec| spec.tenant = "lab-b".into());

@@ -24,10 +24,10 @@ const MAX_BACKOFF: u32 = 8;
 /// The machine that runs attempts. No method may block, and `state` shows the effect of each at once.
 pub trait Host {
     /// A new host lists what the last one left: results as they were, and whatever still ran, which it ends by itself
-    /// as `Ending::Lost`. It is `Preparing` until it has carried out its first brief.
+    /// as `Ending::Lost`. It is `Preparing` until it has carried out its first set-up.
     fn state(&self) -> HostState;
 
-    /// Called when nothing runs, but perhaps before the last brief is done. The host is `Preparing` meanwhile.
+    /// Called when nothing runs, but perhaps before the last set-up is done. The host is `Preparing` meanwhile.
     fn prepare(&mut self, worker_setup: WorkerSetup);
 
     fn start(&mut self, spec: AttemptSpec);
@@ -134,7 +134,7 @@ impl Agent {
                     host.forget(&attempt);
                     self.delivered.remove(&attempt);
                 }
-                // A job or a brief that is not there has been withdrawn since the orders were read.
+                // An attempt or a set-up that is not there has been withdrawn since the orders were read.
                 AgentAction::Start(attempt) => match read::<AttemptSpec>(store, &Key::spec(&mailbox, &attempt)).await {
                     Ok(None) => {}
                     Ok(Some(spec)) => match self.state.objection(&spec.value, now) {
@@ -142,7 +142,8 @@ impl Agent {
                         None => host.start(spec.value),
                     },
                     Err(StoreError::Unreadable { cause, .. }) => {
-                        self.state.hand_back(attempt, format!("the agent cannot read the job; upgrade it: {cause}"));
+                        self.state
+                            .hand_back(attempt, format!("the agent cannot read the attempt; upgrade it: {cause}"));
                     }
                     Err(error) => return Err(error),
                 },

@@ -313,7 +313,7 @@ fn only_a_refusal_of_this_session_is_obeyed() {
 }
 
 #[test]
-fn a_new_brief_waits_for_the_running_trial() {
+fn a_new_setup_waits_for_the_running_trial() {
     let mut world = World::admitted(options());
     world.assign("a");
     world.worker_setup("b2");
@@ -325,7 +325,7 @@ fn a_new_brief_waits_for_the_running_trial() {
 }
 
 #[test]
-fn an_alarm_rings_once_after_its_time() {
+fn a_wake_timer_rings_once_after_its_time() {
     let mut world = World::admitted(options());
     world.order(|orders| orders.wake_timer = Some(WakeTimer { token: 7, after: Span(SECOND * 20) }));
     assert_eq!((world.run(MINUTE), world.status().wake_timer), (vec![20], Some(7)));
@@ -342,7 +342,7 @@ fn progress_is_written_soon_but_wakes_nobody() {
 }
 
 #[test]
-fn an_unfit_worker_hands_a_job_back() {
+fn an_unfit_worker_hands_an_attempt_back() {
     let mut world = World::admitted(options());
     world.host.state.condition = Condition::Unhealthy("disk".into());
     world.assign("a");

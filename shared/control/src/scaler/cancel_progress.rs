@@ -1,5 +1,5 @@
 //! Cancels the members of cancelled batches, a slice at a time, so that a huge batch holds up no other work.
-//! Until a sweep is done, the plan starts none of its trials.
+//! Until a batch's cancel is done, the plan starts none of its trials.
 
 use std::time::Duration;
 
@@ -30,12 +30,12 @@ pub(super) async fn stop_running(
     let retention = snapshot.config.retention.0;
     let stop_on = |worker: &spillway_engine::model::worker::Worker| {
         let unstopped = worker.attempts.iter().filter(|held| held.stop.is_none());
-        let swept = unstopped.filter_map(|held| {
+        let to_cancel = unstopped.filter_map(|held| {
             Some((held.trial.clone(), snapshot.cancels_in_progress.get(held.batch.as_ref()?)?.cancel.clone()))
         });
-        let (swept, key) = (swept.collect::<Vec<_>>(), Key::worker(&worker.name));
-        (!swept.is_empty()).then_some(async move {
-            for (id, cancel) in swept {
+        let (to_cancel, key) = (to_cancel.collect::<Vec<_>>(), Key::worker(&worker.name));
+        (!to_cancel.is_empty()).then_some(async move {
+            for (id, cancel) in to_cancel {
                 cancel_trial(store, clock, &id, &cancel, retention).await?;
             }
             store.get(&key).await

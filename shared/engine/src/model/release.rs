@@ -7,7 +7,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use crate::basics::json::Json;
 use crate::config::{Settings, selftest};
 
-/// What a job may ask of an agent, beyond running a command. A new key of a job gets a name here, at the end.
+/// What an attempt may ask of an agent, beyond running a command. A new key of its spec gets a name here, last.
 const FEATURES: [&str; 5] = ["env", "image", "resident", "role", "secrets"];
 
 /// Some of `FEATURES`, stored as a list of their names.

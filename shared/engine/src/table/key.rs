@@ -148,7 +148,7 @@ impl Key {
         state("sweep", batch)
     }
 
-    /// Keyed by content, so a repeated event is one note, and deleting a note never drops a newer one.
+    /// Keyed by content, so a repeated event is one item, and deleting an item never drops a newer one.
     pub fn provider_news(content: &str) -> Key {
         Key::stored_provider_news(&digest(content))
     }

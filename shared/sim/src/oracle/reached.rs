@@ -69,7 +69,7 @@ fn of_trial(trial: &Trial, before: Option<&Trial>) -> Option<Recovery> {
     let was_running = before.is_some_and(|before| before.state == TrialState::Running);
     let outcome = trial.state.outcome().or_else(|| trial.attempts.last()?.outcome.as_ref())?;
     Some(match outcome.code {
-        Code::Cancelled if trial.cancel.as_ref()?.batch.is_some() && before.is_some() => Recovery::BatchSwept,
+        Code::Cancelled if trial.cancel.as_ref()?.batch.is_some() && before.is_some() => Recovery::BatchCancelled,
         Code::Cancelled if before.is_none() => Recovery::CancelFirst,
         Code::Cancelled if was_running => Recovery::CancelRunning,
         Code::Cancelled => Recovery::CancelWaiting,
