@@ -51,7 +51,9 @@ def admits(worker: str, deployment: str = "lab") -> bool:
 
 
 def test_an_on_prem_worker_may_have_any_name_that_the_agent_and_the_config_allow() -> None:
-    marks = re.findall(r'alphanumeric\(\) \|\| "(.*)"\.contains', (ROOT / "shared/engine/src/basics/names.rs").read_text())
+    marks = re.findall(
+        r'alphanumeric\(\) \|\| "(.*)"\.contains', (ROOT / "shared/engine/src/basics/names.rs").read_text()
+    )
     assert marks
     for name in ["a", "G1", "arn", "i-1", "x" * 64, *marks[0], "n*", "node-*", "arnold*"]:
         assert admits(name), name

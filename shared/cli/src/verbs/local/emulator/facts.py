@@ -13,7 +13,9 @@ from quotas import as_json
 
 def instances(ids: list[str]) -> Any:
     known = [instance for reservation in EC2.reservations.values() for instance in reservation.instances]
-    return [{"id": i.id, "state": i.state, "launched_at": i.launch_time.isoformat() + "Z"} for i in known if i.id in ids]
+    return [
+        {"id": i.id, "state": i.state, "launched_at": i.launch_time.isoformat() + "Z"} for i in known if i.id in ids
+    ]
 
 
 def types(names: list[str]) -> Any:

@@ -250,7 +250,11 @@ def describe_images(response: Any) -> Any:
     if not asked or any(image in EC2.amis or image in EC2.deleted_amis for image in asked):
         return DESCRIBE_REGISTERED_IMAGES(response)
     root = {"DeviceName": "/dev/sda1", "Ebs": {"VolumeSize": IMAGE_GIB}}
-    pretend: dict[str, Any] = {"State": "available", "RootDeviceName": root["DeviceName"], "BlockDeviceMappings": [root]}
+    pretend: dict[str, Any] = {
+        "State": "available",
+        "RootDeviceName": root["DeviceName"],
+        "BlockDeviceMappings": [root],
+    }
     pretend["CreationDate"] = datetime.now(timezone.utc)
     return ActionResult({"Images": [pretend | {"ImageId": image} for image in asked]})
 
