@@ -126,6 +126,23 @@ fn false_starts() {
             .ends("rig", broken())
             .with(trial("x"))
     };
+    // One machine fails to start the task, and then another runs it. Both are drained.
+    let excused = |trials: u32| {
+        let drain = |case: Case, name: &str| {
+            case.record(Key::drain(name), Record::Drain(Drain { worker: name.to_owned(), at: NOW }))
+        };
+        let case = Case::new(&format!("{GPU}; pools.gpu.slots = 5"))
+            .with(machine("i-1", "gpu").running(trial("early")))
+            .with(machine("i-2", "gpu").running(trial("sound")))
+            .ends("i-1", broken());
+        drain(drain(case, "i-1"), "i-2")
+            .after("1m")
+            .ends("i-2", Ending::Exited(3))
+            .after("1m")
+            .with(machine("i-3", "gpu").running(trial("r").times(trials)))
+            .ends("i-3", broken())
+            .with(trial("x"))
+    };
     check(
         "false_starts",
         [
@@ -137,6 +154,12 @@ fn false_starts() {
                     .with(base_worker("other", "rigs").running(trial("r")))
                     .ends("rig", broken())
                     .with(trial("y")),
+            ),
+            ("a machine that fails after another has started the task is passed over", excused(1)),
+            ("even if it fails five at once", excused(5)),
+            (
+                "a start excuses only the failures before it, so two that fail after it hold the task",
+                excused(3).with(machine("i-4", "gpu").running(trial("s").times(2))).ends("i-4", broken()),
             ),
         ],
     );

@@ -118,10 +118,6 @@ pub(in crate::plan) fn failing(snapshot: &Snapshot, now: Time) -> BTreeMap<&str,
 }
 
 impl<'a> Failing<'a> {
-    fn failures(&self) -> impl Iterator<Item = &'a (String, Time)> {
-        self.workers.iter().flat_map(|(_, starts)| &starts.failed).filter(|(_, at)| *at > self.since)
-    }
-
     fn others(&self) -> impl Iterator<Item = &'a Worker> {
         let is_failing = |worker: &&Worker| self.workers.iter().any(|(failing, _)| failing.name == worker.name);
         self.snapshot.all_workers().filter(move |worker| !is_failing(worker))
@@ -135,6 +131,16 @@ impl<'a> Failing<'a> {
         running.map(|held| held.started_at + AT_ONCE).chain(ended.and_then(|starts| starts.ran_at)).max()
     }
 
+    fn started_elsewhere(&self) -> Option<Time> {
+        self.others().filter_map(|worker| self.started_at(worker)).max()
+    }
+
+    /// A start on another worker excuses the failures before it, and none after.
+    fn unexcused(&self, started_elsewhere: Option<Time>) -> impl Iterator<Item = (&'a Worker, &'a Starts)> {
+        let failed_since = move |starts: &Starts| starts.failed.last().map(|(_, at)| *at) >= started_elsewhere;
+        self.workers.iter().copied().filter(move |(_, starts)| failed_since(starts))
+    }
+
     /// A pool's machines are alike, so a second is worth its boot only if the task is known to have worked.
     fn has_alternative(&self) -> bool {
         let (snapshot, config) = (self.snapshot, &self.snapshot.config);
@@ -142,10 +148,11 @@ impl<'a> Failing<'a> {
         let fits =
             |worker: &Worker| task.needs.unmet(&worker.hardware, worker.instance_type(), &worker.labels).is_none();
         let proven = snapshot.task_states.get(self.task).and_then(|stored| stored.value.proven.as_deref());
-        let machines = self.workers.iter().filter(|(worker, _)| worker.machine.is_some()).count();
+        let started_elsewhere = self.started_elsewhere();
+        let has_worked = started_elsewhere.is_some() || proven == snapshot.instructions.definition(self.task);
+        let machines = self.unexcused(started_elsewhere).filter(|(worker, _)| worker.machine.is_some()).count();
         self.others().any(|worker| worker.state == WorkerState::Ready && fits(worker))
-            || machines <= usize::from(proven == snapshot.instructions.definition(self.task))
-                && fits_a_cloud_pool(snapshot, &task.needs)
+            || machines <= usize::from(has_worked) && fits_a_cloud_pool(snapshot, &task.needs)
     }
 
     /// The workers that get no trial of the task for now, each with the cause.
@@ -156,16 +163,21 @@ impl<'a> Failing<'a> {
     }
 
     fn hold(&self, now: Time) -> Option<Hold> {
-        let trials = self.failures().map(|(trial, _)| trial).collect::<BTreeSet<_>>().len();
-        let first = self.failures().map(|(_, at)| *at).min().filter(|_| trials >= TRIALS_TO_HOLD)?;
-        let started_elsewhere = self.others().filter_map(|worker| self.started_at(worker)).max();
-        // The owner's machines are each set up by hand, so several may lack what the others have.
-        let are_odd_ones = self.workers.len() == 1
-            || started_elsewhere.is_some() && self.workers.iter().all(|(worker, _)| worker.machine.is_none());
-        if started_elsewhere > Some(first) || are_odd_ones && self.passed_over().len() == self.workers.len() {
+        let started_elsewhere = self.started_elsewhere();
+        let workers: Vec<_> = self.unexcused(started_elsewhere).collect();
+        let failures = workers.iter().flat_map(|(_, starts)| &starts.failed);
+        let failures = failures.filter(|(_, at)| *at > self.since && Some(*at) >= started_elsewhere);
+        let trials = failures.map(|(trial, _)| trial).collect::<BTreeSet<_>>().len();
+        if trials < TRIALS_TO_HOLD {
             return None;
         }
-        let (_, last) = self.workers.iter().max_by_key(|(_, starts)| starts.failed.last().map(|(_, at)| *at))?;
+        // The owner's machines are each set up by hand, so several may lack what the others have.
+        let are_odd_ones = workers.len() == 1
+            || started_elsewhere.is_some() && workers.iter().all(|(worker, _)| worker.machine.is_none());
+        if are_odd_ones && workers.iter().all(|(_, starts)| starts.never_ran) && self.has_alternative() {
+            return None;
+        }
+        let (_, last) = workers.iter().max_by_key(|(_, starts)| starts.failed.last().map(|(_, at)| *at))?;
         let pushed_at = self.snapshot.config_pushed_at;
         Some(Hold {
             at: now,
