@@ -29,7 +29,7 @@ pub struct GroupState {
     pub lowered_at: Time,
     /// Since when AWS has owed a machine and delivered none.
     pub owed_since: Option<Time>,
-    /// Why the target was last raised. New machines take it as their reason.
+    /// Why the target was last raised. New machines that were asked for take it as their reason.
     pub raised_because: String,
     #[serde(default, deserialize_with = "if_known", skip_serializing_if = "Option::is_none")]
     pub raise_cause: Option<Box<Cause>>,

@@ -50,6 +50,16 @@ fn groups() {
                 Case::new(GPU).with(trial("x")).after("1m").group("gpu", pending),
             ),
             (
+                "one that nobody asked for does not",
+                Case::new(GPU).with(trial("x")).after("1m").group("gpu", pending).group("gpu", |group| {
+                    group.instances.push(Instance { id: "i-unasked".to_owned(), ..group.instances[0].clone() });
+                }),
+            ),
+            (
+                "a new group's first record has its bounds, so its machine is over no limit",
+                Case::new(GPU).new_group("gpu").group_collides("gpu").group("gpu", pending),
+            ),
+            (
                 "protection is repaired before the capacity",
                 busy().group("gpu", |group| (group.instances[0].protected, group.desired) = (false, 5)),
             ),

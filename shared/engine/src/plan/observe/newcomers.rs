@@ -21,19 +21,32 @@ pub(in crate::plan) fn enrol(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let groups = snapshot.groups.read().into_iter().flat_map(|groups| groups.values());
     let machines = groups.flat_map(|group| {
         let is_new = |instance: &&Instance| !snapshot.workers.contains_key(&instance.id);
-        group.instances.iter().filter(is_new).filter_map(move |instance| machine(snapshot, group, instance, now))
+        let mut owed = None;
+        group.instances.iter().filter(is_new).filter_map(move |instance| {
+            let owed = owed.get_or_insert_with(|| machines_owed(snapshot, group));
+            let was_asked_for = *owed > 0 && instance.state != InstanceState::Terminating;
+            *owed -= u32::from(was_asked_for);
+            machine(snapshot, group, instance, was_asked_for, now)
+        })
     });
     let base = snapshot.statuses.iter().filter(|(mailbox, _)| names::instance_of(mailbox).is_none());
     machines.chain(base.filter_map(|(name, status)| base_worker(snapshot, name, status, now))).collect()
 }
 
-fn machine(snapshot: &Snapshot, group: &Group, instance: &Instance, now: Time) -> Option<Change> {
+/// The scaler's requests that no known machine answers.
+fn machines_owed(snapshot: &Snapshot, group: &Group) -> u32 {
+    let is_live = |id: &String| snapshot.workers.get(id).is_some_and(|stored| stored.value.state.is_live());
+    let known = group.instances.iter().filter(|it| it.state != InstanceState::Terminating && is_live(&it.id)).count();
+    snapshot.group_states.get(&group.name).map_or(0, |stored| stored.value.requested.saturating_sub(known as u32))
+}
+
+fn machine(snapshot: &Snapshot, group: &Group, instance: &Instance, was_asked_for: bool, now: Time) -> Option<Change> {
     let state = &snapshot.group_states.get(&group.name)?.value;
     let inherited = state.inherited.contains(&instance.id) || snapshot.config.observe_only;
     let cause = match instance.state {
         _ if inherited => Cause::Inherited,
         InstanceState::Terminating => Cause::EndingWhenSeen,
-        _ if state.raised_because.is_empty() => Cause::StartedByGroup,
+        _ if !was_asked_for || state.raised_because.is_empty() => Cause::StartedByGroup,
         _ => Cause::stored(state.raise_cause.as_deref(), &state.raised_because),
     };
     let machine = Machine {

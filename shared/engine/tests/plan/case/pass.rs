@@ -11,6 +11,7 @@ use spillway_engine::model::news::ProviderNews;
 use spillway_engine::model::switch::{PoolMode, PoolSwitch};
 use spillway_engine::model::worker::Worker;
 use spillway_engine::plan::{self, Plan};
+use spillway_engine::table::Write;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::snapshot::{Groups, Snapshot};
@@ -103,6 +104,18 @@ impl Case {
         self
     }
 
+    /// The scaler has not seen the group before.
+    pub fn new_group(mut self, name: &str) -> Case {
+        self.world.commit(&[Write::delete(Key::group(name))]);
+        self
+    }
+
+    /// The record of the group can be made, but each later write of it collides.
+    pub fn group_collides(mut self, name: &str) -> Case {
+        self.world.colliding = Some(Key::group(name));
+        self
+    }
+
     pub fn groups_unreadable(self) -> Case {
         Case { can_read_groups: false, ..self }
     }
@@ -187,6 +200,10 @@ fn run(world: &mut World, can_read_groups: bool) -> (Snapshot, Vec<Line>) {
         match plan::plan(&snapshot, now) {
             Plan::Commit(changes) => {
                 for change in changes {
+                    if world.colliding.as_ref() == Some(&change.subject) && world.item(&change.subject).is_some() {
+                        snapshot.set_aside.insert(change.subject);
+                        continue;
+                    }
                     let items = change.reads().iter().filter_map(|key| world.item(key).cloned()).collect();
                     let writes = change.complete(items, &snapshot.config, now).expect("its trials wait");
                     lines.extend(render::writes(&writes, world));

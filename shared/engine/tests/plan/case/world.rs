@@ -68,13 +68,15 @@ pub struct World {
     items: BTreeMap<Key, Item>,
     /// A group has its pool's name.
     pub groups: BTreeMap<String, Group>,
+    /// Each change of this item fails.
+    pub colliding: Option<Key>,
     pub now: Time,
 }
 
 impl World {
     /// A deployment that has been at rest for two days.
     pub fn new(config: Config) -> World {
-        let mut world = World { items: BTreeMap::new(), groups: BTreeMap::new(), now: NOW };
+        let mut world = World { items: BTreeMap::new(), groups: BTreeMap::new(), colliding: None, now: NOW };
         for (name, pool) in config.pools.iter().filter(|(_, pool)| !pool.instance_types.is_empty()) {
             let (price, max) = (pool.price_per_hour.clone(), 1000);
             let state = GroupState { name: name.clone(), pool: name.clone(), max, price, ..GroupState::default() };

@@ -23,7 +23,7 @@ pub(in crate::plan) const SOON: Duration = SECOND.saturating_mul(5);
 /// For this long after a request is withdrawn, its machine may still appear.
 pub(in crate::plan) const IN_FLIGHT: Duration = SECOND.saturating_mul(90);
 const FORGET_MISSING: Duration = MINUTE.saturating_mul(10);
-const LAUNCH_HISTORY: Duration = MINUTE.saturating_mul(15);
+pub(in crate::plan) const LAUNCH_HISTORY: Duration = MINUTE.saturating_mul(15);
 
 pub(in crate::plan) fn put(before: &Versioned<GroupState>, after: GroupState) -> Option<Change> {
     let expect = Expected::Version(before.version);
@@ -43,15 +43,15 @@ pub(in crate::plan) fn discover(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let groups = snapshot.groups.read().into_iter().flat_map(|groups| groups.values());
     let first_sight = |group: &Group| {
         let adopted = snapshot.config.pools.get(&group.pool).is_some_and(|pool| pool.group.is_some());
-        let state = GroupState {
+        let mut state = GroupState {
             name: group.name.clone(),
-            pool: group.pool.clone(),
-            template: group.template.clone(),
             first_seen: now,
             judged_until: now,
             inherited: group.instances.iter().filter(|_| adopted).map(|instance| instance.id.clone()).collect(),
             ..GroupState::default()
         };
+        // The next write may fail, and later stages would then take a maximum of 0 for the group's own.
+        copy_settings(&mut state, group, snapshot);
         Change::of(Write::put(Key::group(&group.name), Record::Group(state)).expecting(Expected::Absent))
     };
     groups.filter(|group| !snapshot.group_states.contains_key(&group.name)).map(first_sight).collect()
