@@ -1,6 +1,7 @@
 //! Plays many seeds, and fails if one breaks a promise or if a fault or a recovery was never reached.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
@@ -72,7 +73,8 @@ fn main() -> ExitCode {
     let args = Args::parse();
     let scenario = if args.large { Scenario::large } else { Scenario::random };
     if let Some(seed) = args.seed {
-        println!("{}", simulation::history(seed, scenario).join("\n"));
+        // A reader such as `head` may leave early.
+        writeln!(std::io::stdout(), "{}", simulation::history(seed, scenario).join("\n")).ok();
         return ExitCode::from(u8::from(simulation::run(seed, scenario).is_err()));
     }
     let (started, next, totals) = (Instant::now(), AtomicU64::new(args.from), Mutex::new(Totals::default()));
