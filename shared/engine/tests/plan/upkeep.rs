@@ -1,8 +1,10 @@
 //! Bills, budgets, old records, and when to look again.
 
 use spillway_engine::basics::units::Dollars;
+use spillway_engine::model::group::{Group, Instance, InstanceState};
 use spillway_engine::model::ledger::Account;
 use spillway_engine::model::mailbox::Condition;
+use spillway_engine::model::news::{MachineNews, ProviderNews};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 
@@ -61,11 +63,27 @@ fn tidying_and_waking() {
     };
     let notice = || shown("pools.rigs.base = true").with(trial("x").expected_in("1m"));
     let idle_for = |time| shown(GPU).with(machine("i-1", "gpu").idle_for(time));
+    let listed = |group: &mut Group| {
+        let (id, instance_type) = ("i-1".to_owned(), "g5.xlarge".to_owned());
+        group.instances =
+            vec![Instance { id, instance_type, state: InstanceState::Terminating, ..Instance::default() }];
+    };
+    let unlisted = |group: &mut Group| group.instances.clear();
+    let ended = |age| {
+        let news = ProviderNews::Machine { instance: "i-1".to_owned(), news: MachineNews::Ended, at: NOW };
+        shown(GPU).with(machine("i-1", "gpu").aged(age)).group("gpu", listed).news(news)
+    };
     check(
         "tidying_and_waking",
         [
             ("a worker that has gone is remembered", left().after("4m 59s")),
             ("for five minutes", left().after("5m")),
+            (
+                "a dead machine that one listing leaves out does not arrive again",
+                ended("2h").after("6m").group("gpu", unlisted).after("1m").group("gpu", listed),
+            ),
+            ("it is forgotten after five minutes unlisted", ended("2h").after("2m").group("gpu", unlisted).after("5m")),
+            ("but not while its launch can be looked up", ended("5m").group("gpu", unlisted).after("11m")),
             ("a notice is kept past its time", notice().after("15m 59s")),
             ("for 15 minutes", notice().after("16m")),
             ("a deadline that the schedule will meet", idle_for("58m 44s")),

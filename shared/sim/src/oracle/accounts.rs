@@ -32,7 +32,8 @@ pub fn check_books(world: &mut World) {
     let counted: u64 = lines.iter().map(|line| line.attempts).sum();
     wrong.extend((counted != u64::from(attempts)).then(|| format!("{counted} attempts are counted of {attempts}")));
 
-    let mut by_tenant: BTreeMap<&str, u64> = BTreeMap::new();
+    let mut by_tenant: BTreeMap<&str, u64> =
+        seen.closed_meters_of.iter().map(|(owner, cost)| (owner.as_str(), *cost)).collect();
     for trial in seen.trials.values() {
         let dedicated = world.config.tenant(&trial.tenant, None).dedicated;
         *by_tenant.entry(&trial.tenant).or_default() += if dedicated { 0 } else { trial.cost.micros };

@@ -24,7 +24,13 @@ pub(super) fn written(world: &mut World, worker: &Worker) {
     let before = before.unwrap_or_default();
     match (&before.state, &worker.state) {
         (WorkerState::Gone(_), _) if is_new_record && worker.machine.is_some() => {
-            world.seen.closed_meters += metered(&before)
+            world.seen.closed_meters += metered(&before);
+            if let Tenancy::Dedicated(owner) = &before.tenancy {
+                *world.seen.closed_meters_of.entry(owner.clone()).or_default() += metered(&before);
+            }
+            world.require(before.meter.read_at <= Some(worker.came_at), Invariant::Ledger, || {
+                format!("{name} is metered twice for the same time")
+            });
         }
         (WorkerState::Gone(_), _) if is_new_record => world.coverage.count(Recovery::Rejoined),
         (WorkerState::Gone(_), WorkerState::Leaving(_)) => world.coverage.count(Recovery::Exhumed),

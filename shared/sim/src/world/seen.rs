@@ -47,6 +47,8 @@ pub struct Seen {
     pub(crate) lingering: BTreeMap<String, Time>,
     /// What records that were deleted or replaced had been metered for, in millionths of a dollar.
     pub(crate) closed_meters: u64,
+    /// By dedicated tenant: its part of that.
+    pub(crate) closed_meters_of: BTreeMap<String, u64>,
     /// What meters would have come to at today's prices, less what they were read at. A pool that has left the config
     /// has no price.
     pub(crate) repriced: i64,

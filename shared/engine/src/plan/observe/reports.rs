@@ -207,14 +207,16 @@ fn enforce_orders(edit: &mut Edit, status: &Status) {
     }
 }
 
-/// A machine that was taken for gone and is listed after all must still be ended.
+/// A machine that was taken for gone and is listed after all must still be ended. Its record stays while it is listed.
 fn exhume(edit: &mut Edit, snapshot: &Snapshot, provider_news: &[&ProviderNews]) {
     let worker = &mut *edit.worker;
     let (WorkerState::Gone(parting), Some(machine)) = (&worker.state, &mut worker.machine) else { return };
-    let listed = snapshot.groups.read().and_then(|groups| groups.get(&machine.group)?.instance(&worker.name));
+    let Some(groups) = snapshot.groups.read() else { return };
+    let listed = groups.get(&machine.group).and_then(|group| group.instance(&worker.name));
+    machine.unlisted_since = listed.is_none().then(|| machine.unlisted_since.unwrap_or(edit.now));
     let Some(instance) = listed.filter(|instance| instance.state != InstanceState::Terminating) else { return };
     if provider_news.is_empty() && edit.now.since(parting.at) >= ABSENCE {
-        (machine.state, machine.protected, machine.unlisted_since) = (instance.state, instance.protected, None);
+        (machine.state, machine.protected) = (instance.state, instance.protected);
         worker.state = WorkerState::Leaving(Parting { at: edit.now, ..parting.clone() });
     }
 }

@@ -7,7 +7,7 @@ use crate::basics::time::{MINUTE, Time};
 use crate::model::news::ProviderNews;
 use crate::model::worker::{Worker, WorkerState};
 use crate::plan::Change;
-use crate::plan::provider::ec2::{machine, warming};
+use crate::plan::provider::ec2::{groups, machine, warming};
 use crate::table::key::Key;
 use crate::table::snapshot::Snapshot;
 use crate::table::{Expected, Versioned, Write};
@@ -59,8 +59,13 @@ fn forget(snapshot: &Snapshot, stored: &Versioned<Worker>, now: Time) -> Option<
         return None;
     }
     let mut keys = vec![Key::orders(&worker.mailbox), Key::worker_setup(&worker.mailbox)];
-    if let Some(group) = worker.group() {
-        if snapshot.groups.read()?.get(group).is_some_and(|group| group.instance(&worker.name).is_some()) {
+    if let Some(machine) = &worker.machine {
+        // A group may list a dead machine for minutes, and one listing may leave it out. Enrolled again, it would be
+        // charged again from its launch, for as long as that can be looked up.
+        let is_listed =
+            snapshot.groups.read()?.get(&machine.group).is_some_and(|it| it.instance(&worker.name).is_some());
+        let has_left = !is_listed && now.since(machine.unlisted_since?) >= TOMBSTONE;
+        if !has_left || now.since(worker.came_at) <= groups::LAUNCH_HISTORY {
             return None;
         }
         keys.extend([Key::status(&worker.mailbox), Key::drain(&worker.name)]);
