@@ -4,6 +4,7 @@
 pub mod agent;
 pub mod cancel;
 pub mod cloud;
+pub mod files;
 pub mod intake;
 pub mod lifecycle;
 pub mod load;

@@ -3,6 +3,7 @@
 pub mod adaptive;
 pub mod decision;
 pub mod event;
+pub mod files;
 pub mod group;
 pub mod group_state;
 pub mod hold;

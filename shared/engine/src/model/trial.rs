@@ -7,6 +7,7 @@ use crate::basics::needs::Needs;
 use crate::basics::text::digest;
 use crate::basics::time::{Span, Time};
 use crate::basics::units::Dollars;
+use crate::model::files::{Marks, OutputFiles, Sources};
 use crate::model::mailbox::AttemptId;
 use crate::model::reason::{Cause, Reason};
 
@@ -43,6 +44,12 @@ pub struct Trial {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setback: Option<Setback>,
     pub has_output: bool,
+    /// Of the first of its submit's `files`, so it is empty only if there are none.
+    #[serde(skip_serializing_if = "Marks::is_empty")]
+    pub marks: Marks,
+    /// Set when it ends, if its last attempt stored any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<Box<OutputFiles>>,
     pub ran_for: Span,
     pub cost: Dollars,
 }
@@ -125,6 +132,8 @@ pub struct Cancel {
 pub struct Payload {
     pub input: Json,
     pub args: Vec<String>,
+    #[serde(skip_serializing_if = "Sources::is_empty")]
+    pub files: Sources,
 }
 
 /// A waiting trial's place in its queue, with all that the plan needs to know of it.
@@ -145,6 +154,8 @@ pub struct Entry {
     /// Its submit named the image.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub own_image: bool,
+    #[serde(skip_serializing_if = "Marks::is_empty")]
+    pub marks: Marks,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setback: Option<Setback>,
 }
@@ -210,7 +221,11 @@ impl Trial {
                 (minutes / 10u64.pow(dropped), Some(dropped))
             }
         });
-        let kind = serde_json::to_vec(&(&self.tenant, &self.task, &self.needs, timeout_class)).unwrap_or_default();
+        let mut kind = serde_json::to_vec(&(&self.tenant, &self.task, &self.needs, timeout_class)).unwrap_or_default();
+        if !self.marks.is_empty() {
+            // An older agent can run only those without.
+            kind.extend(b"files");
+        }
         Entry {
             id: self.id.clone(),
             queue: digest(kind),
@@ -223,6 +238,7 @@ impl Trial {
             submitted_at: self.submitted_at,
             attempt: self.attempts.last().map_or(1, |attempt| attempt.number + 1),
             own_image: self.image.is_some(),
+            marks: self.marks.clone(),
             setback: self.setback.clone(),
         }
     }

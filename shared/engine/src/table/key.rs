@@ -181,6 +181,10 @@ impl Key {
         key(format!("{REPORTS_PREFIX}{mailbox}"), "status")
     }
 
+    pub fn proof(mailbox: &str) -> Key {
+        key(format!("{REPORTS_PREFIX}{mailbox}"), "proof")
+    }
+
     pub fn attempt_output(mailbox: &str, attempt: &AttemptId) -> Key {
         key(format!("{REPORTS_PREFIX}{mailbox}"), format!("output#{attempt}"))
     }

@@ -10,6 +10,7 @@ use crate::config::{PastConfig, PushedConfig};
 use crate::model::adaptive::Learnt;
 use crate::model::decision::Decision;
 use crate::model::event::Event;
+use crate::model::files::access::Proof;
 use crate::model::group_state::GroupState;
 use crate::model::hold::TaskState;
 use crate::model::ledger::{Account, Usage};
@@ -85,6 +86,7 @@ records! {
     #[serde(rename = "job")]
     AttemptSpec(AttemptSpec),
     Status(Status),
+    Proof(Proof),
     Event(Event),
     Decision(Decision),
     Usage(Usage),

@@ -52,7 +52,7 @@ pub fn admit(
         cancel: cancel.cloned(),
         ..Trial::default()
     };
-    let payload = Payload { input: submit.input.clone(), args: submit.args.clone() };
+    let payload = Payload { input: submit.input.clone(), args: submit.args.clone(), ..Payload::default() };
     let payload = Write::put(Key::payload(&submit.id), Record::Payload(payload));
     let Some(cancel) = cancel else {
         let mut writes = vec![put_entry(&trial).waking(Wake::Scaler), payload];

@@ -1,0 +1,98 @@
+//! Files in and out of trials: where they lie, what an attempt is told and reports, and how it gets at them.
+
+pub mod access;
+pub mod layout;
+mod manifest;
+
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+pub use self::manifest::{Manifest, ManifestEntry};
+pub use crate::basics::source::{Address, Source, Sources};
+use crate::basics::time::Span;
+
+/// So that a status stays small.
+pub const MAX_MARKS: usize = 16;
+
+/// What an attempt's spec says of files. An older scaler leaves it out, and then nothing is stored.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct AttemptFiles {
+    /// The submit's. The task's own are in `AttemptTask`.
+    #[serde(skip_serializing_if = "Sources::is_empty")]
+    pub inputs: Sources,
+    /// The root of the stored folder that this attempt alone writes.
+    pub output: String,
+    /// Holds a folder for each attempt of the trial. See `layout::checkpoint`.
+    pub checkpoints: String,
+    pub checkpoint_every: Span,
+}
+
+/// What an attempt's report says of files.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct FilesReport {
+    /// Set once the output folder's manifest is written. An empty folder is not stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stored: Option<Stored>,
+    /// It ended `NotStarted` over one of the submit's files, which says nothing of the task or the worker.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub bad_input: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Stored {
+    pub bucket: String,
+    /// The SHA-256 of the manifest's bytes. A reader checks it, so nothing written later can pass for these files.
+    pub manifest: String,
+    pub count: u64,
+    pub bytes: u64,
+}
+
+/// The output folder of the attempt that counted.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct OutputFiles {
+    pub root: String,
+    #[serde(flatten)]
+    pub stored: Stored,
+}
+
+impl FilesReport {
+    pub fn is_empty(&self) -> bool {
+        *self == FilesReport::default()
+    }
+}
+
+impl OutputFiles {
+    /// The prefix that holds the files and nothing else, as users are told it.
+    pub fn address(&self) -> Address {
+        Address::new(&self.stored.bucket, layout::files(&self.root))
+    }
+}
+
+/// Stands for a tenant's source in a worker's cache. Two that collide cost one trial a download.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Mark(u32);
+
+pub type Marks = BTreeSet<Mark>;
+
+impl Mark {
+    pub fn of(tenant: &str, source: &Source) -> Mark {
+        let hash = Sha256::digest(format!("{}#{tenant}{source}", tenant.len()));
+        Mark(u32::from_be_bytes([0, hash[0], hash[1], hash[2]]))
+    }
+}
+
+/// In lower-case hex.
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    format!("{:x}", Sha256::digest(bytes))
+}
+
+pub fn is_sha256(text: &str) -> bool {
+    text.len() == 64 && text.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'))
+}
