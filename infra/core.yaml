@@ -369,8 +369,11 @@ Resources:
             Statement:
               - {Effect: Allow, Action: ["logs:CreateLogStream", "logs:PutLogEvents"], Resource: !GetAtt NotifierLogs.Arn}
               - Effect: Allow
-                Action: ["dynamodb:DeleteItem"]
+                Action: ["dynamodb:DeleteItem", "dynamodb:BatchWriteItem"]
                 Resource: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:table"}}
+                # A batch could also put.
+                Condition:
+                  ForAllValues:StringEquals: {"dynamodb:LeadingKeys": [outbox]}
               - Effect: Allow
                 Action: ["dynamodb:DescribeStream", "dynamodb:GetRecords", "dynamodb:GetShardIterator"]
                 Resource: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:stream"}}

@@ -86,8 +86,10 @@ def calls_of(program: str) -> set[str]:
             service = SERVICES.get(crate, crate)
             [name] = [name for name in SESSION.get_service_model(service).operation_names if xform_name(name) == method]
             calls.add(RIGHTS.get(f"{service}:{name}", f"{service}:{name}"))
+    # The store deletes singly where its role does not allow a batch.
+    singly = {"dynamodb:DeleteItem"} if "dynamodb:BatchWriteItem" in calls else set()
     if calls & WRITE_CALLS:
-        writes = {f"dynamodb:{right}" for kind in writes_of(program) for right in WRITES[kind]}
+        writes = {f"dynamodb:{right}" for kind in writes_of(program) for right in WRITES[kind]} | singly
         assert writes, f"{program} commits writes of no known kind"
         calls = calls - WRITE_CALLS | writes
     assert calls & {"dynamodb:GetItem", "dynamodb:Query"}, f"the symbols of {program} show no calls"

@@ -4,11 +4,14 @@ use aws_config::SdkConfig;
 use aws_sdk_sqs::Client;
 use aws_sdk_sqs::operation::send_message_batch::SendMessageBatchOutput;
 use aws_sdk_sqs::types::SendMessageBatchRequestEntry;
+use futures::StreamExt;
 use spillway_control::cloud::{CloudError, Events};
 use spillway_engine::message::{MAX_BODY_BYTES, escape_for_sqs};
 use spillway_engine::model::event::Event;
 
 const MAX_BATCH: usize = 10;
+/// Each takes a connection, whose handshake is most of what a cold function does.
+const SENDS_AT_ONCE: usize = 10;
 
 pub struct EventsQueue {
     client: Client,
@@ -37,7 +40,7 @@ impl Events for EventsQueue {
     async fn send(&self, events: &[Event]) -> Vec<Result<(), CloudError>> {
         let body = |event| escape_for_sqs(&serde_json::to_string(event).expect("events have only string keys"));
         let sends = batches(events.iter().map(body)).into_iter().map(|bodies| self.send_batch(bodies));
-        futures::future::join_all(sends).await.concat()
+        futures::stream::iter(Vec::from_iter(sends)).buffered(SENDS_AT_ONCE).concat().await
     }
 }
 

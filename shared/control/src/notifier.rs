@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use spillway_engine::basics::time::Time;
 use spillway_engine::model::event::Event;
-use spillway_engine::table::Write;
 use spillway_engine::table::key::{self, Key};
 
 use crate::cloud::{Clock, CloudError, Events};
+use crate::contain;
 use crate::store::{Query, Store, StoreError};
-use crate::{contain, side_by_side};
 
-const PAGE: u32 = 100;
+/// A page takes three round trips: its query, its sends side by side, and its deletes side by side.
+const PAGE: u32 = 200;
 /// The stream delivers the outbox one invocation at a time. A scheduled run leaves it the fresh events, so that in
 /// good weather none is sent twice.
 const LEFT_TO_THE_STREAM: Duration = Duration::from_secs(45);
@@ -43,9 +43,7 @@ pub async fn drain(
         let mut done: Vec<Key> = taken.collect();
         sent += done.len();
         done.extend(internal.into_iter().map(|(key, _)| key));
-        let deletes =
-            Vec::from_iter(done.into_iter().map(|key| async move { store.commit(&[Write::delete(key)]).await }));
-        side_by_side(deletes).await.into_iter().collect::<Result<(), _>>()?;
+        store.delete_all(&done).await?;
         query.after = page.next.filter(is_due);
         if query.after.is_none() {
             break;

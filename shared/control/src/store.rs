@@ -1,5 +1,7 @@
 //! The table, as thin as it can be: consistent reads, and writes that succeed or fail together.
 
+use std::ops::RangeInclusive;
+
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::{Item, Versioned, Write};
@@ -41,6 +43,12 @@ pub struct Page {
 pub trait Store: Sync {
     fn get(&self, key: &Key) -> impl Future<Output = Result<Option<Item>, StoreError>> + Send;
 
+    /// An eventually consistent `get`, at half the price. It may give any earlier state of the item, even one older
+    /// than the last read gave. So it can say that a `get` is worth making, and nothing may be done on its word.
+    fn glance(&self, key: &Key) -> impl Future<Output = Result<Option<Item>, StoreError>> + Send {
+        self.get(key)
+    }
+
     /// The items that exist, in any order. There may be any number of keys, and repeats.
     fn get_many(&self, keys: &[Key]) -> impl Future<Output = Result<Vec<Item>, StoreError>> + Send;
 
@@ -51,6 +59,30 @@ pub trait Store: Sync {
 
     /// All or nothing: at most `MAX_WRITES` writes and 4 MB, to different keys. A single write is no transaction.
     fn commit(&self, writes: &[Write]) -> impl Future<Output = Result<(), StoreError>> + Send;
+
+    /// Deletes any number of different items, each by itself and whatever it holds. After an error some may be left.
+    fn delete_all(&self, keys: &[Key]) -> impl Future<Output = Result<(), StoreError>> + Send {
+        delete_singly(self, keys)
+    }
+}
+
+/// As many as DynamoDB deletes in one call.
+pub const DELETES_A_CALL: usize = 25;
+
+/// How many milliseconds a store waits before it repeats a call that wrote nothing, or `None` to give up. A transaction
+/// that is in the way is over in a few, while a throttled partition needs time to earn its units.
+pub fn back_off(cause: &StoreError, retries: u32) -> Option<RangeInclusive<u64>> {
+    let first = if *cause == StoreError::Conflict { 4 } else { 20 };
+    (retries < 4).then(|| (first << retries) / 2..=first << retries)
+}
+
+/// `Store::delete_all`, with a call for each item.
+pub async fn delete_singly(store: &(impl Store + ?Sized), keys: &[Key]) -> Result<(), StoreError> {
+    let delete = |key: &Key| {
+        let write = Write::delete(key.clone());
+        async move { store.commit(&[write]).await }
+    };
+    crate::side_by_side(keys.iter().map(delete).collect()).await.into_iter().collect()
 }
 
 impl Query {

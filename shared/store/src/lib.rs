@@ -1,30 +1,29 @@
 //! The table in DynamoDB. It knows the attributes and the API's limits, and nothing of what records mean.
 
+mod delete;
 mod item;
 mod table;
 mod write;
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use aws_sdk_dynamodb::types::{AttributeValue, KeysAndAttributes};
 use futures::{StreamExt, TryStreamExt, stream};
-use spillway_control::store::{Page, Query, Store, StoreError};
+use spillway_control::store::{DELETES_A_CALL, Page, Query, Store, StoreError};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::{Item, Write};
 
 use self::item::Attributes;
 pub use self::table::DynamoStore;
+use self::table::{Stalls, back_off};
 
 const INDEX: &str = "listing";
 const MAX_BATCH_KEYS: usize = 100;
 const PARALLEL_BATCHES: usize = 8;
-/// For what the SDK does not retry itself: keys left unprocessed, and cancelled transactions.
-const RETRIES: u32 = 4;
 
 impl DynamoStore {
     async fn get_batch(&self, mut keys: Vec<Attributes>) -> Result<Vec<Item>, StoreError> {
-        let (mut items, mut stalls) = (Vec::new(), 0);
+        let (mut items, mut stalls) = (Vec::new(), Stalls::default());
         loop {
             let asked = keys.len();
             let wanted = KeysAndAttributes::builder().set_keys(Some(keys)).consistent_read(true).build();
@@ -35,11 +34,7 @@ impl DynamoStore {
             if keys.is_empty() {
                 return Ok(items);
             }
-            stalls = if keys.len() < asked { 0 } else { stalls + 1 };
-            if stalls > RETRIES {
-                return Err(StoreError::Unavailable(format!("{} reads stayed throttled", keys.len())));
-            }
-            back_off(stalls).await;
+            stalls.wait("reads", asked, keys.len()).await?;
         }
     }
 
@@ -71,7 +66,11 @@ impl DynamoStore {
 
 impl Store for DynamoStore {
     async fn get(&self, key: &Key) -> Result<Option<Item>, StoreError> {
-        self.get_attributes(key).await?.map_or(Ok(None), |attributes| item::decode(&attributes))
+        self.get_attributes(key, true).await?.map_or(Ok(None), |attributes| item::decode(&attributes))
+    }
+
+    async fn glance(&self, key: &Key) -> Result<Option<Item>, StoreError> {
+        self.get_attributes(key, false).await?.map_or(Ok(None), |attributes| item::decode(&attributes))
     }
 
     async fn get_many(&self, keys: &[Key]) -> Result<Vec<Item>, StoreError> {
@@ -96,15 +95,15 @@ impl Store for DynamoStore {
         loop {
             match self.try_commit(writes).await {
                 Ok(()) => return Ok(()),
-                Err(write::Failure::Passing(_)) if retries < RETRIES => back_off(retries).await,
-                Err(write::Failure::Passing(error) | write::Failure::Final(error)) => return Err(error),
+                Err(write::Failure::Passing(error)) => back_off(error, retries).await?,
+                Err(write::Failure::Final(error)) => return Err(error),
             }
             retries += 1;
         }
     }
-}
 
-async fn back_off(retries: u32) {
-    let longest = 20 << retries;
-    tokio::time::sleep(Duration::from_millis(fastrand::u64(longest / 2..=longest))).await;
+    async fn delete_all(&self, keys: &[Key]) -> Result<(), StoreError> {
+        let batches: Vec<_> = keys.chunks(DELETES_A_CALL).map(|keys| self.delete_batch(keys)).collect();
+        stream::iter(batches).buffer_unordered(PARALLEL_BATCHES).collect::<Vec<_>>().await.into_iter().collect()
+    }
 }

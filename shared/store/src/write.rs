@@ -98,7 +98,7 @@ impl DynamoStore {
                 request.send().await.map(drop).map_err(|error| self.failure(&error))
             }
             Op::Check => {
-                let found = self.get_attributes(&write.key).await.map_err(Failure::Final)?;
+                let found = self.get_attributes(&write.key, true).await.map_err(Failure::Final)?;
                 let holds = write.expect.holds(found.as_ref().and_then(item::version));
                 if holds { Ok(()) } else { Err(Failure::Final(StoreError::Conflict)) }
             }

@@ -33,6 +33,7 @@ async fn suite(store: &impl Store) {
     an_expiry_changes_no_record_and_makes_none(store).await;
     keys_and_records_may_hold_any_text(store).await;
     many_keys_are_read_at_once(store).await;
+    many_items_are_deleted_at_once(store).await;
     a_partition_is_read_in_order_from_any_point(store).await;
     a_page_ends_near_one_megabyte(store).await;
     the_index_follows_a_trial(store).await;
@@ -127,6 +128,14 @@ async fn many_keys_are_read_at_once(store: &impl Store) {
     let found = store.get_many(&[&keys[..], &keys[..5]].concat()).await.unwrap();
     assert!(found.len() == 230 && keys[..230].iter().all(|key| found.iter().any(|item| item.key == *key)));
     assert_eq!(store.get_many(&[]).await.unwrap(), []);
+}
+
+async fn many_items_are_deleted_at_once(store: &impl Store) {
+    let keys = Vec::from_iter((0..60).map(|n| key("deleted", n)));
+    store.commit(&Vec::from_iter(keys[..55].iter().map(|key| put(key, "")))).await.unwrap();
+    store.delete_all(&[]).await.unwrap();
+    store.delete_all(&keys[1..]).await.unwrap();
+    assert_eq!(sort_keys(&query_all(store, Query::of("deleted")).await.unwrap()), ["0"]);
 }
 
 async fn a_partition_is_read_in_order_from_any_point(store: &impl Store) {

@@ -66,12 +66,14 @@ async fn an_agents_calls_are_plain_and_carry_what_the_triggers_read() {
 }
 
 #[tokio::test]
-async fn only_the_index_is_read_without_consistency() {
-    let (script, store) = start([(200, json!({})), (200, json!({})), (200, json!({}))]);
+async fn only_the_index_and_a_glance_are_read_without_consistency() {
+    let (script, store) = start([(); 4].map(|()| (200, json!({}))));
     store.query(&Query::of("p")).await.unwrap();
     store.list(&Query::of("p")).await.unwrap();
     store.get_many(&[key("a")]).await.unwrap();
-    let [(_, query), (_, list), (_, batch)] = &requests(&script)[..] else { panic!() };
+    store.glance(&key("a")).await.unwrap();
+    let [(_, query), (_, list), (_, batch), (_, glance)] = &requests(&script)[..] else { panic!() };
+    assert_eq!(glance["ConsistentRead"], false);
     assert_eq!([query, list, &batch["RequestItems"][TABLE]].map(|body| &body["ConsistentRead"]), [true, false, true]);
 }
 
@@ -85,6 +87,19 @@ async fn unprocessed_keys_are_asked_for_again_and_never_read_as_absent() {
 
     let (_, store) = start([(); 5].map(|()| partial(json!([]))));
     assert!(matches!(store.get_many(&[key("b")]).await, Err(StoreError::Unavailable(_))));
+}
+
+#[tokio::test]
+async fn deletes_go_on_past_throttling_and_under_an_older_role() {
+    let left = json!({TABLE: [{"DeleteRequest": {"Key": {"pk": {"S": "p"}, "sk": {"S": "b"}}}}]});
+    let (script, store) = start([(200, json!({"UnprocessedItems": left})), (200, json!({}))]);
+    assert_eq!(store.delete_all(&[key("a"), key("b")]).await, Ok(()));
+    assert_eq!(requests(&script)[1].1["RequestItems"], left);
+
+    let (script, store) = start([error("AccessDeniedException"), (200, json!({})), (200, json!({}))]);
+    assert_eq!(store.delete_all(&[key("a"), key("b")]).await, Ok(()));
+    let operations = Vec::from_iter(requests(&script).into_iter().map(|(operation, _)| operation));
+    assert_eq!(operations, ["BatchWriteItem", "DeleteItem", "DeleteItem"]);
 }
 
 #[tokio::test]

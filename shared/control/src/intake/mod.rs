@@ -39,8 +39,16 @@ struct Arrival {
     /// A submit's date, which gives its place in the queue. Of any other message, when it was sent.
     at: Time,
     message: Result<Message, Rejection>,
-    /// It is a submit that went into the table together with others.
-    is_admitted: bool,
+    progress: Progress,
+}
+
+/// How far a submit got together with the others of its delivery.
+#[derive(Clone, Copy, PartialEq)]
+enum Progress {
+    Nowhere,
+    /// Its trial is in the table, but its batch may have been cancelled meanwhile.
+    Admitted,
+    Recorded,
 }
 
 /// The messages about one trial, in their order.
@@ -78,7 +86,7 @@ async fn arrivals(deliveries: &[Delivery], pushed: &PushedConfig, now: Time) -> 
     for Delivery { message_id, body, sent_at, order } in deliveries {
         let message = contain(async { Message::parse(body) }).await;
         let message = message.unwrap_or_else(|panic| Err(Rejection::internal(&panic, None)));
-        let arrival = Arrival { message_id: message_id.clone(), at: *sent_at, message, is_admitted: false };
+        let arrival = Arrival { message_id: message_id.clone(), at: *sent_at, message, progress: Progress::Nowhere };
         read.push((Sent::new(*sent_at, order.map(Time)), arrival));
     }
     read.sort_by_key(|(sent, _)| *sent);
@@ -128,7 +136,7 @@ impl<S: Store, C: Clock> Intake<'_, S, C> {
 
     async fn record_in_order(&self, lane: Lane) -> Vec<String> {
         let mut again = Vec::new();
-        for arrival in lane {
+        for arrival in lane.into_iter().filter(|arrival| arrival.progress != Progress::Recorded) {
             if self.clock.now() >= self.deadline {
                 again.push(arrival.message_id);
             } else if let Err(error) = self.record(&arrival).await {

@@ -34,6 +34,7 @@ impl Store for World {
     }
 
     async fn get_many(&self, keys: &[Key]) -> Result<Vec<Item>, StoreError> {
+        assert!(!keys.contains(&Key::trial("panics on read")));
         self.store.get_many(keys).await
     }
 
@@ -125,6 +126,18 @@ fn a_delivery_joins_the_queue_at_once_and_in_its_order() {
     let (ids, before) = (["9", "10", "z", "8", "7", "a", "b", "3", "2", "1"], world.store.counts().commits);
     world.send(ids.map(submit));
     assert_eq!((world.queue(), world.store.counts().commits), (ids.map(str::to_owned).to_vec(), before + 1));
+}
+
+#[test]
+fn a_delivery_into_one_batch_takes_four_calls_and_its_repeat_three() {
+    let world = World::new();
+    let calls = || {
+        let before = world.store.counts();
+        world.send((0..10).map(|n| json!({"id": n.to_string(), "task": "t", "batch": "b"})));
+        (world.store.counts().reads - before.reads, world.store.counts().commits - before.commits)
+    };
+    assert_eq!([calls(), calls()], [(3, 1), (3, 0)]);
+    assert_eq!(world.queue().len(), 10);
 }
 
 #[test]

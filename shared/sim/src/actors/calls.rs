@@ -151,6 +151,20 @@ impl World {
         result
     }
 
+    fn glance(&mut self, key: &Key) -> Option<Item> {
+        let item = self.table.get_now(key);
+        if self.odds[Fault::StaleIndex as usize] == 0.0 {
+            return item;
+        }
+        let lags = self.strikes(Fault::StaleIndex);
+        let states = self.platform.replicas.entry(key.clone()).or_insert_with(|| vec![None]);
+        if states.last() != Some(&item) {
+            states.drain(..states.len().saturating_sub(3));
+            states.push(item.clone());
+        }
+        if lags { self.rng.choice(&states[..states.len() - 1]).cloned().flatten() } else { item }
+    }
+
     fn shorten(&mut self, query: &Query, mut page: Page) -> Page {
         if !page.items.is_empty() && self.strikes(Fault::ShortPage) {
             page.items.truncate(self.rng.usize(usize::from(query.after.is_none())..=page.items.len()));
@@ -172,7 +186,14 @@ impl Store for Process {
         self.read(|world| world.table.get_now(key)).await
     }
 
+    async fn glance(&self, key: &Key) -> Result<Option<Item>, StoreError> {
+        self.read(|world| world.glance(key)).await
+    }
+
     async fn get_many(&self, keys: &[Key]) -> Result<Vec<Item>, StoreError> {
+        if self.caller == Caller::Function("intake") {
+            keys.iter().for_each(|key| panic_if_marked(key, PANICS_ON_READ));
+        }
         self.read(|world| world.table.get_many_now(keys)).await
     }
 

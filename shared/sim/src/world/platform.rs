@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use spillway_control::intake::Delivery;
 use spillway_engine::basics::time::Time;
-use spillway_engine::table::Wake;
+use spillway_engine::table::key::Key;
+use spillway_engine::table::{Item, Wake};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Caller {
@@ -24,6 +25,8 @@ pub struct Platform {
     /// The stream's shard for the outbox waits for one invocation before it starts the next.
     pub(crate) notifier_busy_until: Time,
     pub(crate) scaler_invocations: u64,
+    /// The last few states of each item that is glanced at, which a replica that lags may still give.
+    pub(crate) replicas: BTreeMap<Key, Vec<Option<Item>>>,
     /// Starts and exits of agents. A base agent with a time limit has them even when there is nothing to do.
     pub agent_changes: u64,
 }
