@@ -1,6 +1,7 @@
 //! Sends the outbox to the events queue. An event is deleted only once the queue has it, so it may come twice but
 //! never not at all.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use spillway_engine::basics::time::Time;
@@ -35,13 +36,16 @@ pub async fn drain(
         let due = due.filter_map(|item| Some((item.key, Event::try_from(item.record).ok()?)));
         // A self-test's events are not the application's.
         let (internal, public): (Vec<_>, Vec<_>) = due.partition(|(_, event)| event.is_internal());
-        let (keys, batch): (Vec<Key>, Vec<Event>) = public.into_iter().unzip();
-        let taken = keys.into_iter().zip(send(events, &batch).await).filter_map(|(key, result)| {
-            result.inspect_err(|error| tracing::warn!(key = key.sk, %error, "an event stays in the outbox")).ok()?;
-            Some(key)
-        });
-        let mut done: Vec<Key> = taken.collect();
-        sent += done.len();
+        let public = public.into_iter().flat_map(|(key, item)| item.unfold().map(move |event| (key.clone(), event)));
+        let (keys, batch): (Vec<Key>, Vec<Event>) = public.unzip();
+        let mut is_taken = BTreeMap::new();
+        for (key, result) in keys.into_iter().zip(send(events, &batch).await) {
+            let result =
+                result.inspect_err(|error| tracing::warn!(key = key.sk, %error, "an event stays in the outbox"));
+            sent += usize::from(result.is_ok());
+            *is_taken.entry(key).or_insert(true) &= result.is_ok();
+        }
+        let mut done = Vec::from_iter(is_taken.into_iter().filter_map(|(key, is_taken)| is_taken.then_some(key)));
         done.extend(internal.into_iter().map(|(key, _)| key));
         store.delete_all(&done).await?;
         query.after = page.next.filter(is_due);

@@ -159,6 +159,7 @@ fn start(trial: &mut Trial, name: &str, started_at: Time) -> Vec<Write> {
         instance_type: None,
         started_at,
         revision: None,
+        is_lined_up: false,
         outcome: None,
     });
     trial.state = TrialState::Running;

@@ -46,11 +46,6 @@ impl LinuxHost {
         Ok(LinuxHost { context, setups, upkeep })
     }
 
-    /// Returns when there is something to report at once.
-    pub async fn news(&self) {
-        self.context.news.notified().await;
-    }
-
     /// Ends the set-up and the resident commands, sends the last of the logs, and lets folders finish going.
     pub async fn close(self) {
         self.upkeep.abort();
@@ -109,6 +104,10 @@ impl Host for LinuxHost {
 
     fn start(&mut self, spec: AttemptSpec) {
         self.context.runner.start(spec);
+    }
+
+    async fn news(&self) {
+        self.context.news.notified().await;
     }
 
     fn stop(&mut self, attempt: &AttemptId, ending: Ending) {

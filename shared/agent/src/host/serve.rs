@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
-use spillway_control::agent::{Agent, Departure, Next};
+use spillway_control::agent::{Agent, Departure, Host, Next};
 use spillway_store::DynamoStore;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};

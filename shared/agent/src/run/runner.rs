@@ -67,6 +67,7 @@ impl Runner {
             stderr_tail: log.last_errors().filter(|_| ending != Ending::Exited(0)),
             progress: self.attempts.amend(&spec.attempt, |report| report.progress.clone()).flatten(),
             ending: Some(ending),
+            ..AttemptReport::default()
         };
         let _ = survive(log.close(Some(&outcome))).await;
         self.attempts.publish(Saved { report, output }).await;

@@ -205,6 +205,7 @@ impl Rig {
             input: Json::default(),
             gpus: Vec::new(),
             share: Default::default(),
+            behind: None,
         }
     }
 

@@ -3,8 +3,11 @@
 //! A step may be dropped at any call, and a call that fails may have taken effect. The next step makes up for either.
 
 use std::collections::BTreeSet;
+use std::pin::pin;
 use std::time::Duration;
 
+use futures::future::{Either, select};
+use futures::{StreamExt, stream};
 use spillway_engine::agent::{AgentAction, AgentState, running};
 pub use spillway_engine::agent::{AgentOptions, Departure, HostState};
 use spillway_engine::basics::json::Json;
@@ -20,6 +23,8 @@ use crate::store::{Store, StoreError, read};
 const KEPT_FOR: Duration = DAY.saturating_mul(7);
 /// While calls fail, the pause between steps grows to this many times the usual.
 const MAX_BACKOFF: u32 = 8;
+/// Of specs and outputs, which may each be large.
+const CALLS_AT_ONCE: usize = 8;
 
 /// The machine that runs attempts. No method may block, and `state` shows the effect of each at once.
 pub trait Host {
@@ -30,7 +35,15 @@ pub trait Host {
     /// Called when nothing runs, but perhaps before the last set-up is done. The host is `Preparing` meanwhile.
     fn prepare(&mut self, worker_setup: WorkerSetup);
 
+    /// The attempt is lined up here, so the host may get ready for it. `start` or `forget` follows.
+    fn expect(&mut self, _spec: &AttemptSpec) {}
+
     fn start(&mut self, spec: AttemptSpec);
+
+    /// Returns when there is something to act on at once. A host that cannot tell never returns.
+    fn news(&self) -> impl Future<Output = ()> + Send {
+        std::future::pending()
+    }
 
     /// Ends every process of the attempt, then reports `ending`. Called over and over; the first cause stands, and so
     /// does the command's own if it had already ended.
@@ -39,7 +52,7 @@ pub trait Host {
     /// Of an attempt whose report says `has_output`.
     fn output(&self, attempt: &AttemptId) -> Option<Json>;
 
-    /// Called only for an attempt that has ended.
+    /// Called only for an attempt that has ended, or that was only expected.
     fn forget(&mut self, attempt: &AttemptId);
 }
 
@@ -84,7 +97,7 @@ impl Agent {
         self.keep_time(host, now);
         if self.state.departure() != Some(&Departure::Displaced) {
             let obeyed = self.obey(store, host, now).await;
-            let delivered = self.deliver_outputs(store, host).await;
+            let delivered = self.deliver_outputs(store, host, now).await;
             self.keep_time(host, now);
             let reported = self.report(store, host, now).await;
             self.keep_time(host, now);
@@ -106,6 +119,25 @@ impl Agent {
         if let Some(departure) = self.state.departure() {
             running(&state).for_each(|attempt| host.stop(attempt, departure.ending()));
         }
+        self.start_due(host, now);
+    }
+
+    fn start_due(&mut self, host: &mut impl Host, now: Duration) {
+        if self.state.has_lineup() {
+            self.state.take_due(&host.state(), now).into_iter().for_each(|spec| host.start(spec));
+        }
+    }
+
+    /// Waits for a call, and keeps the slots working meanwhile.
+    async fn meanwhile<T>(&mut self, host: &mut impl Host, now: Duration, call: impl Future<Output = T>) -> T {
+        let mut call = pin!(call);
+        while self.state.has_lineup() {
+            if let Either::Left((answer, _)) = select(call.as_mut(), pin!(host.news())).await {
+                return answer;
+            }
+            self.start_due(host, now);
+        }
+        call.await
     }
 
     fn note(&mut self, outcome: Result<(), StoreError>) {
@@ -125,50 +157,83 @@ impl Agent {
     }
 
     async fn obey(&mut self, store: &impl Store, host: &mut impl Host, now: Duration) -> Result<(), StoreError> {
+        if !self.state.should_read_orders(now) {
+            return Ok(());
+        }
         let mailbox = self.state.options.mailbox.clone();
-        let orders = read::<Orders>(store, &Key::orders(&mailbox)).await?.unwrap_or_default().value;
-        for action in self.state.receive(orders, &host.state(), now) {
+        let orders = self.meanwhile(host, now, read::<Orders>(store, &Key::orders(&mailbox))).await?;
+        let (mut to_fetch, mut to_prepare) = (Vec::new(), None);
+        for action in self.state.receive(orders.unwrap_or_default().value, &host.state(), now) {
             match action {
                 AgentAction::Stop(attempt) => host.stop(&attempt, Ending::Stopped),
                 AgentAction::Forget(attempt) => {
                     host.forget(&attempt);
                     self.delivered.remove(&attempt);
                 }
-                // An attempt or a set-up that is not there has been withdrawn since the orders were read.
-                AgentAction::Start(attempt) => match read::<AttemptSpec>(store, &Key::spec(&mailbox, &attempt)).await {
-                    Ok(None) => {}
-                    Ok(Some(spec)) => match self.state.objection(&spec.value, now) {
-                        Some(cause) => self.state.hand_back(attempt, cause),
-                        None => host.start(spec.value),
-                    },
-                    Err(StoreError::Unreadable { cause, .. }) => {
-                        self.state
-                            .hand_back(attempt, format!("the agent cannot read the attempt; upgrade it: {cause}"));
-                    }
-                    Err(error) => return Err(error),
-                },
-                AgentAction::Prepare(digest) => {
-                    let worker_setup = read::<WorkerSetup>(store, &Key::worker_setup(&mailbox)).await?;
-                    if let Some(worker_setup) = worker_setup.filter(|worker_setup| worker_setup.value.digest == digest)
-                    {
-                        self.state.note_set_up(digest, now);
-                        host.prepare(worker_setup.value);
-                    }
+                AgentAction::Fetch(attempt) => to_fetch.push(attempt),
+                AgentAction::Prepare(digest) => to_prepare = Some(digest),
+            }
+        }
+        self.start_due(host, now);
+        self.fetch(store, host, to_fetch, now).await?;
+        let Some(digest) = to_prepare else { return Ok(()) };
+        // A set-up that is not there has been withdrawn since the orders were read.
+        let worker_setup = read::<WorkerSetup>(store, &Key::worker_setup(&mailbox)).await?;
+        if let Some(worker_setup) = worker_setup.filter(|worker_setup| worker_setup.value.digest == digest) {
+            self.state.note_set_up(digest, now);
+            host.prepare(worker_setup.value);
+        }
+        Ok(())
+    }
+
+    /// Takes the attempts in their order, and none after one that cannot be read, so that none passes another.
+    async fn fetch(
+        &mut self,
+        store: &impl Store,
+        host: &mut impl Host,
+        attempts: Vec<AttemptId>,
+        now: Duration,
+    ) -> Result<(), StoreError> {
+        let reads = Vec::from_iter(attempts.into_iter().map(|attempt| {
+            let key = Key::spec(&self.state.options.mailbox, &attempt);
+            async move { (attempt, read::<AttemptSpec>(store, &key).await) }
+        }));
+        let mut reads = stream::iter(reads).buffered(CALLS_AT_ONCE);
+        while let Some((attempt, spec)) = self.meanwhile(host, now, reads.next()).await {
+            match spec {
+                // It has been withdrawn since the orders were read.
+                Ok(None) => {}
+                Ok(Some(spec)) => {
+                    spec.value.behind.inspect(|_| host.expect(&spec.value));
+                    self.state.accept(spec.value, now).into_iter().for_each(|spec| host.start(spec));
+                    self.start_due(host, now);
                 }
+                Err(StoreError::Unreadable { cause, .. }) => {
+                    self.state.hand_back(attempt, format!("the agent cannot read the attempt; upgrade it: {cause}"));
+                }
+                Err(error) => return Err(error),
             }
         }
         Ok(())
     }
 
-    async fn deliver_outputs(&mut self, store: &impl Store, host: &mut impl Host) -> Result<(), StoreError> {
-        let state = host.state();
-        for report in state.attempts {
-            if report.has_output && !self.delivered.contains(&report.attempt) {
-                let key = Key::attempt_output(&self.state.options.mailbox, &report.attempt);
-                let output = host.output(&report.attempt).unwrap_or_default();
-                store.commit(&[Write::put(key, Record::Output(output)).expiring(state.clock + KEPT_FOR)]).await?;
-                self.delivered.insert(report.attempt);
-            }
+    async fn deliver_outputs(
+        &mut self,
+        store: &impl Store,
+        host: &mut impl Host,
+        now: Duration,
+    ) -> Result<(), StoreError> {
+        let HostState { attempts, clock, .. } = host.state();
+        let due = attempts.into_iter().filter(|report| report.has_output && !self.delivered.contains(&report.attempt));
+        let puts = Vec::from_iter(due.map(|report| {
+            let key = Key::attempt_output(&self.state.options.mailbox, &report.attempt);
+            let output = Record::Output(host.output(&report.attempt).unwrap_or_default());
+            let put = Write::put(key, output).expiring(clock + KEPT_FOR);
+            async move { store.commit(&[put]).await.map(|()| report.attempt) }
+        }));
+        let mut puts = stream::iter(puts).buffer_unordered(CALLS_AT_ONCE);
+        while let Some(delivered) = self.meanwhile(host, now, puts.next()).await {
+            self.delivered.insert(delivered?);
         }
         Ok(())
     }
@@ -182,9 +247,9 @@ impl Agent {
             }
         }
         let status = self.state.status(state, now);
-        match self.write_status(store, &status, expires, now).await {
+        match self.write_status(store, host, &status, expires, now).await {
             // Most often an earlier write that seemed to fail.
-            Err(StoreError::Conflict) => self.write_status(store, &status, expires, now).await,
+            Err(StoreError::Conflict) => self.write_status(store, host, &status, expires, now).await,
             outcome => outcome,
         }
     }
@@ -192,6 +257,7 @@ impl Agent {
     async fn write_status(
         &mut self,
         store: &impl Store,
+        host: &mut impl Host,
         status: &Status,
         expires: Time,
         now: Duration,
@@ -202,7 +268,8 @@ impl Agent {
         }
         let (Some(expected), Some(wake)) = (self.expected, self.state.write_due(status, now)) else { return Ok(()) };
         let write = Write::put(key, Record::Status(status.clone())).expecting(expected).expiring(expires);
-        let outcome = store.commit(&[if wake { write.waking(Wake::Scaler) } else { write }]).await;
+        let writes = [if wake { write.waking(Wake::Scaler) } else { write }];
+        let outcome = self.meanwhile(host, now, store.commit(&writes)).await;
         match outcome {
             Ok(()) => {
                 self.expected = Some(Expected::Version(expected.next_version()));

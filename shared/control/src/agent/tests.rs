@@ -137,7 +137,7 @@ impl World {
             "share": spillway_engine::basics::needs::Resources::default()});
         let spec: AttemptSpec = serde_json::from_str(&spec.to_string()).unwrap();
         self.put(Key::spec("rig", &spec.attempt), Record::AttemptSpec(spec.clone()));
-        self.order(|orders| orders.attempts.push(Order { attempt: spec.attempt, stop: false }));
+        self.order(|orders| orders.attempts.push(Order { attempt: spec.attempt, ..Order::default() }));
     }
 
     fn fault(&self, fault: Fault) {

@@ -21,8 +21,8 @@ pub struct HostState {
 pub enum AgentAction {
     Stop(AttemptId),
     Forget(AttemptId),
-    /// Read the spec and, unless `AgentState::objection` has one, start it.
-    Start(AttemptId),
+    /// Read the spec, and give it to `AgentState::accept`.
+    Fetch(AttemptId),
     /// Read the set-up with this digest and carry it out.
     Prepare(String),
 }

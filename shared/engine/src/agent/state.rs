@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::departure::Departure;
 use super::host::{AgentAction, HostState, running};
+use super::lineup::Lineup;
 use super::options::AgentOptions;
 use super::status::{bounded, is_news, report_of};
 use crate::basics::time::{MINUTE, SECOND, Span, show};
@@ -12,6 +13,10 @@ use crate::model::mailbox::{AttemptId, AttemptReport, AttemptSpec, Condition, En
 
 /// The next trial usually follows an ending at once, so for this long the agent polls five times as often.
 const EAGERNESS: Duration = Duration::from_secs(2);
+/// While trials are lined up, results wait this long for one another.
+const BATCHING: Duration = Duration::from_millis(250);
+/// Orders that are this much overdue start nothing, as they may lack a cancel.
+const STALE: Duration = Duration::from_secs(4);
 /// Progress is worth a write of its own, but no more often than this.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 /// How long a leaving agent tries to write its last status. What it could not report stays on its disk.
@@ -26,6 +31,8 @@ pub struct AgentState {
     started: Option<Duration>,
     /// As last read.
     orders: Orders,
+    orders_read_at: Duration,
+    lineup: Lineup,
     /// Attempts that ended without starting.
     declined: BTreeMap<AttemptId, Ending>,
     /// The digest of the set-up that the host was given last.
@@ -49,6 +56,8 @@ impl AgentState {
             options,
             started: None,
             orders: Orders::default(),
+            orders_read_at: Duration::ZERO,
+            lineup: Lineup::default(),
             declined: BTreeMap::new(),
             given_setup: None,
             wake_timer: None,
@@ -114,21 +123,31 @@ impl AgentState {
 
     /// Takes in orders that were just read. Absent orders are empty ones.
     pub fn receive(&mut self, orders: Orders, host: &HostState, now: Duration) -> Vec<AgentAction> {
-        self.orders = orders;
+        (self.orders, self.orders_read_at) = (orders, now);
         let order_for = |attempt: &AttemptId| self.orders.attempts.iter().find(|order| order.attempt == *attempt);
         self.declined.retain(|attempt, _| order_for(attempt).is_some());
         let mut actions = Vec::new();
         for report in &host.attempts {
             match (order_for(&report.attempt).map(|order| order.stop), &report.ending) {
                 (None | Some(true), None) => actions.push(AgentAction::Stop(report.attempt.clone())),
-                (None, Some(_)) => actions.push(AgentAction::Forget(report.attempt.clone())),
+                (None, Some(_)) => {
+                    self.lineup.forget(&report.attempt);
+                    actions.push(AgentAction::Forget(report.attempt.clone()));
+                }
                 _ => {}
             }
         }
-        if !self.is_admitted() {
-            return actions;
+        if self.is_admitted() {
+            self.take_orders(host, now, &mut actions);
         }
+        let is_wanted = |attempt: &AttemptId| {
+            !self.declined.contains_key(attempt) && self.orders.attempts.iter().any(|order| order.attempt == *attempt)
+        };
+        actions.extend(self.lineup.keep(is_wanted).into_iter().map(AgentAction::Forget));
+        actions
+    }
 
+    fn take_orders(&mut self, host: &HostState, now: Duration, actions: &mut Vec<AgentAction>) {
         if let Some(refusal) = self.orders.refusal.clone() {
             self.leave(Departure::Refused(refusal));
         }
@@ -142,27 +161,68 @@ impl AgentState {
             (None, Condition::Unhealthy(cause)) => Some(Ending::HandedBack(format!("the worker is unfit: {cause}"))),
             _ => None,
         };
+        let stuck = self.lineup.out_of_patience(now);
         for order in &self.orders.attempts {
             let started = host.attempts.iter().any(|report| report.attempt == order.attempt);
             if started || self.declined.contains_key(&order.attempt) {
                 continue;
             }
-            if let Some(ending) = order.stop.then_some(Ending::Stopped).or_else(|| unfit.clone()) {
+            let given_back = (order.recall || stuck.contains(&order.attempt))
+                .then(|| Ending::HandedBack("it was lined up, and did not get its turn".to_owned()));
+            if let Some(ending) = order.stop.then_some(Ending::Stopped).or_else(|| unfit.clone()).or(given_back) {
                 self.declined.insert(order.attempt.clone(), ending);
-            } else if host.condition == Condition::Ready {
-                actions.push(AgentAction::Start(order.attempt.clone()));
+            } else if host.condition == Condition::Ready && !self.lineup.holds(&order.attempt) {
+                actions.push(AgentAction::Fetch(order.attempt.clone()));
             }
         }
         let in_use =
-            running(host).next().is_some() || actions.iter().any(|action| matches!(action, AgentAction::Start(_)));
+            running(host).next().is_some() || actions.iter().any(|action| matches!(action, AgentAction::Fetch(_)));
         if !in_use && self.departure.is_none() && self.orders.worker_setup != self.given_setup {
             actions.extend(self.orders.worker_setup.clone().map(AgentAction::Prepare));
         }
-        actions
+    }
+
+    /// Returns the attempt if it is to start now. Otherwise it is lined up or handed back.
+    pub fn accept(&mut self, spec: AttemptSpec, now: Duration) -> Option<AttemptSpec> {
+        if spec.behind.is_none() {
+            return self.start(spec, now);
+        }
+        self.lineup.add(spec, now);
+        None
+    }
+
+    pub fn has_lineup(&self) -> bool {
+        !self.lineup.is_empty()
+    }
+
+    /// The lined-up attempts whose turn has come.
+    pub fn take_due(&mut self, host: &HostState, now: Duration) -> Vec<AttemptSpec> {
+        let may_start = self.departure.is_none()
+            && self.is_admitted()
+            && host.condition == Condition::Ready
+            && self.orders.worker_setup == self.given_setup
+            && now.saturating_sub(self.orders_read_at) <= self.options.poll + STALE;
+        let due = if may_start { self.lineup.take_due(host, &self.orders) } else { Vec::new() };
+        self.wake_owed |= !due.is_empty();
+        due.into_iter().filter_map(|spec| self.start(spec, now)).collect()
+    }
+
+    /// Each ending brings a step, and those of a lineup come faster than orders change.
+    pub fn should_read_orders(&self, now: Duration) -> bool {
+        !self.has_lineup() || self.departure.is_some() || now >= self.orders_read_at + self.options.poll / 5
+    }
+
+    fn start(&mut self, spec: AttemptSpec, now: Duration) -> Option<AttemptSpec> {
+        if let Some(cause) = self.objection(&spec, now) {
+            self.hand_back(spec.attempt, cause);
+            return None;
+        }
+        self.lineup.note_start(&spec, now);
+        Some(spec)
     }
 
     /// Why this attempt must not start.
-    pub fn objection(&self, spec: &AttemptSpec, now: Duration) -> Option<String> {
+    fn objection(&self, spec: &AttemptSpec, now: Duration) -> Option<String> {
         let left = self.time_left(now).filter(|left| spec.task.timeout.0 > *left)?;
         Some(format!("the trial may take {}, and the agent has only {} left", spec.task.timeout, show(left)))
     }
@@ -186,6 +246,7 @@ impl AgentState {
         let declined = self.declined.iter().map(|(attempt, ending)| AttemptReport {
             attempt: attempt.clone(),
             ending: Some(ending.clone()),
+            never_started: true,
             ..AttemptReport::default()
         });
         bounded(Status {
@@ -216,7 +277,9 @@ impl AgentState {
             new.progress.is_some() && report_of(last, &new.attempt).is_none_or(|old| old.progress != new.progress)
         });
         let due = self.wake_owed || age >= self.options.heartbeat || progressed && age >= PROGRESS_INTERVAL;
-        due.then_some(self.wake_owed)
+        let is_routine = |report: &AttemptReport| report.ending.as_ref().is_none_or(|it| *it == Ending::Exited(0));
+        let can_wait = self.has_lineup() && age < BATCHING && status.attempts.iter().all(is_routine);
+        (due && !can_wait).then_some(self.wake_owed)
     }
 
     /// The scaler has deleted the status, so it must hear of the next.
@@ -246,7 +309,11 @@ impl AgentState {
 
     /// How long to wait before the next step.
     pub fn pause(&self, now: Duration) -> Duration {
-        let poll = if now < self.eager_until { self.options.poll / 5 } else { self.options.poll };
+        let poll = if now < self.eager_until || self.wake_owed && self.has_lineup() {
+            self.options.poll / 5
+        } else {
+            self.options.poll
+        };
         let wake_timer =
             self.wake_timer.filter(|(token, _)| self.rung != Some(*token)).map(|(_, due)| due.saturating_sub(now));
         let heartbeat = self.written.as_ref().map(|(_, at)| (*at + self.options.heartbeat).saturating_sub(now));

@@ -16,7 +16,9 @@ pub(super) fn report_of<'a>(status: &'a Status, attempt: &AttemptId) -> Option<&
 /// Whether the scaler must act on the difference. Forgetting a recorded ending is no news, or it would answer itself.
 pub(super) fn is_news(last: &Status, new: &Status) -> bool {
     let ended = new.attempts.iter().any(|report| {
-        report.ending.is_some() && report_of(last, &report.attempt).is_none_or(|old| old.ending.is_none())
+        let old = report_of(last, &report.attempt);
+        report.ending.is_some() && old.is_none_or(|old| old.ending.is_none())
+            || report.is_storing && old.is_none_or(|old| !old.is_storing)
     });
     let freed_slot = last.attempts.iter().any(|old| old.ending.is_none() && report_of(new, &old.attempt).is_none());
     ended

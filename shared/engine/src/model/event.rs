@@ -7,6 +7,7 @@ use crate::basics::json::Json;
 use crate::basics::time::Time;
 use crate::basics::units::Dollars;
 use crate::message::Rejection;
+use crate::model::reason::Cause;
 
 /// The body of a message on the events queue. Later releases may add fields, states and codes.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -68,6 +69,10 @@ pub struct Event {
     /// The id that a rejected message named.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refers_to: Option<String>,
+    /// Only in the outbox: the `running` event before this one has no item of its own, and was at this time.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub started_at: Option<String>,
 }
 
 impl Event {
@@ -81,6 +86,22 @@ impl Event {
             refers_to: rejection.refers_to,
             ..Event::default()
         }
+    }
+
+    /// The events that an item of the outbox stands for, in their order.
+    pub fn unfold(mut self) -> impl Iterator<Item = Event> {
+        let running = self.started_at.take().map(|at| {
+            let Event { id, attempt, worker, task, tenant, batch, retry_of, pool, instance_type, .. } = self.clone();
+            let (state, seq) = ("running".to_owned(), self.seq.saturating_sub(1));
+            let of_trial = Event { id, task, tenant, batch, retry_of, ..Event::default() };
+            Event { state, seq, at, attempt, worker, pool, instance_type, ..of_trial }.of_start()
+        });
+        running.into_iter().chain([self])
+    }
+
+    pub(crate) fn of_start(self) -> Event {
+        let (attempt, worker) = (self.attempt.unwrap_or(1), self.worker.clone().unwrap_or_default());
+        Event { reason: Cause::Started { attempt, worker }.to_string(), code: "started".into(), ..self }
     }
 
     /// It tells of a trial of `spillway selftest`, which is no business of the application's.

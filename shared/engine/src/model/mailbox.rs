@@ -14,6 +14,7 @@ use crate::basics::needs::{Hardware, Labels, Resources};
 use crate::basics::text::digest;
 use crate::basics::time::{SECOND, Span, Time};
 use crate::config::{Pool, Settings, Task};
+use crate::model::lineup::{Behind, Lane};
 use crate::model::release::Features;
 
 /// An agent writes its status at least this often. The item's version is its heartbeat.
@@ -28,6 +29,16 @@ impl AttemptId {
     /// The time keeps apart two trials that had the same id, one after the other's retention.
     pub fn new(trial: &str, submitted_at: Time, number: u32) -> AttemptId {
         AttemptId(format!("{}-{number}", &digest(format!("{}#{trial}", submitted_at.0))[..24]))
+    }
+
+    /// A trial that was lined up and given back keeps its attempt's number. A late report must not pass for the new one's.
+    pub fn after_returns(self, returns: u32) -> AttemptId {
+        if returns == 0 { self } else { AttemptId(format!("{self}-{returns}")) }
+    }
+
+    /// Of an attempt that was given a free slot.
+    pub fn lane(&self) -> Lane {
+        Lane(u32::from_str_radix(&digest(&self.0)[..8], 16).unwrap_or_default())
     }
 }
 
@@ -56,11 +67,14 @@ pub struct Orders {
     pub closed: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Order {
     pub attempt: AttemptId,
     /// End it, or never start it, and report `Ending::Stopped`.
     pub stop: bool,
+    /// Give it back, if it is still lined up.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub recall: bool,
 }
 
 /// Lambda's schedule cannot wake the scaler within a minute, so an agent does: this long after it first sees the
@@ -88,6 +102,15 @@ pub struct AttemptSpec {
     pub gpus: Vec<u32>,
     /// Zero where the trial asked for nothing.
     pub share: Resources,
+    /// Set if it is lined up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub behind: Option<Behind>,
+}
+
+impl AttemptSpec {
+    pub fn lane(&self) -> Lane {
+        self.behind.map_or_else(|| self.attempt.lane(), |behind| behind.lane)
+    }
 }
 
 /// The part of a task that concerns an agent. An older agent refuses a key that it does not know, so a new one is
@@ -238,8 +261,15 @@ pub struct AttemptReport {
     pub ran_for: Span,
     pub has_output: bool,
     /// The last of what a failed command wrote to stderr.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub stderr_tail: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub progress: Option<Progress>,
+    /// Its processes are gone and only its files are on their way, so its slot may start the next.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_storing: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub never_started: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

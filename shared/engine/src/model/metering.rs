@@ -1,10 +1,12 @@
 //! How a worker's meter divides its time and cost among the tenants on it.
 
+use std::time::Duration;
+
 use crate::basics::needs::Resources;
 use crate::basics::time::Time;
 use crate::basics::units::Dollars;
 use crate::model::ledger::{Usage, cost_between};
-use crate::model::worker::{Tenancy, Worker};
+use crate::model::worker::{Held, Tenancy, Worker};
 
 /// The parts into which a machine is divided when trials share it.
 const WHOLE: u64 = 1_000_000;
@@ -30,11 +32,29 @@ impl Worker {
         self.meter.read_at = Some(from);
     }
 
+    /// Each attempt's parts of the machine, and how many there are in all.
+    fn division(&self) -> (Vec<u64>, u64) {
+        let whole = self.hardware.resources();
+        let of = |(index, held): (usize, &Held)| u64::from(self.has_slot(index)) * parts(held.share, whole, self.slots);
+        let each: Vec<u64> = self.attempts.iter().enumerate().map(of).collect();
+        let all = each.iter().sum::<u64>().max(WHOLE);
+        (each, all)
+    }
+
+    /// Moves what this much time in a slot costs from one attempt to another of the same tenant.
+    pub(crate) fn move_cost(&mut self, from: usize, to: usize, time: Duration) {
+        let parts = parts(self.attempts[from].share, self.hardware.resources(), self.slots);
+        let whole = cost_between(self.meter.price_per_hour, Time(0), Time(0) + time).micros;
+        let micros = (u128::from(whole) * u128::from(parts) / u128::from(self.division().1)) as u64;
+        let micros = micros.min(self.attempts[from].cost.micros);
+        self.attempts[from].cost.micros -= micros;
+        self.attempts[to].cost += Dollars { micros };
+    }
+
     fn charge(&mut self, from: Time, to: Time) {
-        let (day, whole) = (from.day(), self.hardware.resources());
+        let day = from.day();
         let (all_ms, all_cost) = (to.0 - from.0, cost_between(self.meter.price_per_hour, from, to).micros);
-        let held_parts: Vec<u64> = self.attempts.iter().map(|held| parts(held.share, whole, self.slots)).collect();
-        let all_parts = held_parts.iter().sum::<u64>().max(WHOLE);
+        let (held_parts, all_parts) = self.division();
         let line = |tenant, machine_ms, micros| {
             let (day, pool) = (day.clone(), self.pool.clone());
             Usage { day, pool, tenant, machine_ms, cost: Dollars { micros }, attempts: 0 }
@@ -43,7 +63,7 @@ impl Worker {
             self.meter.unbilled_since = from;
         }
         let (mut rest_ms, mut rest_cost) = (all_ms, all_cost);
-        for (held, parts) in self.attempts.iter_mut().zip(held_parts) {
+        for (held, parts) in self.attempts.iter_mut().zip(held_parts).filter(|(_, parts)| *parts > 0) {
             let part_of = |all: u64| (u128::from(all) * u128::from(parts) / u128::from(all_parts)) as u64;
             let (ms, micros) = (part_of(all_ms), part_of(all_cost));
             (rest_ms, rest_cost) = (rest_ms - ms, rest_cost - micros);
@@ -78,7 +98,7 @@ mod tests {
     use super::*;
     use crate::basics::time::{DAY, HOUR, MINUTE};
     use crate::model::ledger::Meter;
-    use crate::model::worker::{Held, Machine};
+    use crate::model::worker::Machine;
 
     fn worker(slots: u32, tenants: &[&str]) -> Worker {
         Worker {

@@ -9,6 +9,7 @@ pub mod group_state;
 pub mod hold;
 pub mod instructions;
 pub mod ledger;
+pub mod lineup;
 pub mod mailbox;
 mod metering;
 pub mod news;

@@ -8,7 +8,9 @@ use crate::basics::json::Json;
 use crate::config::{Settings, selftest};
 
 /// What an attempt may ask of an agent, beyond running a command. A new key of its spec gets a name here, last.
-const FEATURES: [&str; 5] = ["env", "image", "resident", "role", "secrets"];
+const FEATURES: &[&str] = &["env", "image", "resident", "role", "secrets", LINEUP];
+/// It keeps an attempt that is `behind` another until that has ended.
+pub const LINEUP: &str = "lineup";
 
 /// Some of `FEATURES`, stored as a list of their names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -27,7 +29,7 @@ impl Features {
     }
 
     pub fn names(self) -> impl Iterator<Item = &'static str> {
-        FEATURES.into_iter().enumerate().filter(move |(place, _)| self.0 & 1 << place != 0).map(|(_, name)| name)
+        FEATURES.iter().copied().enumerate().filter(move |(place, _)| self.0 & 1 << place != 0).map(|(_, name)| name)
     }
 
     pub fn without(self, other: Features) -> Features {

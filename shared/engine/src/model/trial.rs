@@ -11,6 +11,10 @@ use crate::model::files::{Marks, OutputFiles, Sources};
 use crate::model::mailbox::AttemptId;
 use crate::model::reason::{Cause, Reason};
 
+fn is_zero(count: &u32) -> bool {
+    *count == 0
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Trial {
@@ -40,6 +44,9 @@ pub struct Trial {
     pub losses: u32,
     /// Attempts that were interrupted or handed back.
     pub interruptions: u32,
+    /// How often it was lined up and given back.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub returns: u32,
     /// Set while it waits after an attempt that went wrong.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub setback: Option<Setback>,
@@ -107,6 +114,10 @@ pub struct Attempt {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub revision: Option<String>,
     pub outcome: Option<Outcome>,
+    /// Its start has not been reported. The trial is stored as running, so that every release's cancel goes to its
+    /// worker, and is shown as waiting.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_lined_up: bool,
 }
 
 /// The next attempt starts no earlier than this, and on another worker if one is free.
@@ -151,6 +162,8 @@ pub struct Entry {
     pub submitted_at: Time,
     /// The number of the attempt that it waits for.
     pub attempt: u32,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub returns: u32,
     /// Its submit named the image.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub own_image: bool,
@@ -209,6 +222,16 @@ impl Trial {
         self.attempts.last().filter(|_| self.state == TrialState::Running)
     }
 
+    /// The worker on which it waits for its turn.
+    pub fn lined_up_on(&self) -> Option<&str> {
+        self.current_attempt().filter(|attempt| attempt.is_lined_up).map(|attempt| attempt.worker.as_str())
+    }
+
+    /// One of `TrialState::NAMES`.
+    pub fn shown_state(&self) -> &'static str {
+        if self.lined_up_on().is_some() { &TrialState::Waiting } else { &self.state }.name()
+    }
+
     /// Trials that the same workers can run share a queue, so a blocked queue hides nothing runnable. Timeouts matter
     /// only to workers with a time limit, and are grouped by their first two digits to keep queues few.
     pub fn entry(&self) -> Entry {
@@ -237,6 +260,7 @@ impl Trial {
             timeout: self.timeout,
             submitted_at: self.submitted_at,
             attempt: self.attempts.last().map_or(1, |attempt| attempt.number + 1),
+            returns: self.returns,
             own_image: self.image.is_some(),
             marks: self.marks.clone(),
             setback: self.setback.clone(),

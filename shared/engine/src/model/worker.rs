@@ -1,16 +1,18 @@
 //! A worker as the scaler keeps it. Assignment and the fence both write this one record, so only one of them wins.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::basics::needs::{Hardware, Labels, Resources};
+use crate::basics::needs::{Hardware, Labels, Needs, Resources};
 use crate::basics::time::{Span, Time};
 use crate::basics::units::Dollars;
 use crate::config::PoolKind;
 use crate::model::group::InstanceState;
 use crate::model::hold::Starts;
 use crate::model::ledger::Meter;
+use crate::model::lineup::{Lane, Pace, Turn};
 use crate::model::mailbox::{AttemptId, Condition, Order, Orders, Status, WakeTimer};
 use crate::model::reason::{Cause, Reason, if_known};
 
@@ -42,6 +44,7 @@ pub struct Worker {
     pub first_ready_at: Option<Time>,
     /// When it was first ready, or its last attempt ended.
     pub idle_since: Time,
+    /// Those that run, and those that are lined up behind them, each lane in its order.
     pub attempts: Vec<Held>,
     /// The attempts that have just ended, for the adaptive policy to learn from.
     pub last_ended: Vec<Ended>,
@@ -123,7 +126,11 @@ pub enum Tenancy {
     Dedicated(String),
 }
 
-/// A current attempt.
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// A current attempt. Dozens may be in one record, so what is empty is left out.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Held {
@@ -131,8 +138,11 @@ pub struct Held {
     pub trial: String,
     pub task: String,
     pub tenant: String,
+    #[serde(skip_serializing_if = "is_default")]
     pub batch: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
     pub share: Resources,
+    #[serde(skip_serializing_if = "is_default")]
     pub gpus: Vec<u32>,
     pub started_at: Time,
     /// The push of the config that it runs under.
@@ -143,8 +153,18 @@ pub struct Held {
     pub timeout: Span,
     pub kill_grace: Span,
     /// When it was told to stop.
+    #[serde(skip_serializing_if = "is_default")]
     pub stop: Option<Time>,
+    #[serde(skip_serializing_if = "is_default")]
     pub cost: Dollars,
+    /// Set once an attempt has been lined up in its slot.
+    #[serde(skip_serializing_if = "is_default")]
+    pub lane: Option<Lane>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub turn: Turn,
+    /// Those of its submit, if it is lined up. They tell where else it could run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub needs: Option<Box<Needs>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -278,8 +298,35 @@ impl Worker {
         self.machine.as_ref().map(|machine| machine.group.as_str())
     }
 
+    /// Whether the attempt at `index` is the first of its lane.
+    pub fn has_slot(&self, index: usize) -> bool {
+        let held = &self.attempts[index];
+        held.turn.has_begun() || self.attempts[..index].iter().all(|earlier| earlier.lane != held.lane)
+    }
+
+    /// The attempts that have a slot. Limits, shares and meters count these.
+    pub fn running(&self) -> impl Iterator<Item = &Held> {
+        self.attempts.iter().enumerate().filter(|(index, _)| self.has_slot(*index)).map(|(_, held)| held)
+    }
+
+    /// Empty where nothing has been lined up.
+    pub fn lane_of(&self, first: &Held) -> impl Iterator<Item = &Held> + use<'_> {
+        let lane = first.lane;
+        self.attempts.iter().filter(move |held| lane.is_some() && held.lane == lane)
+    }
+
+    pub fn lined_up_behind(&self, first: &Held) -> impl Iterator<Item = &Held> + use<'_> {
+        self.lane_of(first).skip(1)
+    }
+
+    pub fn pace(&self, task: &str) -> Option<Pace> {
+        let times = self.last_ended.iter().filter(|ended| ended.task == task).map(|ended| ended.held_for.0);
+        let (sum, count) = times.fold((Duration::ZERO, 0), |(sum, count), time| (sum.saturating_add(time), count + 1));
+        sum.checked_div(count).map(Pace)
+    }
+
     pub fn free(&self) -> Resources {
-        self.attempts.iter().fold(self.hardware.resources(), |free, held| free.less(held.share))
+        self.running().fold(self.hardware.resources(), |free, held| free.less(held.share))
     }
 
     pub fn is_free(&self, gpu: u32) -> bool {
@@ -287,7 +334,11 @@ impl Worker {
     }
 
     pub fn orders(&self) -> Orders {
-        let order = |held: &Held| Order { attempt: held.attempt.clone(), stop: held.stop.is_some() };
+        let order = |held: &Held| Order {
+            attempt: held.attempt.clone(),
+            stop: held.stop.is_some(),
+            recall: held.turn == Turn::Recalled,
+        };
         Orders {
             session: self.session.clone(),
             refusal: None,

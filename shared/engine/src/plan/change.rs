@@ -9,7 +9,7 @@ use crate::model::ledger::Usage;
 use crate::model::mailbox::AttemptReport;
 use crate::model::reason::Cause;
 use crate::model::trial::{Cancel, Entry, Outcome};
-use crate::model::worker::{BootFailure, Ended, Parting, Worker, WorkerState};
+use crate::model::worker::{BootFailure, Ended, Held, Parting, Worker, WorkerState};
 use crate::plan::draft::Draft;
 use crate::table::key::Key;
 use crate::table::record::Record;
@@ -31,6 +31,8 @@ pub struct Change {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     Start(Box<Start>),
+    /// Of an attempt that was lined up.
+    Begin(Box<Held>),
     Settle(Box<Settlement>),
     Refuse(Box<Entry>, Outcome),
     Bill(Usage),
@@ -57,6 +59,7 @@ impl Change {
                 let output = end.has_output.then(|| Key::attempt_output(&end.mailbox, &end.held.attempt));
                 [Some(Key::trial(&end.held.trial)), output, batch_cancel(&end.held.batch)]
             }
+            Step::Begin(held) => [Some(Key::trial(&held.trial)), None, None],
             Step::Refuse(entry, _) => [Some(Key::trial(&entry.id)), None, None],
             Step::Bill(line) => [Some(line.key()), None, None],
         });
@@ -82,6 +85,7 @@ impl Change {
                     let cancel = items.batch_cancel(&end.held.batch);
                     transition::settle(&end, trial, output.map(|output| output.value), cancel, config, now)
                 }
+                Step::Begin(held) => transition::begin(&held, items.take(&Key::trial(&held.trial))),
                 Step::Refuse(entry, outcome) => (items.take(&Key::trial(&entry.id)))
                     .and_then(|trial| transition::refuse(&entry, outcome, trial, config))
                     .ok_or_else(|| Stale(entry.key()))?,
@@ -134,16 +138,33 @@ impl<'a> Edit<'a> {
         Edit { before, worker, writes: Vec::new(), steps: Vec::new(), now, metered_until: now }
     }
 
+    pub fn is_full(&self) -> bool {
+        self.steps.len() == MAX_STEPS
+    }
+
     /// Ends the attempt at `index`. False if this transaction is full, and the next must do it.
     pub fn settle(&mut self, index: usize, end: AttemptEnd, report: Option<&AttemptReport>) -> bool {
-        if self.steps.len() == MAX_STEPS {
+        if self.is_full() {
             return false;
         }
         self.worker.read_meter(self.metered_until);
         let held = self.worker.attempts.remove(index);
         self.worker.idle_since = self.now;
-        let held_for = Span(self.metered_until.since(held.started_at));
-        if report.is_some() {
+        let was_lined_up = !held.turn.has_begun();
+        let never_started = was_lined_up && report.map_or(end.is_unlisted_at_farewell(), |report| report.never_started);
+        if was_lined_up && !never_started {
+            self.worker.count_attempt(&held.tenant, self.now);
+        }
+        let mut held_for = Span(self.metered_until.since(held.started_at));
+        if held.lane.is_some() {
+            // Its slot went on to the next, so the time since its start says nothing.
+            held_for = report
+                .map(|report| report.ran_for)
+                .or(was_lined_up.then_some(Span::default()))
+                .unwrap_or(held_for)
+                .min(held_for);
+        }
+        if report.is_some() && !never_started {
             let ends = &mut self.worker.last_ended;
             ends.retain(|ended| self.now.since(ended.at) < MINUTE);
             ends.drain(..ends.len().saturating_sub(MAX_STEPS - 1));
@@ -157,6 +178,7 @@ impl<'a> Edit<'a> {
             stderr_tail: report.and_then(|report| report.stderr_tail.clone()),
             held,
             is_spared: false,
+            never_started,
         })));
         true
     }

@@ -67,7 +67,11 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
     }
     let mut changes = placement.changes();
     changes.extend(learning::learn(snapshot, &placement, now));
-    if let Some(plan) = commit(changes) {
+    let lined_up = || match placement.line_up()? {
+        Plan::Commit(changes) => commit(changes),
+        read_on => Some(read_on),
+    };
+    if let Some(plan) = commit(changes).or_else(|| commit(placement.recalls())).or_else(lined_up) {
         return plan;
     }
 

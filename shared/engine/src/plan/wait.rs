@@ -156,6 +156,11 @@ impl Wait {
         }
     }
 
+    /// It is a limit on running trials, so a trial may be lined up behind one that counts against it.
+    pub(in crate::plan) fn ends_with_a_trial_of_its_own(&self) -> bool {
+        matches!(self, Wait::MaxRunning(_))
+    }
+
     pub fn remedy(&self) -> Remedy {
         match self {
             Wait::NoBaseWorker

@@ -105,7 +105,7 @@ impl Record {
     pub fn listing(&self, key: &Key) -> Option<(String, String)> {
         match self {
             Record::Trial(trial) if *key == Key::trial(&trial.id) => {
-                Some((trial_list(trial.state.name()), format!("{}#{}", trial.submitted_at.sortable(), trial.id)))
+                Some((trial_list(trial.shown_state()), format!("{}#{}", trial.submitted_at.sortable(), trial.id)))
             }
             Record::Status(status) if status.joining => Some((JOINING.to_owned(), key.pk.clone())),
             _ => None,

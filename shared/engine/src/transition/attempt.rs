@@ -8,14 +8,14 @@ use crate::basics::text::{clip, tail};
 use crate::basics::time::{Span, Time};
 use crate::config::Config;
 use crate::message::MAX_OUTPUT_BYTES;
-use crate::model::event::Event;
+use crate::model::lineup::Behind;
 use crate::model::mailbox::{AttemptSpec, AttemptTask, Ending};
 use crate::model::reason::{Allowance, Cause};
 use crate::model::trial::{Attempt, Cancel, Code, Entry, Outcome, Payload, Setback, Trial, TrialState};
 use crate::model::worker::Held;
 use crate::table::key::Key;
 use crate::table::record::Record;
-use crate::table::{Expected, Versioned, Write};
+use crate::table::{Expected, Op, Versioned, Write};
 
 /// Interruptions cost a trial no retry, but a trial that outlasts every spot machine must end some time.
 const MAX_INTERRUPTIONS: u32 = 25;
@@ -29,6 +29,7 @@ pub struct Start {
     pub held: Held,
     pub mailbox: String,
     pub attempt: Attempt,
+    pub behind: Option<Behind>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +42,8 @@ pub struct Settlement {
     pub stderr_tail: Option<String>,
     /// It failed through a fault of its task that is being dealt with, so it uses no retry.
     pub is_spared: bool,
+    /// It was lined up, and is known not to have started.
+    pub never_started: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -59,7 +62,7 @@ fn waits_at(trial: &Trial, entry: &Entry) -> bool {
 /// `None` if the trial no longer waits.
 pub fn start(step: &Start, stored: Versioned<Trial>, payload: Payload, config: &Config) -> Option<Vec<Write>> {
     let mut trial = Some(stored.value).filter(|trial| waits_at(trial, &step.entry))?;
-    let Attempt { number, worker, started_at, .. } = &step.attempt;
+    let Attempt { number, started_at, .. } = &step.attempt;
     let mut task = AttemptTask::from(config.task(&trial.task)?);
     task.timeout = step.held.timeout;
     task.image = trial.image.clone().or(task.image);
@@ -74,18 +77,47 @@ pub fn start(step: &Start, stored: Versioned<Trial>, payload: Payload, config: &
         input: payload.input,
         gpus: step.held.gpus.clone(),
         share: step.held.share,
+        behind: step.behind,
     };
     (trial.state, trial.setback) = (TrialState::Running, None);
     trial.attempts.drain(..trial.attempts.len().saturating_sub(ATTEMPTS_KEPT - 1));
     trial.attempts.push(step.attempt.clone());
-    let reason = Cause::Started { attempt: *number, worker: worker.clone() }.to_string();
-    let event = Event { reason, code: "started".into(), ..next_event(&mut trial, *started_at) };
-    Some(vec![
-        Write::delete(step.entry.key()),
-        Write::put(Key::spec(&step.mailbox, &spec.attempt), Record::AttemptSpec(spec)),
-        event.into_write(*started_at),
-        put_trial(trial, Expected::Version(stored.version)),
-    ])
+    let spec = Write::put(Key::spec(&step.mailbox, &spec.attempt), Record::AttemptSpec(spec));
+    let mut writes = vec![Write::delete(step.entry.key()), spec];
+    writes
+        .extend(step.behind.is_none().then(|| next_event(&mut trial, *started_at).of_start().into_write(*started_at)));
+    writes.push(put_trial(trial, Expected::Version(stored.version)));
+    Some(writes)
+}
+
+/// A lined-up attempt has started.
+pub fn begin(held: &Held, stored: Option<Versioned<Trial>>) -> Vec<Write> {
+    let is_current = |trial: &Trial| trial.current_attempt().is_some_and(|current| current.id == held.attempt);
+    let Some(Versioned { version, value: mut trial }) = stored.filter(|stored| is_current(&stored.value)) else {
+        return Vec::new();
+    };
+    if !leave_lineup(&mut trial, held) {
+        return Vec::new();
+    }
+    let event = next_event(&mut trial, held.started_at).of_start();
+    vec![event.into_write(held.started_at), put_trial(trial, Expected::Version(version))]
+}
+
+/// False if it was not lined up.
+fn leave_lineup(trial: &mut Trial, held: &Held) -> bool {
+    let attempt = trial.attempts.last_mut().filter(|attempt| attempt.is_lined_up);
+    attempt.map(|attempt| (attempt.is_lined_up, attempt.started_at) = (false, held.started_at)).is_some()
+}
+
+/// It is as if the trial had never left its queue.
+fn give_back(mut trial: Trial, expect: Expected, config: &Config, now: Time) -> Vec<Write> {
+    trial.attempts.pop();
+    trial.returns += 1;
+    trial.state = TrialState::Waiting;
+    match trial.cancel.as_ref().map(|cancel| cancel.outcome(now)) {
+        Some(outcome) => end(trial, expect, outcome, None, config.retention.0),
+        None => vec![put_entry(&trial), put_trial(trial, expect)],
+    }
 }
 
 /// Fails a waiting trial that can never run. `None` if it no longer waits.
@@ -113,6 +145,14 @@ pub fn settle(
         return writes;
     };
     let expect = Expected::Version(version);
+    trial.cancel = trial.cancel.or(batch_cancel);
+    trial.cost += step.held.cost;
+    if step.never_started && trial.lined_up_on().is_some() {
+        writes.extend(give_back(trial, expect, config, now));
+        return writes;
+    }
+    let is_start_untold = leave_lineup(&mut trial, &step.held) && matches!(step.end, AttemptEnd::Reported(_));
+    let start = is_start_untold.then(|| next_event(&mut trial, step.held.started_at).of_start());
 
     // A trial can get hold of its worker's role, so a report is held to the limits like any other input.
     let output = output.filter(|output| output.text().len() <= MAX_OUTPUT_BYTES);
@@ -126,12 +166,10 @@ pub fn settle(
         (AttemptEnd::Reported(ending), _) => reported(ending, step, now),
         (AttemptEnd::Unreported(cause), _) => unreported(cause.clone(), now),
     };
-    trial.cancel = trial.cancel.or(batch_cancel);
     if let Some(cancel) = &trial.cancel {
         outcome = Outcome { exit_code: outcome.exit_code, ..cancel.outcome(now) };
     }
     trial.ran_for.0 = trial.ran_for.0.saturating_add(step.ran_for.0);
-    trial.cost += step.held.cost;
     if let Some(current) = trial.attempts.last_mut() {
         current.outcome = Some(outcome.clone());
     }
@@ -139,10 +177,23 @@ pub fn settle(
     if step.is_spared && trial.cancel.is_none() || runs_again(&mut trial, &mut outcome, config) {
         trial.setback = setback(&trial, outcome.code, config, now);
         trial.state = TrialState::Waiting;
+        writes.extend(start.map(|event| event.into_write(step.held.started_at)));
         writes.extend([put_entry(&trial), put_trial(trial, expect)]);
     } else {
         let output = output.filter(|_| outcome.code != Code::Cancelled);
         writes.extend(end(trial, expect, outcome, output, config.retention.0));
+        // One item for both events halves what a short trial asks of the outbox's partition.
+        let last_event = writes.iter_mut().find_map(|write| match &mut write.op {
+            Op::Put { record, .. } => {
+                if let Record::Event(event) = &mut **record {
+                    Some(event)
+                } else {
+                    None
+                }
+            }
+            _ => None,
+        });
+        last_event.into_iter().zip(start).for_each(|(event, start)| event.started_at = Some(start.at));
     }
     writes
 }
@@ -201,13 +252,22 @@ fn reported(ending: &Ending, step: &Settlement, now: Time) -> Outcome {
     Outcome { at: now, code, reason: cause.into(), exit_code }
 }
 
+fn is_orderly(cause: &Cause) -> bool {
+    matches!(cause, Cause::AgentStopped | Cause::AgentOutOfTime | Cause::AgentIdle | Cause::AgentDismissed)
+}
+
+impl AttemptEnd {
+    /// The agent's last word would have listed the attempt if it had started.
+    pub fn is_unlisted_at_farewell(&self) -> bool {
+        matches!(self, AttemptEnd::Unreported(cause) if is_orderly(cause))
+    }
+}
+
 /// A worker that goes in good order costs its trials none of their `lost_retries`.
 fn unreported(cause: Cause, now: Time) -> Outcome {
     let (code, cause) = match cause {
         Cause::SpotInterruption => (Code::Interrupted, cause),
-        Cause::AgentStopped | Cause::AgentOutOfTime | Cause::AgentIdle | Cause::AgentDismissed => {
-            (Code::HandedBack, Cause::HandedBack { because: Box::new(cause) })
-        }
+        _ if is_orderly(&cause) => (Code::HandedBack, Cause::HandedBack { because: Box::new(cause) }),
         _ => (Code::WorkerLost, Cause::WorkerLost { because: Box::new(cause) }),
     };
     Outcome { at: now, code, reason: cause.into(), exit_code: None }

@@ -8,7 +8,7 @@ mod cancel;
 use std::time::Duration;
 
 pub use self::admit::{admit, link_retry, note_expected};
-pub use self::attempt::{AttemptEnd, Settlement, Start, refuse, settle, start};
+pub use self::attempt::{AttemptEnd, Settlement, Start, begin, refuse, settle, start};
 pub use self::cancel::{cancel_batch, cancel_trial};
 use crate::basics::json::Json;
 use crate::model::event::Event;

@@ -156,6 +156,7 @@ mod tests {
                 instance_type: None,
                 started_at: START,
                 revision: None,
+                is_lined_up: false,
                 outcome: None,
             };
             let trial = Trial {

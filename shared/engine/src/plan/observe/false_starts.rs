@@ -127,7 +127,7 @@ impl<'a> Failing<'a> {
     fn started_at(&self, worker: &Worker) -> Option<Time> {
         let pushed_at = self.snapshot.config_pushed_at;
         let ended = worker.record.starts.get(self.task).filter(|starts| starts.pushed_at == pushed_at);
-        let running = worker.attempts.iter().filter(|held| held.task == self.task && held.pushed_at == pushed_at);
+        let running = worker.running().filter(|held| held.task == self.task && held.pushed_at == pushed_at);
         running.map(|held| held.started_at + AT_ONCE).chain(ended.and_then(|starts| starts.ran_at)).max()
     }
 

@@ -2,6 +2,7 @@
 
 pub(in crate::plan) mod false_starts;
 pub(in crate::plan) mod heartbeats;
+mod lanes;
 pub(in crate::plan) mod newcomers;
 pub(in crate::plan) mod reports;
 pub(in crate::plan) mod worker_state;

@@ -12,7 +12,7 @@ use crate::model::worker::{BootFailure, Held, Parting, WorkerState};
 use crate::plan::Change;
 use crate::plan::change::Edit;
 use crate::plan::observe::heartbeats::{self, Silence};
-use crate::plan::observe::{false_starts, worker_state};
+use crate::plan::observe::{false_starts, lanes, worker_state};
 use crate::plan::provider::ec2::machine::{self, Presence};
 use crate::plan::provider::ec2::warming;
 use crate::table::key::Key;
@@ -93,16 +93,16 @@ fn report_of<'a>(status: &'a Status, held: &Held) -> Option<&'a AttemptReport> {
 /// Only attempts that the worker holds are looked for, so a report of an old one counts for nothing. False if more
 /// are left than one transaction takes.
 fn take_results(edit: &mut Edit, snapshot: &Snapshot, status: &Status) -> bool {
-    for index in (0..edit.worker.attempts.len()).rev() {
-        let held = &edit.worker.attempts[index];
-        let Some((report, ending)) = report_of(status, held).and_then(|report| Some((report, report.ending.as_ref()?)))
-        else {
-            continue;
-        };
-        let held = held.clone();
-        if !edit.settle(index, AttemptEnd::Reported(ending.clone()), Some(report)) {
+    let ended = |(index, held): (usize, &Held)| {
+        report_of(status, held).and_then(|report| Some((index, report, report.ending.as_ref()?)))
+    };
+    while let Some((index, report, ending)) = edit.worker.attempts.iter().enumerate().find_map(ended) {
+        if edit.is_full() {
             return false;
         }
+        lanes::pass_on(edit, index, status);
+        let held = edit.worker.attempts[index].clone();
+        edit.settle(index, AttemptEnd::Reported(ending.clone()), Some(report));
         worker_state::track(&mut edit.worker.record, &held, ending, edit.now);
         false_starts::track(&mut edit.worker.record, snapshot, &held, report, edit.now);
         if false_starts::is_spared(snapshot, &held, report) {
@@ -114,7 +114,7 @@ fn take_results(edit: &mut Edit, snapshot: &Snapshot, status: &Status) -> bool {
             *leaves_at = (edit.now + held.timeout.0 + held.kill_grace.0 - SECOND).min(*leaves_at);
         }
     }
-    true
+    lanes::begin(edit, status)
 }
 
 /// Why the worker will finish nothing more.
@@ -195,6 +195,7 @@ fn enforce_orders(edit: &mut Edit, status: &Status) {
     for index in (0..edit.worker.attempts.len()).rev() {
         let held = &edit.worker.attempts[index];
         let cause = match (report_of(status, held), held.stop) {
+            (None, _) if !edit.worker.has_slot(index) => continue,
             (None, _) if now.since(held.started_at) > PATIENCE => Cause::AttemptNotTakenUp,
             (Some(_), Some(told)) if now.since(told) > held.kill_grace.0 + PATIENCE => Cause::StopNotConfirmed,
             (Some(_), None) if now.since(held.started_at) > held.timeout.0 + held.kill_grace.0 + OVERRUN => {

@@ -5,10 +5,13 @@ use std::time::Duration;
 use super::placement::Placement;
 use super::queues::QueueHead;
 use super::room::MachineRoom;
+use super::tenants::Tenants;
+use crate::basics::needs::Needs;
 use crate::basics::time::DAY;
+use crate::model::lineup::{Behind, Turn};
 use crate::model::mailbox::AttemptId;
 use crate::model::reason::Cause;
-use crate::model::trial::{Attempt, Code, Outcome};
+use crate::model::trial::{Attempt, Code, Entry, Outcome};
 use crate::model::worker::{Held, Tenancy};
 use crate::plan::change::{Change, Edit, MAX_STEPS, Step};
 use crate::plan::wait::Wait;
@@ -25,12 +28,17 @@ impl Placement<'_> {
         if self.snapshot.config.observe_only {
             return Vec::new();
         }
-        let mut changes: Vec<Change> = self.supply.rooms().iter().filter_map(|room| self.assign(room)).collect();
-        let shares =
-            (!changes.is_empty()).then(|| self.tenants.shares()).filter(|shares| *shares != self.snapshot.shares);
-        changes.extend(shares.map(|shares| Change::of(Write::put(Key::shares(), Record::Shares(shares)))));
+        let starts = self.supply.rooms().iter().filter_map(|room| self.assign(room)).collect();
+        let mut changes = self.with_shares(starts, &self.tenants);
         changes.extend(self.queues.real().flat_map(|head| self.refuse(head)));
         changes
+    }
+
+    /// Trials that are handed out count towards their tenants' turns.
+    pub(super) fn with_shares(&self, mut starts: Vec<Change>, tenants: &Tenants) -> Vec<Change> {
+        let shares = (!starts.is_empty()).then(|| tenants.shares()).filter(|shares| *shares != self.snapshot.shares);
+        starts.extend(shares.map(|shares| Change::of(Write::put(Key::shares(), Record::Shares(shares)))));
+        starts
     }
 
     fn refuse(&self, head: &QueueHead) -> Vec<Change> {
@@ -55,7 +63,7 @@ impl Placement<'_> {
         let mut edit = Edit::of(snapshot.workers.get(&worker.name)?, now);
         for (trial, cards) in room.assigned.iter().take(MAX_STEPS) {
             let (head, entry) = (&self.queues[trial.queue], self.queues.entry(*trial));
-            let (worker, task) = (&mut edit.worker, head.task?);
+            let worker = &mut edit.worker;
             // Before the meter is read, so that a dedicated tenant pays for the boot.
             if worker.tenancy == Tenancy::Unused {
                 let dedicated = self.tenants[head.tenant].limits.dedicated;
@@ -63,37 +71,56 @@ impl Placement<'_> {
             }
             worker.read_meter(now);
             worker.count_attempt(&entry.tenant, now);
-            let share = head.needs.share_of(room.whole, worker.slots);
-            let alike = (0..worker.hardware.gpus).filter(|gpu| worker.is_free(*gpu)).take(share.gpus as usize);
-            let held = Held {
-                attempt: AttemptId::new(&entry.id, entry.submitted_at, entry.attempt),
-                trial: entry.id.clone(),
-                task: entry.task.clone(),
-                tenant: entry.tenant.clone(),
-                batch: entry.batch.clone(),
-                share,
-                gpus: if cards.is_empty() { alike.collect() } else { cards.clone() },
-                started_at: now,
-                pushed_at: snapshot.config_pushed_at,
-                own_image: entry.own_image,
-                timeout: task.timeout_for(entry.timeout),
-                kill_grace: task.kill_grace,
-                ..Held::default()
-            };
-            let attempt = Attempt {
-                id: held.attempt.clone(),
-                number: entry.attempt,
-                worker: worker.name.clone(),
-                pool: worker.pool.clone(),
-                instance_type: worker.instance_type().map(str::to_owned),
-                started_at: now,
-                revision: Some(snapshot.config.revision().to_owned()),
-                outcome: None,
-            };
-            worker.attempts.push(held.clone());
-            let start = Start { entry: entry.clone(), held, mailbox: worker.mailbox.clone(), attempt };
-            edit.steps.push(Step::Start(Box::new(start)));
+            let count = head.needs.share_of(room.whole, worker.slots).gpus as usize;
+            let alike = (0..worker.hardware.gpus).filter(|gpu| worker.is_free(*gpu)).take(count);
+            let gpus = if cards.is_empty() { alike.collect() } else { cards.clone() };
+            self.hand_over(&mut edit, head, entry, gpus, None)?;
         }
         edit.finish()
+    }
+
+    /// Gives the worker the trial's next attempt, to start now or `behind` others.
+    pub(super) fn hand_over(
+        &self,
+        edit: &mut Edit,
+        head: &QueueHead,
+        entry: &Entry,
+        gpus: Vec<u32>,
+        behind: Option<Behind>,
+    ) -> Option<()> {
+        let (snapshot, worker, task) = (self.snapshot, &mut edit.worker, head.task?);
+        let held = Held {
+            attempt: AttemptId::new(&entry.id, entry.submitted_at, entry.attempt).after_returns(entry.returns),
+            trial: entry.id.clone(),
+            task: entry.task.clone(),
+            tenant: entry.tenant.clone(),
+            batch: entry.batch.clone(),
+            share: head.needs.share_of(worker.hardware.resources(), worker.slots),
+            gpus,
+            started_at: self.now,
+            pushed_at: snapshot.config_pushed_at,
+            own_image: entry.own_image,
+            timeout: task.timeout_for(entry.timeout),
+            kill_grace: task.kill_grace,
+            lane: behind.map(|behind| behind.lane),
+            turn: if behind.is_some() { Turn::Next } else { Turn::Begun },
+            needs: (behind.is_some() && entry.needs != Needs::default()).then(|| Box::new(entry.needs.clone())),
+            ..Held::default()
+        };
+        let attempt = Attempt {
+            id: held.attempt.clone(),
+            number: entry.attempt,
+            worker: worker.name.clone(),
+            pool: worker.pool.clone(),
+            instance_type: worker.instance_type().map(str::to_owned),
+            started_at: self.now,
+            revision: Some(snapshot.config.revision().to_owned()),
+            outcome: None,
+            is_lined_up: behind.is_some(),
+        };
+        worker.attempts.push(held.clone());
+        let start = Start { entry: entry.clone(), held, mailbox: worker.mailbox.clone(), attempt, behind };
+        edit.steps.push(Step::Start(Box::new(start)));
+        Some(())
     }
 }

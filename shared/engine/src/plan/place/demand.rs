@@ -57,8 +57,8 @@ fn count_in<'a>(by_task: &mut Vec<(&'a str, u32)>, head: &QueueHead<'a>, trials:
 
 impl<'a> DemandSet<'a> {
     fn occupy(&mut self, worker: &'a Worker) {
-        self.running.extend(worker.attempts.iter().map(Running::of));
-        self.free_slots += worker.slots.saturating_sub(worker.attempts.len() as u32);
+        self.running.extend(worker.running().map(Running::of));
+        self.free_slots += worker.slots.saturating_sub(worker.running().count() as u32);
     }
 }
 

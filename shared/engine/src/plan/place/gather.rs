@@ -2,15 +2,17 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
+use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::placement::Placement;
+use super::placement::{LaneHead, Placement};
 use super::queues::{QueueHead, Queues};
 use super::room::{MachineRoom, Stage, TenantSet, Use};
 use super::supply::{PoolSupply, Supply};
 use super::tenants::Tenants;
 use crate::basics::needs::Needs;
 use crate::basics::time::{MINUTE, SECOND, Time};
+use crate::basics::units::Dollars;
 use crate::config::{BudgetAction, PoolKind, selftest};
 use crate::model::trial::{Entry, ExpectedTrial};
 use crate::model::worker::{Tenancy, Worker, WorkerState};
@@ -24,6 +26,8 @@ use crate::table::snapshot::{Queue, Snapshot};
 /// An idle machine is not kept for an expected trial that is further off. It gets a new one in time.
 const NEAR: Duration = MINUTE.saturating_mul(15);
 
+static NO_NEEDS: LazyLock<Needs> = LazyLock::new(Needs::default);
+
 /// What may keep a queue's trials from starting, beside a lack of room.
 struct Restraints<'a, 'b> {
     spending: &'b Spending,
@@ -34,16 +38,19 @@ struct Restraints<'a, 'b> {
 impl<'a> Placement<'a> {
     pub(super) fn gather(snapshot: &'a Snapshot, spending: &Spending, now: Time) -> Placement<'a> {
         let (tenants, queues, supply) = (Tenants::default(), Queues::default(), Supply::new(snapshot, now));
-        let mut placement = Placement { snapshot, now, tenants, queues, supply, wake_at: None };
+        let mut placement = Placement { snapshot, now, tenants, queues, supply, lanes: Vec::new(), wake_at: None };
         snapshot.all_workers().filter(|worker| worker.state.is_live()).for_each(|worker| placement.add_worker(worker));
         placement.supply.sort_rooms();
-        if snapshot.queues.is_empty() && snapshot.expected_trials.is_empty() {
+        let has_lineup = |worker: &&Worker| worker.attempts.iter().any(|held| !held.turn.has_begun());
+        let with_lineups: Vec<&Worker> = snapshot.all_workers().filter(has_lineup).collect();
+        if snapshot.queues.is_empty() && snapshot.expected_trials.is_empty() && with_lineups.is_empty() {
             return placement;
         }
         let failing = false_starts::failing(snapshot, now).into_iter();
         let passed_over = failing.map(|(task, failing)| (task, failing.passed_over())).collect();
         let restraints = Restraints { spending, passed_over };
         snapshot.queues.iter().for_each(|(name, queue)| placement.add_queue(name, queue, &restraints));
+        with_lineups.into_iter().for_each(|worker| placement.add_lanes(worker, &restraints));
         let expected = snapshot.expected_trials.values().map(|stored| &stored.value);
         expected.filter(|trial| trial.expires > now).for_each(|trial| placement.add_expected(trial, &restraints));
         placement
@@ -60,9 +67,9 @@ impl<'a> Placement<'a> {
         if let Use::Only(owner) = usage {
             tenants.insert(owner);
         }
-        for held in &worker.attempts {
+        for held in worker.running() {
             let tenant = self.tenants.enter(&held.tenant, snapshot);
-            self.tenants.count_trial(tenant);
+            self.tenants.count_running(tenant);
             tenants.insert(tenant);
         }
         if worker.machine.is_some() {
@@ -109,6 +116,14 @@ impl<'a> Placement<'a> {
         }
     }
 
+    fn add_lanes(&mut self, worker: &'a Worker, restraints: &Restraints<'a, '_>) {
+        for first in worker.running() {
+            let Some(last) = worker.lane_of(first).last().filter(|last| !last.turn.has_begun()) else { continue };
+            let head = self.head(&last.tenant, &last.task, last.needs.as_deref().unwrap_or(&NO_NEEDS), restraints);
+            self.lanes.push(LaneHead { worker, first, head, is_at_limit: false });
+        }
+    }
+
     /// What such trials ask for and where they may run, with no trial yet.
     fn head(
         &mut self,
@@ -141,7 +156,9 @@ impl<'a> Placement<'a> {
             }
         }
         let spent = restraints.spending.get(tenant).copied().unwrap_or_default();
-        let spent_budget = limits.monthly_budget.filter(|b| spent >= *b && limits.budget_action == BudgetAction::Stop);
+        let budget = limits.monthly_budget.filter(|_| limits.budget_action == BudgetAction::Stop);
+        self.tenants.note_budget_left(id, budget.map(|it| Dollars { micros: it.micros.saturating_sub(spent.micros) }));
+        let spent_budget = budget.filter(|budget| spent >= *budget);
         let rest = if task.is_none() {
             Some(Wait::UnknownTask(task_name.to_owned()))
         } else if pools.is_empty() && base_pools.is_empty() {

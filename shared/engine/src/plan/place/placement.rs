@@ -8,7 +8,7 @@ use super::tenants::{TenantState, Tenants};
 use crate::basics::time::Time;
 use crate::model::reason::Cause;
 use crate::model::trial::Entry;
-use crate::model::worker::Worker;
+use crate::model::worker::{Held, Worker};
 use crate::plan::fit;
 use crate::table::snapshot::Snapshot;
 
@@ -22,7 +22,24 @@ pub(in crate::plan) struct Placement<'a> {
     pub(super) tenants: Tenants<'a>,
     pub(super) queues: Queues<'a>,
     pub(super) supply: Supply<'a>,
+    pub(super) lanes: Vec<LaneHead<'a>>,
     pub wake_at: Option<Time>,
+}
+
+/// A lane in which trials are lined up.
+pub(super) struct LaneHead<'a> {
+    pub worker: &'a Worker,
+    pub first: &'a Held,
+    /// What its last trial asks for. With `rest` set, none of them should start.
+    pub head: QueueHead<'a>,
+    /// Its batch may run no more trials at once, so a free slot is of no use to them.
+    pub is_at_limit: bool,
+}
+
+impl<'a> LaneHead<'a> {
+    pub fn lined_up(&self) -> impl Iterator<Item = &'a Held> + use<'a> {
+        self.worker.lane_of(self.first).filter(|held| !held.turn.has_begun() && held.stop.is_none())
+    }
 }
 
 impl<'a> Placement<'a> {
@@ -48,6 +65,16 @@ impl<'a> Placement<'a> {
     /// Whether the trial could run there once the machine is empty. A new machine fits because its pool does.
     pub(super) fn could_run(&self, room: &MachineRoom, head: &QueueHead, entry: &Entry) -> bool {
         room.worker.is_none_or(|worker| head.runs_on(worker, entry, self.snapshot, self.now))
+    }
+
+    /// Whether its tenant may use the machine, and the trial could run there once that is empty.
+    pub(super) fn could_use(&self, room: &MachineRoom, head: &QueueHead, entry: &Entry) -> bool {
+        let tenant = &self.tenants[head.tenant];
+        let may_spread = !self.supply[room.pool].is_scaled() || tenant.reached_cap().is_none();
+        (head.base_pools.contains(&room.pool) || head.fits(room.pool))
+            && room.is_open_to(head.tenant, tenant.limits.dedicated)
+            && (may_spread || room.tenants.contains(head.tenant))
+            && self.could_run(room, head, entry)
     }
 
     /// The pool's machines, full or not, that pass `test`, that the tenant may use and that could run the trial.

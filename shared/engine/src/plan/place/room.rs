@@ -90,7 +90,7 @@ impl<'a> MachineRoom<'a> {
     pub fn of(worker: &'a Worker, pool: PoolId, stage: Stage, usage: Use, tenants: TenantSet) -> MachineRoom<'a> {
         MachineRoom {
             worker: Some(worker),
-            load: worker.attempts.len() as u32,
+            load: worker.running().count() as u32,
             usage,
             tenants,
             free: worker.free(),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Index;
 
 use super::ids::TenantId;
+use crate::basics::units::Dollars;
 use crate::config::Tenant;
 use crate::model::scaler::Shares;
 use crate::table::snapshot::Snapshot;
@@ -18,6 +19,10 @@ pub(super) struct Tenants<'a> {
 pub(super) struct TenantState<'a> {
     pub name: &'a str,
     pub limits: Tenant,
+    /// Trials that have a slot, by what is stored.
+    pub running: u32,
+    /// Of a budget that stops its work. Known only for a tenant with a queue or a lineup.
+    pub budget_left: Option<Dollars>,
     /// Trials that run or have a machine coming: the measure of its share.
     using: u32,
     /// Those, and the ones that base workers have absorbed.
@@ -44,6 +49,10 @@ impl TenantState<'_> {
     pub fn rank(&self) -> Rank {
         // The bits of a float that is not negative sort as it does.
         (self.share().to_bits(), !self.has_young_machine, self.served.to_bits())
+    }
+
+    pub fn served_after(&self, starts: u32) -> f64 {
+        self.served + f64::from(starts) / self.limits.weight
     }
 
     pub fn may_run_more(&self) -> bool {
@@ -78,6 +87,8 @@ impl<'a> Tenants<'a> {
             self.states.push(TenantState {
                 name,
                 limits: snapshot.tenant(name),
+                running: 0,
+                budget_left: None,
                 using: 0,
                 committed: 0,
                 machines: 0,
@@ -93,6 +104,15 @@ impl<'a> Tenants<'a> {
     /// Of a tenant that was entered.
     pub fn id(&self, name: &str) -> TenantId {
         self.ids[name]
+    }
+
+    pub fn count_running(&mut self, tenant: TenantId) {
+        self.states[tenant.0].running += 1;
+        self.count_trial(tenant);
+    }
+
+    pub fn note_budget_left(&mut self, tenant: TenantId, left: Option<Dollars>) {
+        self.states[tenant.0].budget_left = left;
     }
 
     /// A trial runs, or has a machine coming.

@@ -58,7 +58,7 @@ fn learn_in(pool: &PoolSupply, snapshot: &Snapshot, placement: &Placement, now: 
     if seen == before.seen && !before.is_behind(now, &news, is_busy) {
         return None;
     }
-    let attempts = placement.workers_near(pool).flat_map(|worker| &worker.attempts);
+    let attempts = placement.workers_near(pool).flat_map(|worker| worker.running());
     let running: Vec<Running> = attempts.map(Running::of).collect();
     let mut learnt = before.clone();
     learnt.observe(now, &news, &running);

@@ -252,6 +252,7 @@ fn start(submit: Submit, started_at: Time, worker: &mut Worker, world: &mut Worl
         instance_type: None,
         started_at,
         revision: None,
+        is_lined_up: false,
         outcome: None,
     };
     worker.attempts.push(held);
