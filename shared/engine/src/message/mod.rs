@@ -6,6 +6,7 @@ mod envelope;
 mod extremes;
 mod fields;
 mod parse;
+mod pipeline;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -33,6 +34,13 @@ pub const MAX_INPUT_BYTES: usize = 256 * 1024;
 /// Of all arguments together, as JSON. With the input and the task they must fit one item of 400 KB.
 pub const MAX_ARGS_BYTES: usize = 32 * 1024;
 pub const MAX_OUTPUT_BYTES: usize = 64 * 1024;
+/// Ids in `after`, and in `after_any`.
+pub const MAX_AFTER: usize = 100_000;
+/// Of both lists together, as JSON.
+pub const MAX_AFTER_BYTES: usize = MAX_BODY_BYTES;
+pub const MAX_ARRAY: u32 = 100_000;
+/// So that each member's id, with its index, is within `MAX_ID_BYTES`.
+pub const MAX_ARRAY_ID_BYTES: usize = MAX_ID_BYTES - "[99999]".len();
 /// How far ahead a trial may be announced. Every pass reads every notice.
 pub const MAX_NOTICE: Span = Span(DAY.saturating_mul(7));
 
@@ -57,6 +65,15 @@ pub struct Submit {
     pub timeout: Option<Span>,
     /// The ended trial that this one runs again.
     pub retry_of: Option<String>,
+    /// It starts once all of these have succeeded.
+    pub after: Vec<String>,
+    /// And once these have ended, however.
+    pub after_any: Vec<String>,
+    /// It stands for this many trials.
+    pub array: Option<u32>,
+    /// Of its batch, as is `max_failures`.
+    pub max_running: Option<u32>,
+    pub max_failures: Option<u32>,
     /// Equal for equal content, however the JSON was laid out.
     pub digest: String,
 }

@@ -5,7 +5,7 @@ use super::fields::{Field, Object};
 use super::{
     CancelRequest, Expect, MAX_ARGS_BYTES, MAX_BODY_BYTES, MAX_ID_BYTES, MAX_IMAGE_BYTES, MAX_INPUT_BYTES,
     MAX_LABEL_BYTES, MAX_LABELS, MAX_NAME_BYTES, MAX_NOTICE, MAX_REASON_BYTES, Message, Rejection, Submit, Target,
-    envelope,
+    envelope, pipeline,
 };
 use crate::basics::json::Json;
 use crate::basics::names::DEFAULT_TENANT;
@@ -14,8 +14,25 @@ use crate::basics::text::{clip, closest, quote};
 use crate::basics::time::{Span, parse_duration};
 use crate::basics::units::{Cpus, Size};
 
-const SUBMIT: &[&str] =
-    &["action", "id", "task", "input", "args", "tenant", "priority", "batch", "needs", "image", "timeout", "retry_of"];
+const SUBMIT: &[&str] = &[
+    "action",
+    "id",
+    "task",
+    "input",
+    "args",
+    "tenant",
+    "priority",
+    "batch",
+    "needs",
+    "image",
+    "timeout",
+    "retry_of",
+    "after",
+    "after_any",
+    "array",
+    "max_running",
+    "max_failures",
+];
 const CANCEL: &[&str] = &["action", "id", "batch", "by", "reason"];
 const EXPECT: &[&str] = &["action", "id", "task", "tenant", "needs", "in"];
 const ACTIONS: [(&str, &[&str]); 3] = [("submit", SUBMIT), ("cancel", CANCEL), ("expect", EXPECT)];
@@ -77,8 +94,14 @@ fn submit(object: &Object) -> Result<Submit, Rejection> {
         image: object.optional("image", image)?,
         timeout: object.optional("timeout", timeout)?,
         retry_of: object.optional("retry_of", id)?,
+        after: object.optional("after", pipeline::ids)?.unwrap_or_default(),
+        after_any: object.optional("after_any", pipeline::ids)?.unwrap_or_default(),
+        array: object.optional("array", pipeline::size)?,
+        max_running: object.optional("max_running", pipeline::limit)?,
+        max_failures: object.optional("max_failures", pipeline::limit)?,
         digest: String::new(),
     };
+    pipeline::check(&submit)?;
     Ok(Submit { digest: submit.content_digest(), ..submit })
 }
 

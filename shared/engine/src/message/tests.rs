@@ -7,6 +7,7 @@ use super::*;
 
 const FULL: &str = r#"{"id": "t-42", "task": "pose", "input": {"video": "s3://b/k"}, "args": ["--fast"],
     "tenant": "lab-a", "priority": 5, "batch": "class-7", "image": "lab/pose:2", "timeout": "1h", "retry_of": "t-41",
+    "after": ["t-40", 7], "after_any": ["t-39"], "array": 10, "max_running": 2, "max_failures": 1,
     "needs": {"cpus": 8, "memory": "32GiB", "gpus": 1, "gpu": "A10G", "vram": "20GiB", "instance_type": "g5.2xlarge",
               "labels": {"site": "eu"}}}"#;
 
@@ -78,6 +79,18 @@ fn a_whole_number_means_its_digits() {
 }
 
 #[test]
+fn a_list_of_parents_and_an_arrays_batch_may_be_written_in_several_ways() {
+    assert_eq!(submit(&with(r#""after":"7""#)), submit(&with(r#""after":[7,"7"],"after_any":[]"#)));
+    let (bare, named) = (submit(&with(r#""array":2"#)), submit(&with(r#""array":2,"batch":"a""#)));
+    assert_eq!((bare.batch_name(), &bare.digest), (Some("a"), &named.digest));
+    let code = |body: serde_json::Value| Message::parse(&body.to_string()).map(drop).map_err(|it| it.code);
+    let array = |bytes| code(json!({"id": "x".repeat(bytes), "task": "t", "array": MAX_ARRAY}));
+    assert_eq!((array(MAX_ARRAY_ID_BYTES), array(MAX_ARRAY_ID_BYTES + 1)), (Ok(()), Err(TooLarge)));
+    let after = |ids| code(json!({"id": "a", "task": "t", "after": Vec::from_iter(0..ids)}));
+    assert_eq!((after(MAX_AFTER), after(MAX_AFTER + 1)), (Ok(()), Err(TooLarge)));
+}
+
+#[test]
 fn input_is_kept_byte_for_byte() {
     let input = "{ \"b\": 1.10,\n \"a\": [123456789012345678901234567890, 1e999, \"\\u00e9\\ud800\"], \"b\": 2 }";
     assert_eq!(submit(&with(&format!(r#""input": {input} "#))).input.text(), input);
@@ -99,7 +112,8 @@ fn any_change_of_content_changes_the_digest() {
     let inputs = r#"null 1 -1 10 "1" "1e0" true "true" 9007199254740992 9007199254740993 0.1 0.10000000000000000001
         [] {} [[]] [1,2] [2,1] [[1],2] ["ab","c"] ["a","bc"] ["a",1] {"a":1} {"a":null} {"a":1,"a":2} {"a":2,"a":1}
         "\ud800" "\ud801" "\\" "\"" 1e99999999999999999999 2e99999999999999999999"#;
-    let fields = r#""args":["a"] "tenant":"x" "priority":1 "batch":"x" "needs":{"gpus":0} "image":"x" "timeout":"1s""#;
+    let fields = r#""args":["a"] "tenant":"x" "priority":1 "batch":"x" "needs":{"gpus":0} "image":"x" "timeout":"1s"
+        "after":["x"] "after_any":["x"] "array":1 "array":1,"max_running":1 "array":1,"max_failures":1"#;
     let digests: Vec<String> = (inputs.split_whitespace().map(digest))
         .chain(fields.split_whitespace().map(|field| submit(&with(field)).digest))
         .collect();
@@ -127,6 +141,12 @@ fn a_bad_field_is_named_with_what_to_write() {
         (r#""task":"u""#, InvalidField, r#""task" appears twice"#),
         (r#""priority":"5""#, InvalidField, r#"not the string "5""#),
         (r#""priority":2147483648"#, InvalidField, "to 2147483647, not 2147483648"),
+        (r#""after":{"id":"b"}"#, InvalidField, "a list of ids, not an object"),
+        (r#""after_any":["b",""]"#, InvalidField, r#""after_any[1]": it must not be empty"#),
+        (r#""array":0"#, InvalidField, "from 1 to 100000, not 0"),
+        (r#""array":100001"#, InvalidField, "from 1 to 100000"),
+        (r#""batch":"b","max_running":0"#, InvalidField, "a whole number from 1"),
+        (r#""max_failures":1"#, InvalidField, r#"add "batch" or "array""#),
         (r#""args":"--fast""#, InvalidField, "a list of strings"),
         (r#""args":["a",5]"#, InvalidField, r#""args[1]" must be a string, not 5"#),
         (r#""args":["\u0000"]"#, InvalidField, "NUL"),

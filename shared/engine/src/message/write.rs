@@ -36,6 +36,16 @@ struct Wire<'a> {
     timeout: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
     retry_of: Option<&'a str>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    after: &'a [String],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    after_any: &'a [String],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    array: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_running: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    max_failures: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     by: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -56,10 +66,15 @@ impl<'a> Wire<'a> {
             input: Some(&submit.input).filter(|input| input.text() != "null"),
             args: &submit.args,
             priority: Some(submit.priority).filter(|priority| *priority != 0),
-            batch: submit.batch.as_deref(),
+            batch: submit.batch.as_deref().filter(|batch| submit.array.is_none() || *batch != submit.id),
             image: submit.image.as_deref(),
             timeout: submit.timeout,
             retry_of: submit.retry_of.as_deref(),
+            after: &submit.after,
+            after_any: &submit.after_any,
+            array: submit.array,
+            max_running: submit.max_running,
+            max_failures: submit.max_failures,
             ..Wire::trial(&submit.id, &submit.task, &submit.tenant, &submit.needs)
         }
     }

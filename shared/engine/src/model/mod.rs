@@ -1,7 +1,11 @@
 //! What Spillway knows of trials, workers and pools. Nothing here knows how it is stored.
 
 pub mod adaptive;
+pub mod array;
+pub mod batch;
+pub mod chore;
 pub mod decision;
+pub mod dependency;
 pub mod event;
 pub mod files;
 pub mod group;

@@ -7,6 +7,8 @@ use crate::basics::needs::Needs;
 use crate::basics::text::digest;
 use crate::basics::time::{Span, Time};
 use crate::basics::units::Dollars;
+use crate::model::array::{Array, Element};
+use crate::model::dependency::Dependencies;
 use crate::model::files::{Marks, OutputFiles, Sources};
 use crate::model::mailbox::AttemptId;
 use crate::model::reason::{Cause, Reason};
@@ -30,6 +32,23 @@ pub struct Trial {
     /// The trial that runs this one again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retried_as: Option<String>,
+    /// What it comes after.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub after: Option<Box<Dependencies>>,
+    /// When it stopped waiting for that, or, as an array's member, was made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_at: Option<Time>,
+    /// Some trial comes after it, and must be told of its end.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub has_dependants: bool,
+    /// Set if it is the head of an array, which is no trial that runs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub array: Option<Box<Array>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub element: Option<Element>,
+    /// Its batch has a record, and so queues of its own.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_set_apart: bool,
     pub digest: String,
     pub submitted_at: Time,
     pub state: TrialState,
@@ -167,6 +186,12 @@ pub struct Entry {
     /// Its submit named the image.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub own_image: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub element: Option<Element>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_set_apart: bool,
     #[serde(skip_serializing_if = "Marks::is_empty")]
     pub marks: Marks,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -192,6 +217,18 @@ pub struct CancelProgress {
     pub cancel: Cancel,
     /// The sort key of the last member that is done.
     pub after: Option<String>,
+}
+
+impl Outcome {
+    /// As events and views give it. `Code` takes no new variant, so the cause stands in for one.
+    pub fn shown_code(&self) -> String {
+        if self.is_of_dependency() { "dependency_failed".to_owned() } else { self.code.to_string() }
+    }
+
+    /// It never ran, because of what it came after.
+    pub fn is_of_dependency(&self) -> bool {
+        self.code == Code::NotStarted && self.reason.cause().is_of_dependency()
+    }
 }
 
 impl TrialState {
@@ -249,6 +286,9 @@ impl Trial {
             // An older agent can run only those without.
             kind.extend(b"files");
         }
+        if let Some(batch) = self.batch.as_ref().filter(|_| self.is_set_apart) {
+            kind.extend(format!("batch#{batch}").bytes());
+        }
         Entry {
             id: self.id.clone(),
             queue: digest(kind),
@@ -262,6 +302,9 @@ impl Trial {
             attempt: self.attempts.last().map_or(1, |attempt| attempt.number + 1),
             returns: self.returns,
             own_image: self.image.is_some(),
+            ready_at: self.ready_at,
+            element: self.element.clone(),
+            is_set_apart: self.is_set_apart,
             marks: self.marks.clone(),
             setback: self.setback.clone(),
         }

@@ -41,7 +41,13 @@ impl Decision {
 
 impl Entry {
     pub fn key(&self) -> Key {
-        Key::waiting(&self.queue, self.priority, self.submitted_at, &self.id)
+        // An array's members share their date, and their ids would put the tenth before the second.
+        let place = self.element.as_ref().map(|element| format!("{:06}#{}", element.index, self.id));
+        let key = Key::waiting(&self.queue, self.priority, self.submitted_at, "");
+        match place {
+            Some(place) => Key { sk: format!("{}.{place}", key.sk.trim_end_matches('#')), ..key },
+            None => Key { sk: key.sk + &self.id, ..key },
+        }
     }
 }
 

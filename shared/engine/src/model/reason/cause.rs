@@ -136,6 +136,17 @@ pub enum Cause {
     UnknownTask { task: String },
     NoFit { pools: Vec<Shortfall> },
 
+    // Why a trial fails for what it comes after. `id` is of that other trial.
+    DependencyFailed { id: String, cancelled: bool },
+    DependencyMissing { id: String, waited: Span },
+    DependencyForeign { id: String },
+    DependencyCycle { id: String },
+
+    // How an array ended, and why a batch is held. Without a `limit` that was by hand.
+    MembersSucceeded,
+    MemberFailed { id: String, cancelled: bool },
+    BatchHeld { batch: String, at: Time, limit: Option<u32> },
+
     // Why a task is held.
     TaskHeld { task: String, trials: u32, last: Box<Cause> },
     ExitedAtOnce { exit_code: i32, stderr: Option<String> },
@@ -185,6 +196,10 @@ impl Cause {
     /// Stable, for scripts.
     pub fn code(&self) -> &'static str {
         self.into()
+    }
+
+    pub fn is_of_dependency(&self) -> bool {
+        self.code().starts_with("dependency_")
     }
 
     /// What is stored as a sentence and, if this release knows it, as a cause.

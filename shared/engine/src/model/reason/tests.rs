@@ -12,6 +12,7 @@ fn every_cause() -> Vec<Cause> {
         "stderr": "STDERR", "advice": "ADVICE", "console": "CONSOLE", "batch": "b", "by": "ada", "note": "NOTE",
         "sentence": "it makes room for tenant globex", "of": "lost", "spent": 8, "budget": 10, "stops": false,
     });
+    fields["cancelled"] = json!(false);
     fields["pools"] = json!([{"code": "base_is_shared", "pool": "lab"}]);
     let numbers =
         "trials minimum restarts found expected limit failures attempt attempts exit_code signal at next_try due until";

@@ -201,6 +201,24 @@ impl Cause {
                 format!("no pool can run it: {}", pools.iter().map(shortfall).collect::<Vec<_>>().join("; "))
             }
 
+            Cause::DependencyFailed { id, cancelled } => {
+                format!("it comes after {}, which {}", quote(id), fell(*cancelled))
+            }
+            Cause::DependencyMissing { id, waited } => {
+                format!("it comes after {}, and no trial of that id came within {waited}", quote(id))
+            }
+            Cause::DependencyForeign { id } => format!("it comes after {}, which is not its tenant's", quote(id)),
+            Cause::DependencyCycle { id } => {
+                format!("it is part of a cycle: it comes after {}, which cannot end before it", quote(id))
+            }
+
+            Cause::MembersSucceeded => "all of its members succeeded".into(),
+            Cause::MemberFailed { id, cancelled } => format!("its member {} {}", quote(id), fell(*cancelled)),
+            Cause::BatchHeld { batch, at, limit } => {
+                let why = limit.map_or("by hand".to_owned(), |limit| format!("as it reached max_failures = {limit}"));
+                format!("batch {batch} was held at {at}, {why}; run `spillway batch resume {}`", argument(batch))
+            }
+
             Cause::TaskHeld { task, trials, last } => {
                 let word = argument(task);
                 format!(
@@ -257,6 +275,10 @@ impl Cause {
 
 fn after(lead: &str, text: &Option<String>) -> String {
     text.as_ref().map(|text| format!("{lead}{text}")).unwrap_or_default()
+}
+
+fn fell(cancelled: bool) -> &'static str {
+    if cancelled { "was cancelled" } else { "failed" }
 }
 
 /// What a trial of any tenant wrote.
