@@ -93,6 +93,7 @@ impl Host for LinuxHost {
             attempts,
             clock: clock.now(),
             clock_skew_secs: clock.skew_secs(),
+            cached: Default::default(),
         }
     }
 

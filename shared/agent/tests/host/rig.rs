@@ -206,6 +206,7 @@ impl Rig {
             gpus: Vec::new(),
             share: Default::default(),
             behind: None,
+            files: None,
         }
     }
 

@@ -2,6 +2,7 @@
 
 use crate::basics::needs::Hardware;
 use crate::basics::time::Time;
+use crate::model::files::Marks;
 use crate::model::mailbox::{AttemptId, AttemptReport, Condition};
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -15,6 +16,7 @@ pub struct HostState {
     /// Only expiries, which are days away, depend on it.
     pub clock: Time,
     pub clock_skew_secs: Option<i64>,
+    pub cached: Marks,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -264,6 +264,7 @@ impl AgentState {
             attempts: host.attempts.into_iter().chain(declined).collect(),
             wake_timer: self.rung,
             clock_skew_secs: host.clock_skew_secs,
+            cached: host.cached,
         })
     }
 

@@ -41,6 +41,9 @@ pub struct Event {
     pub exit_code: Option<i32>,
     /// What the command wrote to $SPILLWAY_OUTPUT, or null.
     pub output: Option<Json>,
+    /// The `s3://` prefix of what the command left in $SPILLWAY_OUTPUT_DIR, if anything.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

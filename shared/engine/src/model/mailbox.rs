@@ -14,8 +14,9 @@ use crate::basics::needs::{Hardware, Labels, Resources};
 use crate::basics::text::digest;
 use crate::basics::time::{SECOND, Span, Time};
 use crate::config::{Pool, Settings, Task};
+use crate::model::files::{Address, AttemptFiles, FilesReport, Marks};
 use crate::model::lineup::{Behind, Lane};
-use crate::model::release::Features;
+use crate::model::release::{FILES, Features};
 
 /// An agent writes its status at least this often. The item's version is its heartbeat.
 pub const HEARTBEAT: std::time::Duration = SECOND.saturating_mul(15);
@@ -105,6 +106,8 @@ pub struct AttemptSpec {
     /// Set if it is lined up.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub behind: Option<Behind>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub files: Option<AttemptFiles>,
 }
 
 impl AttemptSpec {
@@ -130,12 +133,14 @@ pub struct AttemptTask {
     pub role: Option<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub secrets: BTreeMap<String, String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub files: BTreeMap<String, Address>,
 }
 
 impl From<&Task> for AttemptTask {
     fn from(task: &Task) -> AttemptTask {
         let Task { command, timeout, kill_grace, env, image, resident, role, secrets, .. } = task.clone();
-        AttemptTask { command, timeout, kill_grace, env, image, resident, role, secrets }
+        AttemptTask { command, timeout, kill_grace, env, image, resident, role, secrets, files: BTreeMap::new() }
     }
 }
 
@@ -143,13 +148,14 @@ impl AttemptTask {
     /// What an agent must support to run it.
     pub fn features(&self) -> Features {
         // With no `..`, so that a new field does not compile until it is named here.
-        let AttemptTask { command: _, timeout: _, kill_grace: _, env, image, resident, role, secrets } = self;
+        let AttemptTask { command: _, timeout: _, kill_grace: _, env, image, resident, role, secrets, files } = self;
         let used = [
             ("env", !env.is_empty()),
             ("image", image.is_some()),
             ("resident", *resident),
             ("role", role.is_some()),
             ("secrets", !secrets.is_empty()),
+            (FILES, !files.is_empty()),
         ];
         Features::named(used.into_iter().filter(|(_, is_used)| *is_used).map(|(name, _)| name))
     }
@@ -215,6 +221,9 @@ pub struct Status {
     pub wake_timer: Option<u64>,
     /// The agent's clock less AWS's, when they differ enough to matter.
     pub clock_skew_secs: Option<i64>,
+    /// The sources that its cache holds, `MAX_MARKS` at most.
+    #[serde(skip_serializing_if = "Marks::is_empty")]
+    pub cached: Marks,
 }
 
 impl Status {
@@ -270,6 +279,8 @@ pub struct AttemptReport {
     pub is_storing: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub never_started: bool,
+    #[serde(skip_serializing_if = "FilesReport::is_empty")]
+    pub files: FilesReport,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -8,9 +8,13 @@ use crate::basics::json::Json;
 use crate::config::{Settings, selftest};
 
 /// What an attempt may ask of an agent, beyond running a command. A new key of its spec gets a name here, last.
-const FEATURES: &[&str] = &["env", "image", "resident", "role", "secrets", LINEUP];
+const FEATURES: &[&str] = &["env", "image", "resident", "role", "secrets", LINEUP, FILES];
 /// It keeps an attempt that is `behind` another until that has ended.
 pub const LINEUP: &str = "lineup";
+/// Of a task or of a submit.
+pub const FILES: &str = "files";
+/// What needs the function `grants`.
+pub const OF_FILES: [&str; 4] = [FILES, "reads", "checkpoint_every", "files_retention"];
 
 /// Some of `FEATURES`, stored as a list of their names.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,6 +38,10 @@ impl Features {
 
     pub fn without(self, other: Features) -> Features {
         Features(self.0 & !other.0)
+    }
+
+    pub fn and(self, other: Features) -> Features {
+        Features(self.0 | other.0)
     }
 
     pub fn among(self, other: Features) -> Features {
@@ -93,11 +101,17 @@ pub const QUESTION: &str = r#"{"spillway":"abilities","Records":[]}"#;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Abilities {
     pub takes: Vec<String>,
+    /// The bucket of files, which only `grants` gives.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bucket: Option<String>,
 }
 
 impl Abilities {
     pub fn own() -> Abilities {
-        Abilities { takes: NEW_KEYS.iter().map(|(key, _)| *key).chain([SELFTEST]).map(str::to_owned).collect() }
+        Abilities {
+            takes: NEW_KEYS.iter().map(|(key, _)| *key).chain([SELFTEST]).map(str::to_owned).collect(),
+            bucket: None,
+        }
     }
 
     /// The answer, if this payload is the question.

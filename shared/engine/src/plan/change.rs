@@ -175,6 +175,7 @@ impl<'a> Edit<'a> {
             end,
             ran_for: report.map_or(held_for, |report| report.ran_for.min(held_for)),
             has_output: report.is_some_and(|report| report.has_output),
+            files: report.and_then(|report| report.files.stored.clone()),
             stderr_tail: report.and_then(|report| report.stderr_tail.clone()),
             held,
             is_spared: false,

@@ -8,6 +8,7 @@ use crate::basics::text::{clip, tail};
 use crate::basics::time::{Span, Time};
 use crate::config::Config;
 use crate::message::MAX_OUTPUT_BYTES;
+use crate::model::files::{AttemptFiles, OutputFiles, Stored};
 use crate::model::lineup::Behind;
 use crate::model::mailbox::{AttemptSpec, AttemptTask, Ending};
 use crate::model::reason::{Allowance, Cause};
@@ -39,6 +40,7 @@ pub struct Settlement {
     pub end: AttemptEnd,
     pub ran_for: Span,
     pub has_output: bool,
+    pub files: Option<Stored>,
     pub stderr_tail: Option<String>,
     /// It failed through a fault of its task that is being dealt with, so it uses no retry.
     pub is_spared: bool,
@@ -78,6 +80,7 @@ pub fn start(step: &Start, stored: Versioned<Trial>, payload: Payload, config: &
         gpus: step.held.gpus.clone(),
         share: step.held.share,
         behind: step.behind,
+        files: Some(AttemptFiles::of(&trial, &step.held.attempt, payload.files, config)),
     };
     (trial.state, trial.setback) = (TrialState::Running, None);
     trial.attempts.drain(..trial.attempts.len().saturating_sub(ATTEMPTS_KEPT - 1));
@@ -181,6 +184,7 @@ pub fn settle(
         writes.extend([put_entry(&trial), put_trial(trial, expect)]);
     } else {
         let output = output.filter(|_| outcome.code != Code::Cancelled);
+        trial.files = step.files.as_ref().and_then(|stored| OutputFiles::of(&trial, attempt, stored)).map(Box::new);
         writes.extend(end(trial, expect, outcome, output, config.retention.0));
         // One item for both events halves what a short trial asks of the outbox's partition.
         let last_event = writes.iter_mut().find_map(|write| match &mut write.op {

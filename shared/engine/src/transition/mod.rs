@@ -66,6 +66,7 @@ fn end(mut trial: Trial, expect: Expected, outcome: Outcome, output: Option<Json
         code: outcome.code.to_string(),
         exit_code: outcome.exit_code,
         output: output.clone(),
+        files: trial.files.as_ref().map(|files| files.address().to_string()),
         seconds: Some(trial.ran_for.0.as_secs_f64()),
         cost: Some(trial.cost),
         ..next_event(&mut trial, outcome.at)

@@ -162,6 +162,7 @@ impl Host for PretendHost {
             attempts: computer.runs.iter().map(report).collect(),
             clock: spillway_control::cloud::Clock::now(&self.process),
             clock_skew_secs: None,
+            cached: Default::default(),
         }
     }
 

@@ -45,7 +45,7 @@ pub fn output(of_tenant: &str, id: &str, index: Option<u32>, attempt: &AttemptId
 
 /// The same for every attempt of one trial.
 pub fn checkpoints(of_tenant: &str, attempt: &AttemptId) -> String {
-    let stem = attempt.0.rsplit_once('-').map_or(&*attempt.0, |(stem, _)| stem);
+    let stem = attempt.0.split_once('-').map_or(&*attempt.0, |(stem, _)| stem);
     format!("{}checkpoints/{stem}/", tenant(of_tenant))
 }
 

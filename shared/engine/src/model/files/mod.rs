@@ -10,8 +10,12 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 pub use self::manifest::{Manifest, ManifestEntry};
+use crate::basics::source::is_bucket_name;
 pub use crate::basics::source::{Address, Source, Sources};
-use crate::basics::time::Span;
+use crate::basics::time::{MINUTE, Span};
+use crate::config::Config;
+use crate::model::mailbox::AttemptId;
+use crate::model::trial::Trial;
 
 /// So that a status stays small.
 pub const MAX_MARKS: usize = 16;
@@ -61,6 +65,21 @@ pub struct OutputFiles {
     pub stored: Stored,
 }
 
+impl AttemptFiles {
+    pub fn of(trial: &Trial, attempt: &AttemptId, inputs: Sources, _config: &Config) -> AttemptFiles {
+        AttemptFiles {
+            inputs,
+            output: output_root(trial, attempt),
+            checkpoints: layout::checkpoints(&trial.tenant, attempt),
+            checkpoint_every: Span(MINUTE * 5),
+        }
+    }
+}
+
+fn output_root(trial: &Trial, attempt: &AttemptId) -> String {
+    layout::output(&trial.tenant, &trial.id, None, attempt)
+}
+
 impl FilesReport {
     pub fn is_empty(&self) -> bool {
         *self == FilesReport::default()
@@ -68,6 +87,12 @@ impl FilesReport {
 }
 
 impl OutputFiles {
+    /// A report is input like any other, so it has no say in where the files lie within the bucket.
+    pub fn of(trial: &Trial, attempt: &AttemptId, stored: &Stored) -> Option<OutputFiles> {
+        let is_sound = is_bucket_name(&stored.bucket) && is_sha256(&stored.manifest);
+        is_sound.then(|| OutputFiles { root: output_root(trial, attempt), stored: stored.clone() })
+    }
+
     /// The prefix that holds the files and nothing else, as users are told it.
     pub fn address(&self) -> Address {
         Address::new(&self.stored.bucket, layout::files(&self.root))

@@ -39,6 +39,7 @@ fn false_start(snapshot: &Snapshot, held: &Held, report: &AttemptReport) -> Opti
     let is_proven = proven == snapshot.instructions.definition(&held.task);
     let stderr = report.stderr_tail.as_deref().and_then(gist).map(|line| tail(line, MAX_CAUSE_BYTES).to_owned());
     let (code, cause) = match report.ending.as_ref()? {
+        _ if report.files.bad_input => return None,
         Ending::NotStarted(said) => {
             let cause = Cause::AgentSaid { said: clip(said, MAX_CAUSE_BYTES).to_owned() };
             return Some(FalseStart { cause, never_ran: true });

@@ -14,6 +14,7 @@ use crate::basics::needs::Needs;
 use crate::basics::time::{MINUTE, SECOND, Time};
 use crate::basics::units::Dollars;
 use crate::config::{BudgetAction, PoolKind, selftest};
+use crate::model::release::{FILES, Features};
 use crate::model::trial::{Entry, ExpectedTrial};
 use crate::model::worker::{Tenancy, Worker, WorkerState};
 use crate::plan::fit::{self, Fit};
@@ -97,7 +98,8 @@ impl<'a> Placement<'a> {
         let due_at = |entry: &Entry| entry.setback.as_ref().map_or(now, |setback| setback.until);
         let (delayed, entries): (Vec<&Entry>, Vec<&Entry>) = entries.iter().partition(|entry| due_at(entry) > now);
         let first = queue.entries.values().next();
-        let head = QueueHead {
+        let has_files = first.is_some_and(|first| !first.marks.is_empty());
+        let mut head = QueueHead {
             name,
             has_more: queue.more_after.is_some(),
             cancelled: cancelled.into_iter().map(|entry| entry.id.as_str()).collect(),
@@ -105,6 +107,7 @@ impl<'a> Placement<'a> {
             entries: entries.into_iter().map(Cow::Borrowed).collect(),
             ..first.map(|first| self.head(&first.tenant, &first.task, &first.needs, restraints)).unwrap_or_default()
         };
+        head.features = head.features.and(Features::named(has_files.then_some(FILES)));
         if head.rest.is_none() && !head.entries.is_empty() {
             self.tenants.note_waiting(head.tenant);
         }
