@@ -56,7 +56,8 @@ fn its_agent_reads_a_spec_whose_task_has_keys_that_only_the_scaler_needs() {
 #[test]
 fn a_spec_has_no_key_but_those_that_it_asks_of_an_agent() {
     let plain = Config::parse("name = 'x'\n[tasks.work]\ncommand = ['work']").unwrap();
-    for config in [plain, old_config()] {
+    let with_files = Config::parse(&format!("{}\nfiles.model = 's3://lab/m/'", plain.source())).unwrap();
+    for config in [plain, with_files, old_config()] {
         let spec = AttemptTask::from(&config.tasks["work"]);
         let asked: BTreeSet<&str> = spec.features().names().chain(["command", "timeout", "kill_grace"]).collect();
         assert_eq!(json!(spec).as_object().unwrap().keys().map(String::as_str).collect::<BTreeSet<_>>(), asked);
@@ -76,8 +77,17 @@ fn every_config_key_that_its_functions_cannot_read_is_refused_until_they_can() {
         (keys(&old["tasks"]["work"]["needs"]), keys_of::<Needs>()),
     ];
     let new = tables.iter().flat_map(|(old, now)| now.iter().filter(|key| !old.iter().any(|old| old == **key)));
-    let using_all =
-        "name = 'x'\nsecret_keys = []\n[tasks.t]\ncommand = ['t']\nretry_delay = '1s'\n[pools.p]\ndisk_key = 'k'";
+    let using_all = "name = 'x'
+        secret_keys = []
+        files_retention = '1d'
+        [tasks.t]
+        command = ['t']
+        retry_delay = '1s'
+        reads = []
+        files = {}
+        checkpoint_every = '1m'
+        [pools.p]
+        disk_key = 'k'";
     let flagged = new_keys_in(&Config::stored(using_all).unwrap());
     assert_eq!(new.copied().collect::<BTreeSet<_>>(), flagged.iter().copied().collect());
     assert!(flagged.iter().all(|key| Abilities::own().takes(key)));

@@ -4,6 +4,7 @@ pub mod instance_types;
 pub mod json;
 pub mod names;
 pub mod needs;
+pub mod policy;
 pub mod source;
 pub mod text;
 pub mod time;

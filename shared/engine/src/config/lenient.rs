@@ -53,6 +53,7 @@ fn settings<'a>(table: &mut DeTable<'a>, source: &'a str) -> Result<(), (Range<u
                 settings(needs, source)?;
                 continue;
             }
+            ("files", DeValue::Table(table)) => DeValue::Table(undotted(table)),
             ("labels" | "env" | "tags" | "dimensions", DeValue::Table(table)) => {
                 *table = undotted(table);
                 entries(table).for_each(|(_, value)| as_written(value, source));
@@ -64,7 +65,7 @@ fn settings<'a>(table: &mut DeTable<'a>, source: &'a str) -> Result<(), (Range<u
             }
             ("price_per_hour", DeValue::Table(prices)) => DeValue::Table(undotted(prices)),
             (
-                "instance_types" | "subnets" | "security_groups" | "policies" | "allowed_images",
+                "instance_types" | "subnets" | "security_groups" | "policies" | "allowed_images" | "reads",
                 DeValue::String(one),
             ) => list([text(one)]),
             ("schedule", one @ DeValue::Table(_)) => list([Spanned::new(span.clone(), one.clone())]),

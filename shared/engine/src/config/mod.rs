@@ -9,6 +9,7 @@ mod outline;
 mod pool;
 mod pushed;
 mod read;
+mod reads;
 mod schedule;
 mod schema;
 pub mod selftest;

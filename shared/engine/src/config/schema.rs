@@ -32,6 +32,11 @@ pub(super) struct Script;
 ))]
 pub(super) struct KeyArn;
 
+/// Begins with `s3://` and a bucket.
+#[derive(JsonSchema)]
+#[schemars(rename = "s3", with = "String", extend("pattern" = "^s3://[^/]"))]
+pub(super) struct Pattern;
+
 /// What a worker must have.
 #[derive(JsonSchema)]
 #[schemars(rename = "needs", schema_with = "written_needs")]

@@ -22,6 +22,8 @@ pub struct Settings {
     /// How long an ended trial and a cancel are remembered. 30 days at least.
     #[serde(default = "default_retention")]
     pub retention: Span,
+    /// How long outputs, checkpoints and uploads are kept, in whole days. By default, as `retention`.
+    pub files_retention: Option<Span>,
     /// How long a worker may be silent before it loses its attempts. 45 s at least.
     #[serde(default = "default_worker_grace")]
     pub worker_grace: Span,

@@ -6,8 +6,9 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::schema::{VARIABLE, Word, Words, WrittenNeeds, one_or_list};
+use super::schema::{Pattern, VARIABLE, Word, Words, WrittenNeeds, one_or_list};
 use crate::basics::needs::Needs;
+use crate::basics::source::Address;
 use crate::basics::time::{DAY, SECOND, Span};
 
 const MAX_DOUBLINGS: u32 = 6;
@@ -64,6 +65,15 @@ pub struct Task {
     #[serde(default)]
     #[schemars(extend("propertyNames" = {"pattern": VARIABLE}))]
     pub secrets: BTreeMap<String, String>,
+    /// Patterns, with `*` and `{tenant}`, of the addresses that a submit's `files` may name.
+    #[schemars(with = "Option<Vec<Pattern>>", transform = one_or_list)]
+    pub reads: Option<Vec<String>>,
+    /// What every trial gets in SPILLWAY_INPUT_DIR, by name. An address that ends in `/` is a folder.
+    #[schemars(with = "Option<BTreeMap<String, Pattern>>")]
+    pub files: Option<BTreeMap<String, Address>>,
+    /// How often SPILLWAY_CHECKPOINT_DIR is stored, if it has changed.
+    #[schemars(extend("default" = "5m"))]
+    pub checkpoint_every: Option<Span>,
 }
 
 impl Task {

@@ -6,7 +6,9 @@ use std::time::Duration;
 use super::keys::{LAUNCH_KEYS, SCALING_KEYS};
 use super::lenient::is_command_line;
 use super::outline::Outline;
-use super::{MetricName, Pool, PoolKind, Price, Settings, Task, TenantSettings};
+use super::{MetricName, Pool, PoolKind, Price, Settings, Task, TenantSettings, reads};
+use crate::basics::policy::check_length;
+use crate::basics::source::{check_path, clash};
 use crate::basics::text::{closest, quote};
 use crate::basics::time::{DAY, HOUR, SECOND, Span, show};
 use crate::message::{MAX_LABELS, MAX_NAME_BYTES, check_image, check_labels};
@@ -23,6 +25,8 @@ const MAX_RETRIES: u32 = 1000;
 const MAX_RETRY_DELAY: Duration = HOUR;
 /// They share a policy of 6,144 characters with the tasks' roles and secrets.
 const MAX_SECRET_KEYS: usize = 20;
+/// CloudFormation's limit for the parameter that takes them to the files role.
+const MAX_READS_BYTES: usize = 4096;
 const KEY_ARN: &str = "a KMS key's ARN, such as \"arn:aws:kms:eu-west-1:123456789012:key/1234abcd-...\"; \
     `aws kms describe-key --key-id ID_OR_ALIAS` shows it";
 
@@ -132,6 +136,14 @@ fn deployment(top: &mut Scope, settings: &Settings) {
     let secret_keys = settings.secret_keys.as_deref().unwrap_or_default();
     top.each("secret_keys", secret_keys, is_key_arn, KEY_ARN);
     top.require("secret_keys", secret_keys.len() <= MAX_SECRET_KEYS, &format!("may have up to {MAX_SECRET_KEYS} keys"));
+    let is_long_enough = settings.files_retention.is_none_or(|kept| kept.0 >= DAY);
+    top.require("files_retention", is_long_enough, &least(DAY));
+    let reads: usize = settings.read_resources().iter().map(|arn| arn.len() + 1).sum();
+    if reads > MAX_READS_BYTES {
+        let advice =
+            format!("{reads} characters in a policy and the limit is {MAX_READS_BYTES}; use fewer, wider patterns");
+        top.fail("tasks", format!("the `reads` and `files` of all tasks take {advice}"));
+    }
     let minimum: u64 = settings.pools.values().map(|pool| u64::from(pool.min_workers)).sum();
     let holds = settings.max_workers.is_none_or(|cap| u64::from(cap) >= minimum);
     top.require("max_workers", holds, &format!("must be at least {minimum}, the sum of the pools' min_workers"));
@@ -171,6 +183,7 @@ fn task(scope: &mut Scope, name: &str, task: &Task) {
     scope.check("image", task.image.as_deref().map_or(Ok(()), check_image));
     let is_pattern = |text: &str| check_image(&text.replace('*', "x")).is_ok();
     scope.each("allowed_images", &task.allowed_images, is_pattern, "a pattern, such as \"registry.example.com/lab/*\"");
+    files(scope, task);
     let mut needs = scope.within(&["needs"]);
     needs.check("labels", check_labels(&task.needs.labels));
     needs.require("labels", task.needs.labels.len() <= MAX_LABELS, &format!("may have up to {MAX_LABELS} entries"));
@@ -180,6 +193,19 @@ fn task(scope: &mut Scope, name: &str, task: &Task) {
             "",
             format!("the task takes {bytes} bytes and the limit is {MAX_TASK_BYTES}; move its script to a file"),
         );
+    }
+}
+
+fn files(scope: &mut Scope, task: &Task) {
+    task.reads().iter().for_each(|pattern| scope.check("reads", reads::check(pattern)));
+    task.checkpoint_every.into_iter().for_each(|every| scope.above_zero("checkpoint_every", every));
+    for (name, address) in task.own_files() {
+        scope.check("files", check_path(name).and(check_length(address)));
+        let is_pattern = address.key.contains("{tenant}") || address.key.ends_with('*');
+        scope.require("files", !is_pattern, "takes addresses, not patterns; one that ends in / is a folder");
+    }
+    if let Some((outer, inner)) = clash(task.own_files().map(|(name, _)| name)) {
+        scope.fail("files", format!("files: {} would lie inside {}; rename one", quote(inner), quote(outer)));
     }
 }
 

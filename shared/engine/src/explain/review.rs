@@ -84,6 +84,12 @@ fn needs_deploy(path: &[&str], deployed: &Snapshot, new: &Config, now: Time) -> 
     let own_group = |name: &str| new.pools.get(name).filter(|pool| has_stack(pool) && pool.group.is_none());
     match *path {
         ["alarm_email" | "alarm_wait"] => true,
+        ["retention" | "files_retention"] => new.files_retention_days() != deployed.config.files_retention_days(),
+        ["tasks", name] | ["tasks", name, "reads" | "files", ..]
+            if new.tasks.get(name).is_some_and(|task| task.ungranted(&deployed.config.read_resources()).is_some()) =>
+        {
+            true
+        }
         ["secret_keys"] => new.pools.values().any(has_stack),
         ["pools", name] => [&deployed.config, new].iter().any(|config| config.pools.get(name).is_some_and(has_stack)),
         ["pools", name, "instance_types"] => own_group(name).is_some(),

@@ -5,6 +5,7 @@ mod envelope;
 #[cfg(test)]
 mod extremes;
 mod fields;
+mod files;
 mod parse;
 mod pipeline;
 #[cfg(test)]
@@ -13,10 +14,12 @@ mod write;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::files::{MAX_FILES, MAX_FILES_BYTES};
 pub use self::parse::{check_image, check_labels};
 pub use self::write::escape_for_sqs;
 use crate::basics::json::Json;
 use crate::basics::needs::Needs;
+use crate::basics::source::Sources;
 use crate::basics::time::{DAY, Span};
 
 /// SQS's own limit.
@@ -65,6 +68,8 @@ pub struct Submit {
     pub timeout: Option<Span>,
     /// The ended trial that this one runs again.
     pub retry_of: Option<String>,
+    /// The trials among them are in `after` too, once it has been parsed.
+    pub files: Sources,
     /// It starts once all of these have succeeded.
     pub after: Vec<String>,
     /// And once these have ended, however.
@@ -121,6 +126,7 @@ pub enum RejectionCode {
     UnknownTask,
     ArgsNotAccepted,
     ImageNotAllowed,
+    SourceNotAllowed,
     IdTaken,
     /// Spillway itself failed on it.
     InternalError,

@@ -5,7 +5,7 @@ use super::fields::{Field, Object};
 use super::{
     CancelRequest, Expect, MAX_ARGS_BYTES, MAX_BODY_BYTES, MAX_ID_BYTES, MAX_IMAGE_BYTES, MAX_INPUT_BYTES,
     MAX_LABEL_BYTES, MAX_LABELS, MAX_NAME_BYTES, MAX_NOTICE, MAX_REASON_BYTES, Message, Rejection, Submit, Target,
-    envelope, pipeline,
+    envelope, files, pipeline,
 };
 use crate::basics::json::Json;
 use crate::basics::names::DEFAULT_TENANT;
@@ -27,6 +27,7 @@ const SUBMIT: &[&str] = &[
     "image",
     "timeout",
     "retry_of",
+    "files",
     "after",
     "after_any",
     "array",
@@ -82,7 +83,7 @@ fn only<'a>(object: &'a Object<'a>, known: &[&str]) -> Result<&'a Object<'a>, Re
 
 fn submit(object: &Object) -> Result<Submit, Rejection> {
     let priority = object.optional("priority", |field| field.whole(i32::MIN.into(), i32::MAX.into()))?;
-    let submit = Submit {
+    let mut submit = Submit {
         id: id(object.required("id", "a submit")?)?,
         task: object.required("task", "a submit")?.name(MAX_NAME_BYTES)?,
         input: object.optional("input", input)?.unwrap_or_default(),
@@ -94,6 +95,7 @@ fn submit(object: &Object) -> Result<Submit, Rejection> {
         image: object.optional("image", image)?,
         timeout: object.optional("timeout", timeout)?,
         retry_of: object.optional("retry_of", id)?,
+        files: object.optional("files", files::files)?.unwrap_or_default(),
         after: object.optional("after", pipeline::ids)?.unwrap_or_default(),
         after_any: object.optional("after_any", pipeline::ids)?.unwrap_or_default(),
         array: object.optional("array", pipeline::size)?,
@@ -101,6 +103,7 @@ fn submit(object: &Object) -> Result<Submit, Rejection> {
         max_failures: object.optional("max_failures", pipeline::limit)?,
         digest: String::new(),
     };
+    submit.come_after_its_files();
     pipeline::check(&submit)?;
     Ok(Submit { digest: submit.content_digest(), ..submit })
 }

@@ -8,6 +8,7 @@ use super::*;
 const FULL: &str = r#"{"id": "t-42", "task": "pose", "input": {"video": "s3://b/k"}, "args": ["--fast"],
     "tenant": "lab-a", "priority": 5, "batch": "class-7", "image": "lab/pose:2", "timeout": "1h", "retry_of": "t-41",
     "after": ["t-40", 7], "after_any": ["t-39"], "array": 10, "max_running": 2, "max_failures": 1,
+    "files": {"a b/歩く.mp4": "s3://lab/a", "model": "s3://lab/v3/", "poses": {"trial": 41}},
     "needs": {"cpus": 8, "memory": "32GiB", "gpus": 1, "gpu": "A10G", "vram": "20GiB", "instance_type": "g5.2xlarge",
               "labels": {"site": "eu"}}}"#;
 
@@ -241,4 +242,30 @@ fn an_input_is_measured_as_sqs_carries_it() {
     assert!(Message::parse(&body(most).unwrap()).is_ok());
     let rejection = body(most + 1).unwrap_err();
     assert!(rejection.code == TooLarge && rejection.reason.contains("U+FFFF"), "{rejection:?}");
+}
+
+#[test]
+fn a_trial_among_the_files_is_waited_for_once() {
+    let files = r#""after": ["z", "b"], "files": {"1": {"trial": "b"}, "2": {"trial": "c"}, "3": {"trial": "c"}}"#;
+    assert_eq!(submit(&with(files)).after, ["z", "b", "c"]);
+}
+
+#[test]
+fn bad_files_are_refused_with_the_cause() {
+    let many =
+        |count: usize, key: &str| (0..count).map(|n| (n.to_string(), json!(format!("s3://lab/{key}")))).collect();
+    for (files, code, cause) in [
+        (json!(["s3://lab/a"]), InvalidField, "must be an object"),
+        (json!({"../a": "s3://lab/a"}), InvalidField, "leads out of the folder"),
+        (json!({"a": "s3://lab/a/", "a/b": "s3://lab/b"}), InvalidField, "would lie inside"),
+        (json!({"a": "walk.mp4"}), InvalidField, "--attach"),
+        (json!({"a": "trial:t-1"}), InvalidField, "write {\"trial\": ID}"),
+        (json!({"a": {"trail": "t-1"}}), UnknownField, "did you mean \"trial\""),
+        (json!({"a": format!("s3://lab/{}", "歩".repeat(340))}), InvalidField, "too long for AWS"),
+        (many(MAX_FILES + 1, "a"), TooLarge, "the limit is 1000"),
+        (many(100, &"a".repeat(400)), TooLarge, "the limit is 32768"),
+    ] {
+        let rejection = Message::parse(&with(&format!("\"files\": {files}"))).unwrap_err();
+        assert!(rejection.code == code && rejection.reason.contains(cause), "{rejection:?}");
+    }
 }

@@ -8,6 +8,7 @@ use super::{Message, Rejection, Submit, Target, canonical};
 use crate::basics::json::Json;
 use crate::basics::names::DEFAULT_TENANT;
 use crate::basics::needs::Needs;
+use crate::basics::source::Sources;
 use crate::basics::time::Span;
 
 #[derive(Default, Serialize)]
@@ -36,6 +37,8 @@ struct Wire<'a> {
     timeout: Option<Span>,
     #[serde(skip_serializing_if = "Option::is_none")]
     retry_of: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    files: Option<&'a Sources>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     after: &'a [String],
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
@@ -70,6 +73,7 @@ impl<'a> Wire<'a> {
             image: submit.image.as_deref(),
             timeout: submit.timeout,
             retry_of: submit.retry_of.as_deref(),
+            files: Some(&submit.files).filter(|files| !files.is_empty()),
             after: &submit.after,
             after_any: &submit.after_any,
             array: submit.array,

@@ -35,7 +35,7 @@ pub struct Event {
         "started", "succeeded", "exit_code", "signal", "timeout", "out_of_memory", "bad_output", "not_started",
         "cancelled", "handed_back", "interrupted", "worker_lost", "no_fit", "unknown_task", "invalid_json",
         "unknown_field", "missing_field", "invalid_field", "too_large", "args_not_accepted", "image_not_allowed",
-        "id_taken", "internal_error", "budget_warning", "budget_exceeded",
+        "source_not_allowed", "id_taken", "internal_error", "budget_warning", "budget_exceeded",
     ]))]
     pub code: String,
     pub exit_code: Option<i32>,

@@ -139,8 +139,18 @@ pub struct AttemptTask {
 
 impl From<&Task> for AttemptTask {
     fn from(task: &Task) -> AttemptTask {
-        let Task { command, timeout, kill_grace, env, image, resident, role, secrets, .. } = task.clone();
-        AttemptTask { command, timeout, kill_grace, env, image, resident, role, secrets, files: BTreeMap::new() }
+        let Task { command, timeout, kill_grace, env, image, resident, role, secrets, files, .. } = task.clone();
+        AttemptTask {
+            command,
+            timeout,
+            kill_grace,
+            env,
+            image,
+            resident,
+            role,
+            secrets,
+            files: files.unwrap_or_default(),
+        }
     }
 }
 

@@ -77,7 +77,11 @@ pub const SELFTEST: &str = "selftest";
 type IsUsed = fn(&Settings) -> bool;
 
 /// The config keys that format 1 lacks. A function that meets a key that it does not know cannot read the config.
-const NEW_KEYS: [(&str, IsUsed); 3] = [
+const NEW_KEYS: &[(&str, IsUsed)] = &[
+    (FILES, |settings| settings.tasks.values().any(|task| task.files.is_some())),
+    ("reads", |settings| settings.tasks.values().any(|task| task.reads.is_some())),
+    ("checkpoint_every", |settings| settings.tasks.values().any(|task| task.checkpoint_every.is_some())),
+    ("files_retention", |settings| settings.files_retention.is_some()),
     ("retry_delay", |settings| settings.tasks.values().any(|task| task.retry_delay.is_some())),
     ("disk_key", |settings| settings.pools.values().any(|pool| pool.disk_key.is_some())),
     ("secret_keys", |settings| settings.secret_keys.is_some()),

@@ -3,10 +3,12 @@
 use std::time::Duration;
 
 use super::{end, put_entry, put_member, put_trial};
-use crate::basics::text::closest;
+use crate::basics::source::clash;
+use crate::basics::text::{closest, quote};
 use crate::basics::time::{MINUTE, Time};
 use crate::config::{Config, Task, selftest};
 use crate::message::{Expect, Rejection, RejectionCode, Submit};
+use crate::model::files::{Mark, Reader, Source};
 use crate::model::reason::Cause;
 use crate::model::trial::{Cancel, ExpectedTrial, Payload, Trial};
 use crate::table::key::Key;
@@ -47,12 +49,13 @@ pub fn admit(
         image: submit.image.clone(),
         timeout: submit.timeout,
         retry_of: submit.retry_of.clone(),
+        marks: Mark::of_all(&submit.tenant, &submit.files),
         digest: submit.digest.clone(),
         submitted_at: now,
         cancel: cancel.cloned(),
         ..Trial::default()
     };
-    let payload = Payload { input: submit.input.clone(), args: submit.args.clone(), ..Payload::default() };
+    let payload = Payload { input: submit.input.clone(), args: submit.args.clone(), files: submit.files.clone() };
     let payload = Write::put(Key::payload(&submit.id), Record::Payload(payload));
     let Some(cancel) = cancel else {
         let mut writes = vec![put_entry(&trial).waking(Wake::Scaler), payload];
@@ -125,9 +128,23 @@ fn check(submit: &Submit, config: &Config) -> Result<(), Rejection> {
     } else if let Some(timeout) = submit.timeout.filter(|timeout| *timeout > task.timeout) {
         (RejectionCode::InvalidField, Cause::TimeoutTooLong { task: name.clone(), timeout, allowed: task.timeout })
     } else {
-        return Ok(());
+        return check_files(submit, task);
     };
     Err(reject(&submit.id, code, &cause))
+}
+
+fn check_files(submit: &Submit, task: &Task) -> Result<(), Rejection> {
+    let reader = Reader { task_name: &submit.task, task, tenant: &submit.tenant, bucket: None };
+    let refuse = |code, reason| Rejection { code, reason, refers_to: Some(submit.id.clone()) };
+    for source in submit.files.values() {
+        if let Source::S3(address) = source {
+            reader.origin(address).map_err(|reason| refuse(RejectionCode::SourceNotAllowed, reason))?;
+        }
+    }
+    clash(task.own_files().map(|(name, _)| name).chain(submit.files.keys())).map_or(Ok(()), |(name, _)| {
+        let reason = format!("\"files\": the task has a file of its own at {}; choose another name", quote(name));
+        Err(refuse(RejectionCode::InvalidField, reason))
+    })
 }
 
 fn task_of<'a>(id: &str, name: &str, config: &'a Config) -> Result<&'a Task, Rejection> {

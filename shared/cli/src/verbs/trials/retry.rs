@@ -126,6 +126,7 @@ async fn resubmit(deployment: &Deployment, id: &str) -> Result<(Trial, Submit)> 
         task: trial.task.clone(),
         input: payload.input,
         args: payload.args,
+        files: payload.files,
         tenant: trial.tenant.clone(),
         priority: trial.priority,
         batch,

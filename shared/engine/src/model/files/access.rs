@@ -105,6 +105,14 @@ pub enum Origin {
     Empty,
 }
 
+impl Origin {
+    /// Of an address in a user's bucket.
+    pub fn plain(address: &Address) -> Origin {
+        let address = address.clone();
+        if address.is_folder() { Origin::Folder(address) } else { Origin::Object { address, sha256: None } }
+    }
+}
+
 /// Text that no log shows.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]

@@ -1,15 +1,15 @@
 //! Files in and out of trials: where they lie, what an attempt is told and reports, and how it gets at them.
 
 pub mod access;
+mod allowed;
 pub mod layout;
-mod manifest;
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-pub use self::manifest::{Manifest, ManifestEntry};
+pub use self::allowed::Reader;
 use crate::basics::source::is_bucket_name;
 pub use crate::basics::source::{Address, Source, Sources};
 use crate::basics::time::{MINUTE, Span};
@@ -19,6 +19,7 @@ use crate::model::trial::Trial;
 
 /// So that a status stays small.
 pub const MAX_MARKS: usize = 16;
+const MARKS_OF_A_TRIAL: usize = 8;
 
 /// What an attempt's spec says of files. An older scaler leaves it out, and then nothing is stored.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -66,18 +67,20 @@ pub struct OutputFiles {
 }
 
 impl AttemptFiles {
-    pub fn of(trial: &Trial, attempt: &AttemptId, inputs: Sources, _config: &Config) -> AttemptFiles {
+    pub fn of(trial: &Trial, attempt: &AttemptId, inputs: Sources, config: &Config) -> AttemptFiles {
+        let asked = config.task(&trial.task).and_then(|task| task.checkpoint_every);
         AttemptFiles {
             inputs,
             output: output_root(trial, attempt),
             checkpoints: layout::checkpoints(&trial.tenant, attempt),
-            checkpoint_every: Span(MINUTE * 5),
+            checkpoint_every: asked.unwrap_or(Span(MINUTE * 5)),
         }
     }
 }
 
 fn output_root(trial: &Trial, attempt: &AttemptId) -> String {
-    layout::output(&trial.tenant, &trial.id, None, attempt)
+    let id = trial.element.as_ref().map_or(&trial.id, |element| &element.array);
+    layout::output(&trial.tenant, id, trial.index(), attempt)
 }
 
 impl FilesReport {
@@ -107,6 +110,11 @@ pub struct Mark(u32);
 pub type Marks = BTreeSet<Mark>;
 
 impl Mark {
+    /// Of the first few, which is enough to choose a worker by.
+    pub fn of_all(tenant: &str, sources: &Sources) -> Marks {
+        sources.values().take(MARKS_OF_A_TRIAL).map(|source| Mark::of(tenant, source)).collect()
+    }
+
     pub fn of(tenant: &str, source: &Source) -> Mark {
         let hash = Sha256::digest(format!("{}#{tenant}{source}", tenant.len()));
         Mark(u32::from_be_bytes([0, hash[0], hash[1], hash[2]]))
