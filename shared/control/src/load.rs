@@ -4,19 +4,31 @@ use futures::future::try_join_all;
 use spillway_engine::table::Item;
 use spillway_engine::table::key::{self, Key};
 use spillway_engine::table::record::{JOINING, Record};
-use spillway_engine::table::snapshot::Snapshot;
+use spillway_engine::table::snapshot::{Queue, Snapshot};
 
 use crate::store::{Query, Store, StoreError, query_all};
 
 /// What is read of each queue at first.
-const HEAD: u32 = 8;
-const DEEPEST_PAGE: u32 = 512;
+pub const HEAD: usize = 8;
+const DEEPEST_PAGE: usize = 512;
+/// A shard that takes more calls than this is read on in lanes, side by side. Queues are named in hex.
+const CALLS_BEFORE_LANES: u32 = 6;
+const LANE_ENDS: [&str; 4] = ["4", "8", "c", "~"];
 /// More newcomers than this are let in over several passes.
 const NEWCOMERS: u32 = 1000;
 
 /// The state partition alone, with no statuses and no queues. `None` until a config has been pushed.
 pub async fn state(store: &impl Store) -> Result<Option<Snapshot>, StoreError> {
-    let items = query_all(store, Query::of(key::STATE)).await?;
+    of_items(store, query_all(store, Query::of(key::STATE)).await?).await
+}
+
+/// Like `state`, without the records of which each tenant may have one.
+pub async fn state_less_tenants(store: &impl Store) -> Result<Option<Snapshot>, StoreError> {
+    let ranges = Key::FLEET.map(|(after, until)| query_all(store, Query::between(key::STATE, after, until)));
+    of_items(store, try_join_all(ranges).await?.concat()).await
+}
+
+async fn of_items(store: &impl Store, items: Vec<Item>) -> Result<Option<Snapshot>, StoreError> {
     let config =
         items.iter().find_map(|item| if let Record::Config(pushed) = &item.record { Some(pushed) } else { None });
     let Some(mut snapshot) = config.cloned().map(Snapshot::new) else {
@@ -28,49 +40,91 @@ pub async fn state(store: &impl Store) -> Result<Option<Snapshot>, StoreError> {
 }
 
 pub async fn snapshot(store: &impl Store) -> Result<Option<Snapshot>, StoreError> {
-    let shards = try_join_all((0..key::WAITING_SHARDS).map(|shard| heads(store, shard)));
-    let (snapshot, shards) = futures::try_join!(state_and_statuses(store), shards)?;
-    let Some(mut snapshot) = snapshot else { return Ok(None) };
-    for (items, more) in shards {
-        items.into_iter().for_each(|item| snapshot.insert(item));
-        for last in more {
-            snapshot.queues.entry(last.queue().to_owned()).or_default().more_after = Some(last.clone());
-        }
-    }
-    Ok(Some(snapshot))
+    let (snapshot, queues) = futures::try_join!(with_statuses(store, state(store)), queues(store))?;
+    Ok(snapshot.map(|snapshot| Snapshot { queues: queues.into_iter().collect(), ..snapshot }))
 }
 
 /// Statuses are read after the workers, so that none is older than what its worker's record was made from.
-async fn state_and_statuses(store: &impl Store) -> Result<Option<Snapshot>, StoreError> {
+pub(crate) async fn with_statuses(
+    store: &impl Store,
+    state: impl Future<Output = Result<Option<Snapshot>, StoreError>>,
+) -> Result<Option<Snapshot>, StoreError> {
     let newcomers = Query { limit: Some(NEWCOMERS), ..Query::of(JOINING) };
-    let (snapshot, newcomers) = futures::join!(state(store), store.list(&newcomers));
+    let (snapshot, newcomers) = futures::join!(state, store.list(&newcomers));
     let Some(mut snapshot) = snapshot? else { return Ok(None) };
     // The index only suggests whom to look at, so the pass can do without it.
     let newcomers = newcomers.inspect_err(|error| tracing::warn!(%error, "newcomers must wait")).unwrap_or_default();
     let newcomers =
         newcomers.items.into_iter().map(|item| item.key).filter(|key| key.pk.starts_with(key::REPORTS_PREFIX));
     let keys: Vec<Key> = snapshot.all_workers().map(|worker| Key::status(&worker.mailbox)).chain(newcomers).collect();
-    if !keys.is_empty() {
-        store.get_many(&keys).await?.into_iter().for_each(|item| snapshot.insert(item));
-    }
+    again(store, &mut snapshot, &keys).await?;
     Ok(Some(snapshot))
 }
 
-/// The head of each queue of a shard, and the last key of each queue that may go on.
-async fn heads(store: &impl Store, shard: u32) -> Result<(Vec<Item>, Vec<Key>), StoreError> {
-    let mut query = Query { limit: Some(HEAD), ..Query::of(key::waiting_partition(shard)) };
-    let (mut items, mut more): (Vec<Item>, _) = (Vec::new(), Vec::new());
-    loop {
-        let page = store.query(&query).await?;
-        items.extend(page.items);
-        let Some(next) = page.next else { return Ok((items, more)) };
-        let last = Key { pk: query.partition.clone(), sk: next };
-        if items.last().is_some_and(|item| item.key.queue() == last.queue()) {
-            query.after = Some(last.end_of_queue());
-            more.push(last);
-        } else {
-            query.after = Some(last.sk);
+/// Makes the snapshot say of these keys what the table does.
+pub(crate) async fn again(store: &impl Store, snapshot: &mut Snapshot, keys: &[Key]) -> Result<(), StoreError> {
+    if !keys.is_empty() {
+        let items = store.get_many(keys).await?;
+        keys.iter().for_each(|key| snapshot.remove(key));
+        items.into_iter().for_each(|item| snapshot.insert(item));
+    }
+    Ok(())
+}
+
+type Heads = Vec<(String, Queue)>;
+
+/// The head of each queue.
+pub(crate) async fn queues(store: &impl Store) -> Result<Heads, StoreError> {
+    let shards = try_join_all((0..key::WAITING_SHARDS).map(|shard| heads_of_shard(store, shard))).await?;
+    Ok(shards.into_iter().flatten().collect())
+}
+
+async fn heads_of_shard(store: &impl Store, shard: u32) -> Result<Heads, StoreError> {
+    let partition = key::waiting_partition(shard);
+    let (mut all, left) = heads(store, Query::of(&partition), CALLS_BEFORE_LANES).await?;
+    let Some(mut after) = left else { return Ok(all) };
+    let mut lanes = Vec::new();
+    for end in LANE_ENDS {
+        if after.as_str() < end {
+            let start = std::mem::replace(&mut after, end.to_owned());
+            lanes.push(heads(store, Query::between(&partition, start, end), u32::MAX));
         }
+    }
+    all.extend(try_join_all(lanes).await?.into_iter().flat_map(|(heads, _)| heads));
+    Ok(all)
+}
+
+/// Jumps over the rest of a long queue, and reads short ones in ever larger pages. After `calls` it stops between two
+/// queues, and says where.
+async fn heads(store: &impl Store, mut query: Query, calls: u32) -> Result<(Heads, Option<String>), StoreError> {
+    let (mut heads, mut limit, mut made) = (Heads::new(), HEAD, 0);
+    loop {
+        query.limit = Some(limit as u32);
+        let page = store.query(&query).await?;
+        let mut kept = 0;
+        for Item { key, record, .. } in page.items {
+            let Record::Entry(entry) = record else { continue };
+            if heads.last().is_none_or(|(name, _)| name != key.queue()) {
+                heads.push((key.queue().to_owned(), Queue::default()));
+            }
+            if let Some((_, queue)) = heads.last_mut().filter(|(_, queue)| queue.more_after.is_none()) {
+                kept += 1;
+                queue.entries.insert(key.sk.clone(), entry);
+                queue.more_after = (queue.entries.len() == HEAD).then_some(key);
+            }
+        }
+        let Some(next) = page.next.map(|sk| Key { pk: query.partition.clone(), sk }) else { return Ok((heads, None)) };
+        let is_full = heads.last().is_some_and(|(name, queue)| name == next.queue() && queue.more_after.is_some());
+        // A page that was all one head shows a long queue, and the next may be as long.
+        limit = if is_full && kept <= HEAD { HEAD } else { (kept * 2).clamp(HEAD, 2 * DEEPEST_PAGE) };
+        made += 1;
+        if made >= calls {
+            if !is_full {
+                heads.pop_if(|(name, _)| name == next.queue());
+            }
+            return Ok((heads, Some(if is_full { next.end_of_queue() } else { next.whole_queue().sk })));
+        }
+        query.after = Some(if is_full { next.end_of_queue() } else { next.sk });
     }
 }
 
@@ -78,18 +132,20 @@ async fn heads(store: &impl Store, shard: u32) -> Result<(Vec<Item>, Vec<Key>), 
 pub async fn deepen(store: &impl Store, snapshot: &mut Snapshot, queues: &[String]) -> Result<(), StoreError> {
     let read_on = |name: &String| {
         let queue = snapshot.queues.get(name)?;
-        let Key { pk, sk } = queue.more_after.clone()?;
-        let limit = (queue.entries.len() as u32).clamp(HEAD, DEEPEST_PAGE);
-        let (name, query) = (name.clone(), Query { after: Some(sk), limit: Some(limit), ..Query::of(pk) });
-        Some(async move { store.query(&query).await.map(|page| (name, query.partition, page)) })
+        Some(read_queue(store, queue.more_after.clone()?, queue.entries.len()))
     };
-    let reads: Vec<_> = queues.iter().filter_map(read_on).collect();
-    for result in crate::side_by_side(reads).await {
-        let (name, pk, page) = result?;
-        let more_after = page.next.map(|sk| Key { pk, sk }).filter(|last| last.queue() == name);
-        page.items.into_iter().filter(|item| item.key.queue() == name).for_each(|item| snapshot.insert(item));
-        snapshot.queues.entry(name).or_default().more_after = more_after;
+    for result in crate::side_by_side(queues.iter().filter_map(read_on).collect()).await {
+        let (name, mut further) = result?;
+        further.entries.append(&mut snapshot.queues.remove(&name).unwrap_or_default().entries);
+        snapshot.set_queue(name, further);
     }
-    snapshot.queues.retain(|_, queue| !queue.entries.is_empty() || queue.more_after.is_some());
     Ok(())
+}
+
+/// About `depth` entries of the key's queue, from past that key.
+pub(crate) async fn read_queue(store: &impl Store, after: Key, depth: usize) -> Result<(String, Queue), StoreError> {
+    let (name, limit) = (after.queue().to_owned(), Some(depth.clamp(HEAD, DEEPEST_PAGE) as u32));
+    let page = store.query(&Query { limit, ..Query::between(&after.pk, &after.sk, after.end_of_queue()) }).await?;
+    let entries = page.items.into_iter().filter_map(|item| Some((item.key.sk, item.record.try_into().ok()?)));
+    Ok((name, Queue { entries: entries.collect(), more_after: page.next.map(|sk| Key { pk: after.pk, sk }) }))
 }

@@ -1,7 +1,7 @@
 //! The table in memory, for tests and the simulator. It refuses what DynamoDB refuses, and the conformance suite in
 //! `tests/tests/adapters` holds the two to the same behaviour.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound::{Excluded, Unbounded};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -43,6 +43,7 @@ struct Table {
     skips_sizes: bool,
     counts: Counts,
     wakes: Vec<Wake>,
+    keys_for_scaler: BTreeSet<Key>,
 }
 
 #[derive(Debug)]
@@ -140,6 +141,11 @@ impl MemoryStore {
     pub fn take_wakes(&self) -> Vec<Wake> {
         std::mem::take(&mut self.table().wakes)
     }
+
+    /// The keys of the stream's records for the scaler since the last call.
+    pub fn take_keys_for_scaler(&self) -> BTreeSet<Key> {
+        std::mem::take(&mut self.table().keys_for_scaler)
+    }
 }
 
 impl Table {
@@ -197,8 +203,9 @@ impl Table {
                 let new = Row { item, expires: *expires, bytes };
                 // DynamoDB's stream has no record of a write that changes nothing.
                 let changes = || self.row(key).is_none_or(|old| (&old.item, old.expires) != (&new.item, new.expires));
-                if let Some(wake) = wake.filter(|wake| !self.wakes.contains(wake) && changes()) {
-                    self.wakes.push(wake);
+                if let Some(wake) = wake.filter(|_| changes()) {
+                    self.wakes.extend((!self.wakes.contains(&wake)).then_some(wake));
+                    self.keys_for_scaler.extend((wake == Wake::Scaler).then(|| key.clone()));
                 }
                 let old = self.rows.entry(key.pk.clone()).or_default().insert(key.sk.clone(), new);
                 self.unlist(old);
@@ -245,6 +252,9 @@ fn page<'a, T>(partitions: &'a Partitions<T>, query: &Query, row_of: impl Fn(&'a
     let mut range = partition.range::<str, _>(if query.backwards { (Unbounded, after) } else { (after, Unbounded) });
     let mut bytes = 0;
     while let Some((place, value)) = if query.backwards { range.next_back() } else { range.next() } {
+        if !query.backwards && query.until.as_ref().is_some_and(|until| place > until) {
+            break;
+        }
         let row = row_of(value);
         page.items.push(row.item.clone());
         bytes += row.bytes;

@@ -1,4 +1,4 @@
-//! What ops store in the table. Each write wakes the scaler, so it takes effect on the next pass.
+//! What ops store in the table. Each write wakes the scaler, and any pass that starts after it obeys it.
 
 use spillway_engine::basics::time::Time;
 use spillway_engine::config::{Config, PushedConfig, TenantSettings};
@@ -10,6 +10,7 @@ use spillway_engine::table::record::Record;
 use spillway_engine::table::{Expected, Wake, Write};
 
 use crate::revisions;
+use crate::scaler::tell;
 use crate::store::{Store, StoreError, read};
 
 pub async fn read_config(store: &impl Store) -> Result<Option<PushedConfig>, StoreError> {
@@ -20,7 +21,7 @@ pub async fn push_config(store: &impl Store, config: &Config, now: Time) -> Resu
     let pushed = PushedConfig { config: config.clone(), pushed_at: now };
     crate::retry(|| async {
         let mut writes = revisions::record(store, &pushed).await?;
-        writes.push(Write::put(Key::config(), Record::Config(pushed.clone())).waking(Wake::Scaler));
+        writes.extend(told(Write::put(Key::config(), Record::Config(pushed.clone()))));
         store.commit(&writes).await
     })
     .await
@@ -32,7 +33,7 @@ pub async fn resume_task(store: &impl Store, task: &str, now: Time) -> Result<()
         let stored = read::<TaskState>(store, &Key::task(task)).await?;
         let as_read = Expected::read(stored.as_ref().map(|stored| stored.version));
         let state = stored.unwrap_or_default().value.resumed(task, now);
-        store.commit(&[Write::put(Key::task(task), Record::Task(state)).expecting(as_read).waking(Wake::Scaler)]).await
+        store.commit(&told(Write::put(Key::task(task), Record::Task(state)).expecting(as_read))).await
     })
     .await
 }
@@ -53,8 +54,8 @@ pub async fn drain_worker(store: &impl Store, worker: &str, now: Time) -> Result
 }
 
 pub async fn resume_worker(store: &impl Store, worker: &str, now: Time) -> Result<(), StoreError> {
-    store.commit(&[Write::delete(Key::drain(worker))]).await?;
-    crate::scaler::wake(store, now).await
+    let writes = [Write::delete(Key::drain(worker)), tell(&Key::drain(worker), now)];
+    crate::retry(|| store.commit(&writes)).await
 }
 
 /// Changes what is stored for a tenant, without losing what somebody else changes at the same time.
@@ -68,12 +69,18 @@ pub async fn edit_tenant(
         let as_read = Expected::read(stored.as_ref().map(|stored| stored.version));
         let settings = edit(stored.map(|stored| stored.value.settings).unwrap_or_default());
         let record = Record::Tenant(TenantOverride { tenant: tenant.to_owned(), settings: settings.clone() });
-        store.commit(&[Write::put(Key::tenant(tenant), record).expecting(as_read).waking(Wake::Scaler)]).await?;
+        store.commit(&told(Write::put(Key::tenant(tenant), record).expecting(as_read))).await?;
         Ok(settings)
     })
     .await
 }
 
 async fn put(store: &impl Store, key: Key, record: Record) -> Result<(), StoreError> {
-    store.commit(&[Write::put(key, record).waking(Wake::Scaler)]).await
+    let writes = told(Write::put(key, record));
+    crate::retry(|| store.commit(&writes)).await
+}
+
+/// The put wakes the scaler by itself. The note beside the lease is for a pass that starts before the stream tells.
+pub fn told(put: Write) -> [Write; 2] {
+    [Write::put(Key::told(&put.key), Record::Nudge(Time::default())), put.waking(Wake::Scaler)]
 }

@@ -26,6 +26,8 @@ pub struct Query {
     pub partition: String,
     /// Only items past this sort key, in the direction of reading. It need not be an item's.
     pub after: Option<String>,
+    /// Reading forwards, only items up to this sort key, and at it. It need not be an item's.
+    pub until: Option<String>,
     pub backwards: bool,
     pub limit: Option<u32>,
 }
@@ -88,6 +90,10 @@ pub async fn delete_singly(store: &(impl Store + ?Sized), keys: &[Key]) -> Resul
 impl Query {
     pub fn of(partition: impl Into<String>) -> Query {
         Query { partition: partition.into(), ..Query::default() }
+    }
+
+    pub fn between(partition: impl Into<String>, after: impl Into<String>, until: impl Into<String>) -> Query {
+        Query { after: Some(after.into()), until: Some(until.into()), ..Query::of(partition) }
     }
 }
 

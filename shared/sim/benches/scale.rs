@@ -134,7 +134,16 @@ fn main() {
     for (waiting, more) in [(10_000, 0..0), (100_000, 20_000..110_000)] {
         submit(&store, &still, more, 3600);
         let before = store.counts();
-        block_on(scaler::run(&store, &still, &still, "bench", still.now() + HOUR)).expect("memory does not fail");
+        block_on(scaler::run(
+            &store,
+            &still,
+            &still,
+            &mut scaler::Memory::default(),
+            &Default::default(),
+            "bench",
+            still.now() + HOUR,
+        ))
+        .expect("memory does not fail");
         let (reads, items) = (store.counts().reads - before.reads, store.counts().items_read - before.items_read);
         println!("a pass with {waiting} trials waiting: {reads} reads of {items} items");
     }

@@ -123,6 +123,8 @@ impl Simulation {
                     oracle::check_quiet(world, since, invocations);
                     oracle::check_books(world);
                     oracle::check_expiry(world);
+                    // No process lives through the days that this check lets pass.
+                    world.platform.scalers.idle.clear();
                     return world.seen.violation.clone().map_or(Ok(()), Err);
                 }
             }

@@ -48,10 +48,19 @@ impl DynamoStore {
             .expression_attribute_names("#partition", partition)
             .expression_attribute_values(":partition", AttributeValue::S(query.partition.clone()));
         // DynamoDB refuses an empty key, and every key comes after it.
-        let request = match query.after.as_deref() {
-            Some("") if query.backwards => return Ok(Page::default()),
-            None | Some("") => request.key_condition_expression("#partition = :partition"),
-            Some(after) => {
+        let request = match (query.after.as_deref(), query.until.as_deref().filter(|_| !query.backwards)) {
+            (after, Some(until)) if after.unwrap_or_default() >= until => return Ok(Page::default()),
+            // A key takes one condition, and BETWEEN includes its ends. No key lies between `after` and `from`.
+            (after, Some(until)) => {
+                let from = format!("{}\0", after.unwrap_or_default());
+                (request.key_condition_expression("#partition = :partition AND #order BETWEEN :from AND :until"))
+                    .expression_attribute_names("#order", order)
+                    .expression_attribute_values(":from", AttributeValue::S(from))
+                    .expression_attribute_values(":until", AttributeValue::S(until.to_owned()))
+            }
+            (Some(""), None) if query.backwards => return Ok(Page::default()),
+            (None | Some(""), None) => request.key_condition_expression("#partition = :partition"),
+            (Some(after), None) => {
                 let past = if query.backwards { '<' } else { '>' };
                 (request.key_condition_expression(format!("#partition = :partition AND #order {past} :after")))
                     .expression_attribute_names("#order", order)

@@ -95,7 +95,7 @@ pub async fn record(store: &impl Store, news_item: ProviderNews) -> Result<bool,
 
 /// One of its three parts failing does not stop the others.
 pub async fn reconcile(store: &impl Store, machines: &impl Machines, clock: &impl Clock) -> Result<(), LifecycleError> {
-    let Some(snapshot) = load::state(store).await? else { return Ok(()) };
+    let Some(snapshot) = load::state_less_tenants(store).await? else { return Ok(()) };
     let (types, states, consoles) = futures::join!(
         learn_types(machines, &snapshot, clock.now()),
         check_states(machines, &snapshot, clock),

@@ -1,17 +1,28 @@
 //! One invocation of the scaler: take the lease, make passes until nobody has asked for another, let go.
 
 mod cancel_progress;
+mod healing;
+mod journal;
+mod kept;
 mod lease;
+mod noting;
+mod orphans;
 mod pass;
+mod refresh;
 mod suspects;
+mod trigger;
 
 use spillway_engine::basics::time::Time;
+use spillway_engine::model::scaler::Changed;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::{Wake, Write};
 
+pub use self::kept::Memory;
 use self::lease::Held;
 pub use self::lease::WIND_DOWN;
+use self::noting::Noting;
+pub use self::trigger::changed_by;
 use crate::cloud::{Clock, Fleet};
 use crate::store::{Store, StoreError};
 
@@ -25,19 +36,24 @@ pub struct Report {
     pub unfinished: bool,
 }
 
-/// `holder` must differ between invocations.
+/// `memory` is the process's own, and `told` is what the event says has changed. `holder` must differ between
+/// invocations.
 pub async fn run(
     store: &impl Store,
     fleet: &impl Fleet,
     clock: &impl Clock,
+    memory: &mut Memory,
+    told: &Changed,
     holder: &str,
     deadline: Time,
 ) -> Result<Report, StoreError> {
     let mut report = Report::default();
-    let Some(mut lease) = Held::take_or_mark(store, clock, holder, deadline).await? else { return Ok(report) };
+    memory.owed.merge(told);
+    let taken = Held::take_or_mark(store, clock, holder, deadline, &memory.owed).await;
+    let Some(mut lease) = taken.inspect(|_| memory.owed = Changed::default())? else { return Ok(report) };
     loop {
         report.passes += 1;
-        let finished = match pass::run(store, fleet, clock, deadline, &mut report.changes).await {
+        let finished = match take_turn(store, fleet, clock, memory, &mut lease, deadline, &mut report.changes).await {
             Ok(finished) => finished,
             Err(error) => {
                 // If this fails too, the lease runs out by itself.
@@ -53,10 +69,42 @@ pub async fn run(
             lease.hand_on(store, report.changes > 0 || finished).await?;
             return Ok(report);
         }
+        if !finished && !lease.renew(store).await? {
+            return Ok(report);
+        }
     }
 }
 
-/// Asks for a pass, where no other write does.
+/// Brings the kept snapshot up to date, makes a pass over it, and notes for the others what that has changed. False if
+/// there is more to do.
+async fn take_turn(
+    store: &impl Store,
+    fleet: &impl Fleet,
+    clock: &impl Clock,
+    memory: &mut Memory,
+    lease: &mut Held,
+    deadline: Time,
+    changes: &mut u32,
+) -> Result<bool, StoreError> {
+    let mut told = lease.begin_turn(store, clock.now()).await;
+    let caught_up = memory.catch_up(store, lease.journal(), &mut told).await;
+    let Some(mut kept) = caught_up.inspect_err(|_| lease.leave(&told))? else { return Ok(true) };
+    let noting = Noting::new(store);
+    let finished = pass::run(&noting, fleet, clock, &mut kept, deadline, changes).await;
+    let notes = noting.into_notes();
+    kept.healing.earn(&notes.written);
+    kept.turn = lease.end_turn(&told, &notes, clock.now());
+    memory.kept = Some(kept);
+    finished
+}
+
+/// Asks for a pass that reads the state again, less the tenants' records, where no other write does.
 pub async fn wake(store: &impl Store, now: Time) -> Result<(), StoreError> {
     store.commit(&[Write::put(Key::nudge(), Record::Nudge(now)).waking(Wake::Scaler)]).await
+}
+
+/// Goes into one transaction with a write to this key of the state. Any pass that starts afterwards then sees that
+/// write, whether or not the stream has told of it. The stream tells of no delete, so this wakes the scaler too.
+pub fn tell(key: &Key, now: Time) -> Write {
+    Write::put(Key::told(key), Record::Nudge(now)).waking(Wake::Scaler)
 }

@@ -1,19 +1,22 @@
-//! One pass: read a snapshot, then do what the plan says until it says to rest.
+//! One pass over a snapshot that is up to date: do what the plan says until it says to rest.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
-use spillway_engine::basics::time::Time;
+use spillway_engine::basics::time::{SECOND, Time};
 use spillway_engine::config::Config;
 use spillway_engine::model::group::GroupCall;
 use spillway_engine::plan::{self, Change, Plan, Stale};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::snapshot::{Groups, Snapshot};
-use spillway_engine::table::{Op, Write};
+use spillway_engine::table::{Expected, Op, Write};
 
-use super::cancel_progress;
+use super::kept::Kept;
+use super::noting::Noting;
 use super::suspects::decide_without_poison;
+use super::{cancel_progress, orphans, refresh};
 use crate::cloud::{Clock, Fleet};
 use crate::store::{Store, StoreError};
 use crate::{contain, load, side_by_side};
@@ -22,45 +25,60 @@ use crate::{contain, load, side_by_side};
 const TRIES: u32 = 3;
 /// A step may hold an input of 256 KiB several times over, and the function has 128 MB.
 const STEPS_AT_ONCE: usize = 16;
+/// Silence is counted on no older statuses.
+const FRESH: Duration = SECOND.saturating_mul(5);
 
 /// False if there is more to do.
 pub(super) async fn run(
-    store: &impl Store,
+    store: &Noting<'_, impl Store>,
     fleet: &impl Fleet,
     clock: &impl Clock,
+    kept: &mut Kept,
     deadline: Time,
     changes: &mut u32,
 ) -> Result<bool, StoreError> {
-    let Some(snapshot) = load::snapshot(store).await? else { return Ok(true) };
-    let mut pass = Pass { store, fleet, clock, deadline, snapshot, failures: BTreeMap::new(), changes };
-    cancel_progress::stop_running(store, clock, &mut pass.snapshot).await?;
+    let (snapshot, mut all_heard_at) = (&mut kept.snapshot, kept.has_all_statuses.then(|| clock.now()));
+    let (failures, stale) = (BTreeMap::new(), Vec::new());
+    let mut pass = Pass { store, fleet, clock, deadline, snapshot, failures, stale, changes };
+    cancel_progress::stop_running(store, clock, pass.snapshot).await?;
     loop {
         let now = clock.now();
         if now >= deadline {
             return Ok(false);
         }
-        match decide_without_poison(&mut pass.snapshot, |snapshot| plan::plan(snapshot, now)) {
+        let is_deaf = all_heard_at.is_none_or(|at| now.since(at) > FRESH);
+        match decide_without_poison(pass.snapshot, |snapshot| plan::plan(snapshot, now)) {
+            Plan::Commit(changes) if is_deaf && changes.iter().any(|change| change.subject == Key::heartbeats()) => {
+                refresh::all_statuses(store, pass.snapshot).await?;
+                all_heard_at = Some(clock.now());
+            }
             Plan::Commit(changes) => pass.commit(changes, now).await?,
-            Plan::ReadQueues(queues) => load::deepen(store, &mut pass.snapshot, &queues).await?,
+            Plan::ReadQueues(queues) => load::deepen(store, pass.snapshot, &queues).await?,
             Plan::ReadGroups => pass.read_groups(now).await,
             Plan::Call(calls) => pass.call(calls).await,
             Plan::Rest { .. } => break,
         }
     }
+    if !pass.stale.is_empty()
+        && let Err(error) = orphans::delete(store, &pass.stale).await
+    {
+        tracing::warn!(%error, "stale places in the queues are left to the next pass");
+    }
     if pass.snapshot.cancels_in_progress.is_empty() {
         return Ok(true);
     }
-    *pass.changes += cancel_progress::advance(store, clock, &pass.snapshot, deadline).await?;
+    *pass.changes += cancel_progress::advance(store, clock, pass.snapshot, deadline).await?;
     Ok(false)
 }
 
 struct Pass<'a, S, F, C> {
-    store: &'a S,
+    store: &'a Noting<'a, S>,
     fleet: &'a F,
     clock: &'a C,
     deadline: Time,
-    snapshot: Snapshot,
+    snapshot: &'a mut Snapshot,
     failures: BTreeMap<Key, u32>,
+    stale: Vec<Key>,
     changes: &'a mut u32,
 }
 
@@ -82,14 +100,27 @@ impl<S: Store, F: Fleet, C: Clock> Pass<'_, S, F, C> {
             match tried {
                 Tried::Committed(writes) => {
                     *self.changes += 1;
+                    writes.iter().for_each(|write| self.note_seen(write));
                     self.snapshot.apply(writes);
                 }
-                Tried::Stale(entry) => self.snapshot.remove(&entry),
+                Tried::Stale(entry) => {
+                    self.snapshot.remove(&entry);
+                    self.store.notes().unseen.add(entry.clone());
+                    self.stale.push(entry);
+                }
                 Tried::Failed { subject, writes, error } => failed.push((subject, writes, error)),
                 Tried::OutOfTime => {}
             }
         }
         if failed.is_empty() { Ok(()) } else { self.recover(failed).await }
+    }
+
+    /// The snapshot has this write. A new worker may have a status that was of no interest before.
+    fn note_seen(&self, write: &Write) {
+        let is_new_worker = write.key.worker_name().is_some() && write.expect == Expected::Absent;
+        if !is_new_worker && write.op != Op::Check {
+            self.store.notes().unseen.remove(&write.key);
+        }
     }
 
     async fn try_change(&self, change: Change, config: &Config, now: Time) -> Tried {
@@ -147,7 +178,7 @@ impl<S: Store, F: Fleet, C: Clock> Pass<'_, S, F, C> {
                 return;
             }
         };
-        let (fleet, snapshot) = (self.fleet, &self.snapshot);
+        let (fleet, snapshot) = (self.fleet, &*self.snapshot);
         let with_launches = |mut group: spillway_engine::model::group::Group| async move {
             if let Some(since) = plan::launches_wanted(snapshot, &group, now) {
                 match fleet.launches(&group.name, since).await {

@@ -91,7 +91,7 @@ async fn newest(
     size: u32,
 ) -> Result<Stretch, StoreError> {
     let query =
-        |state| Query { partition: trial_list(state), after: after.clone(), backwards: true, limit: Some(size) };
+        |state| Query { after: after.clone(), backwards: true, limit: Some(size), ..Query::of(trial_list(state)) };
     let queries: Vec<Query> =
         TrialState::NAMES.into_iter().filter(|state| filter.allows_state(state)).map(query).collect();
     let pages = try_join_all(queries.iter().map(|query| store.list(query))).await?;

@@ -144,7 +144,7 @@ async fn place(store: &impl Store, scene: &Scene, entry: &Entry, now: Time) -> R
 
 async fn count_ahead(store: &impl Store, entry: &Entry) -> Result<u32, StoreError> {
     let own = entry.key();
-    let mut query = Query { partition: own.pk, after: Some(own.sk), backwards: true, limit: Some(PLACE_PAGE) };
+    let mut query = Query { after: Some(own.sk), backwards: true, limit: Some(PLACE_PAGE), ..Query::of(own.pk) };
     let mut ahead = 0;
     while query.after.as_ref().is_some_and(|after| after.starts_with(&entry.queue)) && ahead < FURTHEST_PLACE {
         let page = store.query(&query).await?;

@@ -1,6 +1,6 @@
 //! What the scaler notes for itself.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -38,4 +38,44 @@ pub struct Lease {
     pub marked: bool,
     /// Invocations in a row that ran out of time.
     pub overruns: u32,
+    /// Left for the next pass to read.
+    #[serde(skip_serializing_if = "Changed::is_empty")]
+    pub told: Changed,
+    /// Writes that gave no answer, and may still land until then. Each pass reads them, up to the first one after.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub doubted: Option<(Time, Changed)>,
+    /// The journal's last page. A release that keeps none leaves this out when it writes the lease.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub journal: Option<JournalPage>,
+    pub healed_at: Time,
+}
+
+/// Where the table may differ from a snapshot that was kept. It is only a hint of what to read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Changed {
+    /// Sort keys, by partition.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub keys: BTreeMap<String, BTreeSet<String>>,
+    /// It is time to look for what no hint has named.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub heal: bool,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub everything: bool,
+}
+
+impl Changed {
+    pub fn is_empty(&self) -> bool {
+        *self == Changed::default()
+    }
+}
+
+/// What the turns after `after`, up to `turn`, were told of or wrote. A turn's number is the lease's version.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct JournalPage {
+    pub after: u64,
+    pub turn: u64,
+    /// By turn. A key is only under the last that named it.
+    pub changes: Vec<(u64, Changed)>,
 }

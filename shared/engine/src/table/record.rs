@@ -16,7 +16,7 @@ use crate::model::hold::TaskState;
 use crate::model::ledger::{Account, Usage};
 use crate::model::mailbox::{AttemptSpec, Orders, Status, WorkerSetup};
 use crate::model::news::{ProviderNews, TypeFacts};
-use crate::model::scaler::{Heartbeats, Lease, Shares};
+use crate::model::scaler::{Heartbeats, JournalPage, Lease, Shares};
 use crate::model::switch::{Drain, PoolSwitch, TenantOverride};
 use crate::model::trial::{Cancel, CancelProgress, Entry, ExpectedTrial, Payload, Trial};
 use crate::model::worker::Worker;
@@ -79,6 +79,7 @@ records! {
     #[serde(rename = "note")]
     ProviderNews(ProviderNews),
     Lease(Lease),
+    Journal(JournalPage),
     Nudge(Time),
     Orders(Orders),
     #[serde(rename = "brief")]

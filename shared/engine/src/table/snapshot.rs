@@ -1,4 +1,4 @@
-//! What one pass knows. The pass reads it once, then keeps it up to date with its own writes and calls.
+//! What a pass knows. The scaler keeps it up to date with its own writes and calls, and with what it reads again.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -64,6 +64,21 @@ pub struct Queue {
     pub more_after: Option<Key>,
 }
 
+impl Queue {
+    /// Whether the key lies behind what was read.
+    pub fn is_unread(&self, key: &Key) -> bool {
+        self.more_after.as_ref().is_some_and(|end| key.sk > end.sk)
+    }
+
+    /// Forgets all but so many entries.
+    pub fn shorten(&mut self, depth: usize) {
+        if let Some(first_to_go) = self.entries.keys().nth(depth.max(1)).cloned() {
+            self.entries.split_off(&first_to_go);
+            self.more_after = self.entries.values().next_back().map(|entry| entry.key());
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default)]
 pub enum Groups {
     #[default]
@@ -121,6 +136,29 @@ impl Snapshot {
             set_aside: BTreeSet::new(),
             refusals: BTreeMap::new(),
         }
+    }
+
+    /// Forgets what held only for the last pass.
+    pub fn begin_pass(&mut self) {
+        self.groups = Groups::Unread;
+        self.set_aside.clear();
+        self.refusals.clear();
+        // A trial that was put back may have its place behind others that were not read.
+        for Queue { entries, more_after } in self.queues.values_mut() {
+            while more_after.as_ref().zip(entries.keys().next_back()).is_some_and(|(end, last)| *last > end.sk) {
+                entries.pop_last();
+            }
+        }
+    }
+
+    /// Takes all but the queues and the tenants' records from `fleet`.
+    pub fn replace_fleet(&mut self, fleet: Snapshot) {
+        let old = std::mem::replace(self, fleet);
+        (self.queues, self.tenants, self.accounts) = (old.queues, old.tenants, old.accounts);
+    }
+
+    pub fn set_queue(&mut self, name: String, queue: Queue) {
+        keep(&mut self.queues, &name, (!queue.entries.is_empty() || queue.more_after.is_some()).then_some(queue));
     }
 
     /// Whether a snapshot keeps the item at this key.

@@ -53,7 +53,10 @@ pub fn cancel_trial(
         for held in after.attempts.iter_mut().filter(|held| held.trial == id) {
             held.stop.get_or_insert(now);
         }
-        writes = put_worker(Some(before), after);
+        // The scaler keeps a copy of the record.
+        let own = Key::worker(&after.name);
+        let told = |write: Write| if write.key == own { write.waking(Wake::Scaler) } else { write };
+        writes = put_worker(Some(before), after).into_iter().map(told).collect();
     }
     writes.push(put_trial(trial, expect));
     writes

@@ -13,7 +13,7 @@ use spillway_engine::model::news::ProviderNews;
 use spillway_engine::table::Wake;
 
 use super::calls::Process;
-use crate::coverage::{Fault, Recovery};
+use crate::coverage::Fault;
 use crate::oracle;
 use crate::world::World;
 use crate::world::platform::Caller;
@@ -65,7 +65,7 @@ impl World {
         });
     }
 
-    fn invoke<F>(&mut self, caller: Caller, handler: impl FnOnce(Process, Time) -> F)
+    pub(super) fn invoke<F>(&mut self, caller: Caller, handler: impl FnOnce(Process, Time) -> F)
     where
         F: Future<Output = ()> + Send + 'static,
     {
@@ -84,7 +84,7 @@ impl World {
     }
 
     /// How long an event takes, once for each time that it comes.
-    fn delays(&mut self) -> Vec<Duration> {
+    pub(super) fn delays(&mut self) -> Vec<Duration> {
         let copies = if self.strikes(Fault::EventLost) { 0 } else { 1 + u8::from(self.strikes(Fault::EventRepeated)) };
         (0..copies)
             .map(|_| if self.strikes(Fault::EventLate) { self.seconds(1..=200) } else { self.millis(20..=300) })
@@ -92,6 +92,9 @@ impl World {
     }
 
     pub(super) fn stream(&mut self, whom: Wake) {
+        if whom == Wake::Scaler {
+            return self.stream_to_scaler();
+        }
         if self.platform.due.contains(&whom) {
             return;
         }
@@ -102,32 +105,11 @@ impl World {
     }
 
     fn deliver(&mut self, whom: Wake) {
-        if whom == Wake::Notifier && self.now() < self.platform.notifier_busy_until {
+        if self.now() < self.platform.notifier_busy_until {
             return self.after(SECOND / 4, move |world| world.deliver(whom));
         }
         self.platform.due.retain(|due| *due != whom);
-        match whom {
-            Wake::Scaler => self.invoke_scaler(),
-            Wake::Notifier => self.invoke_notifier(false),
-        }
-    }
-
-    fn invoke_scaler(&mut self) {
-        if self.is_down(Fault::ScalerOutage) {
-            return;
-        }
-        self.platform.scaler_invocations += 1;
-        let holder = format!("scaler-{}", self.platform.scaler_invocations);
-        self.invoke(Caller::Scaler(holder.clone()), |process, deadline| async move {
-            let report = scaler::run(&process, &process, &process, &holder, deadline).await;
-            let mut world = process.sim.world();
-            match report {
-                Ok(report) if report.unfinished => world.coverage.count(Recovery::PassContinued),
-                Ok(report) if report.passes == 0 => world.coverage.count(Recovery::PassesOverlap),
-                Ok(_) => {}
-                Err(error) => world.log(|| format!("{holder} fails: {error}")),
-            }
-        });
+        self.invoke_notifier(false);
     }
 
     fn invoke_notifier(&mut self, scheduled: bool) {
@@ -163,7 +145,7 @@ impl World {
     /// The schedules fire once a minute, imprecisely, and now and then twice.
     pub fn tick(&mut self) {
         let functions: [fn(&mut World); 3] =
-            [World::invoke_scaler, World::invoke_lifecycle, |world| world.invoke_notifier(true)];
+            [World::tick_scaler, World::invoke_lifecycle, |world| world.invoke_notifier(true)];
         for function in functions {
             for _ in 0..=u8::from(self.strikes(Fault::EventRepeated)) {
                 let jitter = self.seconds(0..=8);

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use spillway_control::agent::Departure;
+use spillway_control::{scaler, settings};
 use spillway_engine::basics::time::{HOUR, MINUTE, Time};
 use spillway_engine::config::{BudgetAction, Config, PushedConfig, TenantSettings};
 use spillway_engine::model::group::GroupCall;
@@ -10,9 +11,9 @@ use spillway_engine::model::hold::TaskState;
 use spillway_engine::model::news::MachineNews;
 use spillway_engine::model::release::Features;
 use spillway_engine::model::switch::{Drain, PoolMode, PoolSwitch, TenantOverride};
+use spillway_engine::table::Write;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
-use spillway_engine::table::{Wake, Write};
 
 use super::instances::End;
 use crate::coverage::Fault;
@@ -161,7 +162,7 @@ impl World {
 
     fn store(&mut self, key: Key, record: Record) {
         self.seen.note_new_settings(self.now());
-        let _ = self.commit(&Caller::Function("ops"), &[Write::put(key, record).waking(Wake::Scaler)]);
+        let _ = self.commit(&Caller::Function("ops"), &settings::told(Write::put(key, record)));
     }
 
     pub fn push_config(&mut self, config: Config) {
@@ -233,7 +234,11 @@ impl World {
         let older = self.computers.iter().filter(|(_, computer)| computer.features == Some(Features::default()));
         older.map(|(name, _)| name.clone()).collect::<Vec<_>>().iter().for_each(|name| self.upgrade_agent(name));
         let base = self.computers.iter().filter(|(_, computer)| computer.instance.is_none());
-        let undrained: Vec<Write> = base.map(|(name, _)| Write::delete(Key::drain(name))).collect();
+        let undrained: Vec<Write> = base
+            .map(|(name, _)| Key::drain(name))
+            .filter(|key| self.table.peek(key, |_| ()).is_some())
+            .flat_map(|key| [scaler::tell(&key, self.now()), Write::delete(key)])
+            .collect();
         let _ = self.commit(&Caller::Function("ops"), &undrained);
         let lifted = TenantSettings { budget_action: Some(BudgetAction::Warn), ..TenantSettings::default() };
         for tenant in TENANTS {

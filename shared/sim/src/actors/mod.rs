@@ -8,4 +8,5 @@ mod hosts;
 mod incidents;
 mod instances;
 pub mod poison;
+mod scalers;
 mod warm_pool;

@@ -6,6 +6,7 @@ mod causes;
 mod facts;
 mod fit;
 mod idleness;
+mod kept;
 mod reached;
 mod silence;
 mod starts;
@@ -21,6 +22,7 @@ use spillway_engine::table::{Op, Write};
 
 pub use self::accounts::{check_books, check_expiry};
 pub use self::audit::{audit, check_quiet, unfinished};
+pub use self::kept::about_to_plan;
 pub use self::trials::{consumed, starts};
 pub use self::workers::scaled_in;
 use crate::coverage::Recovery;

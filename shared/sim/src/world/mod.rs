@@ -7,6 +7,7 @@ pub mod executor;
 pub mod group;
 pub mod platform;
 pub mod promise;
+pub mod scalers;
 pub mod script;
 pub mod seen;
 

@@ -7,6 +7,8 @@ use spillway_engine::basics::time::Time;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::{Item, Wake};
 
+use super::scalers::Scalers;
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Caller {
     /// With the name under which it holds the lease.
@@ -20,11 +22,12 @@ pub struct Platform {
     /// Messages that are not yet deleted, each with the time from which it can be received.
     pub queue: BTreeMap<u64, (Delivery, Time)>,
     pub(crate) sent: u64,
-    /// Whom the stream is about to invoke. Further records join that batch.
+    /// Whom the stream is about to invoke, the scaler aside. Further records join that batch.
     pub(crate) due: Vec<Wake>,
     /// The stream's shard for the outbox waits for one invocation before it starts the next.
     pub(crate) notifier_busy_until: Time,
     pub(crate) scaler_invocations: u64,
+    pub scalers: Scalers,
     /// The last few states of each item that is glanced at, which a replica that lags may still give.
     pub(crate) replicas: BTreeMap<Key, Vec<Option<Item>>>,
     /// Starts and exits of agents. A base agent with a time limit has them even when there is nothing to do.

@@ -31,6 +31,8 @@ pub enum Invariant {
     /// Each cause that is stored, and each reason for a wait, is true.
     Reasons,
     OnePassAtATime,
+    /// A snapshot that was kept and brought up to date gives the plan of a full read.
+    ReadsWhatChanged,
     /// With nothing to do, nothing runs but the schedule, and nothing changes.
     ComesToRest,
     /// No call breaks a limit of DynamoDB's, and what is written reads back.

@@ -63,7 +63,8 @@ fn meddling_is_repaired_by_the_next_pass() {
     for call in [GroupCall::Unprotect(vec![worker.clone()]), GroupCall::Resume("AZRebalance")] {
         deployment.world().call_group("gpu", &call).unwrap();
     }
-    deployment.pass(SECOND * 70);
+    // A tick that comes soon after a look at the groups makes no other.
+    deployment.pass(MINUTE * 2);
     let group = deployment.world().groups["gpu"].shown.clone();
     assert!(group.instance(&worker).unwrap().protected && group.suspension("AZRebalance").is_some());
 
