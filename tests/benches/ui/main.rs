@@ -160,6 +160,7 @@ fn start(trial: &mut Trial, name: &str, started_at: Time) -> Vec<Write> {
         started_at,
         revision: None,
         is_lined_up: false,
+        is_silent: false,
         outcome: None,
     });
     trial.state = TrialState::Running;

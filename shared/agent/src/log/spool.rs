@@ -39,6 +39,7 @@ struct Marks {
     /// Open only while lines are written, so that logs that wait out an outage do not use up descriptors.
     writer: Option<File>,
     closed: bool,
+    used: bool,
     sent: u64,
     written: u64,
     /// Bytes that there was no room for, and that the log does not mention yet.
@@ -56,7 +57,11 @@ impl Spool {
     }
 
     pub fn create(path: PathBuf, clock: Clock) -> Spool {
-        Spool::new(path, clock, Marks { writer: None, closed: false, sent: HEADER, written: HEADER, lost: 0 })
+        Spool::new(
+            path,
+            clock,
+            Marks { writer: None, closed: false, used: false, sent: HEADER, written: HEADER, lost: 0 },
+        )
     }
 
     pub fn left_at(path: PathBuf, clock: Clock) -> Spool {
@@ -64,7 +69,7 @@ impl Spool {
         let length = open_plain(&path).and_then(|file| file.read_exact_at(&mut header, 0).and(file.metadata()));
         let written = length.map_or(HEADER, |found| found.len());
         let sent = u64::from_le_bytes(header).clamp(HEADER, written);
-        Spool::new(path, clock, Marks { writer: None, closed: true, sent, written, lost: 0 })
+        Spool::new(path, clock, Marks { writer: None, closed: true, used: true, sent, written, lost: 0 })
     }
 
     fn open(&self) -> io::Result<File> {
@@ -86,6 +91,7 @@ impl Spool {
         if marks.closed || text.is_empty() {
             return;
         }
+        marks.used = true;
         marks.writer = marks.writer.take().or_else(|| self.open().ok());
         if marks.writer.as_ref().is_some_and(|file| file.write_all_at(text.as_bytes(), marks.written).is_ok()) {
             (marks.written, marks.lost) = (marks.written + text.len() as u64, 0);
@@ -107,6 +113,10 @@ impl Spool {
 
     pub fn is_closed(&self) -> bool {
         lock(&self.marks).closed
+    }
+
+    pub fn is_unused(&self) -> bool {
+        !lock(&self.marks).used
     }
 
     pub fn unsent(&self) -> u64 {

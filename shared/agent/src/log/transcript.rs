@@ -83,6 +83,11 @@ impl Transcript {
         self.log(&lines);
     }
 
+    /// There has been no output and no note.
+    pub fn is_empty(&self) -> bool {
+        self.end.last(1).is_empty() && self.spool.as_ref().is_none_or(|spool| spool.is_unused())
+    }
+
     pub fn last_errors(&self) -> Option<String> {
         self.errors_end.text(MAX_STDERR_TAIL)
     }

@@ -70,6 +70,12 @@ impl Attempts {
         self.disk.note_started(attempt)
     }
 
+    /// Its processes are gone, so the next in its lane need not wait while its log is sent.
+    pub fn free_slot(&self, attempt: &AttemptId) {
+        self.amend(attempt, |report| report.is_storing = true);
+        self.news.notify_one();
+    }
+
     /// Saves a result, and only then shows it.
     pub async fn publish(&self, saved: Saved) {
         if let Err(error) = self.disk.save(&saved).await {

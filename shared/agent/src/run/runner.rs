@@ -60,8 +60,14 @@ impl Runner {
 
         let outcome = format!("{} after {}", describe(&ending), show(ran_for.0));
         tracing::info!(trial = ?spec.trial, attempt = spec.number, "{}", outcome.escape_debug());
+        // A log costs two calls, and AWS makes only 50 a second.
+        let is_silent = ending == Ending::Exited(0) && log.is_empty();
+        if ending == Ending::Exited(0) && !is_silent && spec.behind.is_some() {
+            self.attempts.free_slot(&spec.attempt);
+        }
         let report = AttemptReport {
             attempt: spec.attempt.clone(),
+            is_silent,
             ran_for,
             has_output: output.is_some(),
             stderr_tail: log.last_errors().filter(|_| ending != Ending::Exited(0)),
@@ -69,7 +75,9 @@ impl Runner {
             ending: Some(ending),
             ..AttemptReport::default()
         };
-        let _ = survive(log.close(Some(&outcome))).await;
+        if !is_silent {
+            let _ = survive(log.close(Some(&outcome))).await;
+        }
         self.attempts.publish(Saved { report, output }).await;
     }
 

@@ -15,6 +15,19 @@ fn output_is_logged_as_it_comes_even_without_a_line_break() {
 }
 
 #[test]
+fn only_a_success_that_prints_nothing_has_no_log() {
+    let mut rig = Rig::ready();
+    let [silent, failed, unfinished_line] = ["true", "false", "printf x"].map(|script| {
+        let attempt = rig.start(rig.shell(script));
+        rig.ending(&attempt);
+        attempt
+    });
+    assert_eq!([&silent, &failed, &unfinished_line].map(|it| rig.report(it).is_silent), [true, false, false]);
+    assert_eq!((rig.log(&failed), rig.log(&unfinished_line)), (vec![], vec!["x".to_owned()]));
+    assert_eq!(rig.log_so_far(&silent), [""; 0]);
+}
+
+#[test]
 fn a_burst_within_the_limit_loses_no_line() {
     let mut rig = Rig::ready();
     let expected: Vec<String> = (1..=30_000).map(|number| number.to_string()).collect();

@@ -263,7 +263,7 @@ impl Rig {
     pub fn printed(&mut self, spec: AttemptSpec) -> Vec<String> {
         let attempt = self.start(spec);
         assert_eq!(self.ending(&attempt), Ending::Exited(0), "{:?}", self.report(&attempt));
-        self.log(&attempt)
+        if self.report(&attempt).is_silent { Vec::new() } else { self.log(&attempt) }
     }
 }
 

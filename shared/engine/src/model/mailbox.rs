@@ -289,6 +289,9 @@ pub struct AttemptReport {
     pub is_storing: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub never_started: bool,
+    /// It succeeded and printed nothing, so it has no log.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_silent: bool,
     #[serde(skip_serializing_if = "FilesReport::is_empty")]
     pub files: FilesReport,
 }

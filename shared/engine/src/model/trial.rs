@@ -137,6 +137,9 @@ pub struct Attempt {
     /// worker, and is shown as waiting.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_lined_up: bool,
+    /// It succeeded and printed nothing, so it has no log.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_silent: bool,
 }
 
 /// The next attempt starts no earlier than this, and on another worker if one is free.

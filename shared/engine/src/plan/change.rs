@@ -180,6 +180,7 @@ impl<'a> Edit<'a> {
             held,
             is_spared: false,
             never_started,
+            is_silent: report.is_some_and(|report| report.is_silent),
         })));
         true
     }

@@ -46,6 +46,7 @@ pub struct Settlement {
     pub is_spared: bool,
     /// It was lined up, and is known not to have started.
     pub never_started: bool,
+    pub is_silent: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -174,7 +175,7 @@ pub fn settle(
     }
     trial.ran_for.0 = trial.ran_for.0.saturating_add(step.ran_for.0);
     if let Some(current) = trial.attempts.last_mut() {
-        current.outcome = Some(outcome.clone());
+        (current.outcome, current.is_silent) = (Some(outcome.clone()), step.is_silent);
     }
 
     if step.is_spared && trial.cancel.is_none() || runs_again(&mut trial, &mut outcome, config) {

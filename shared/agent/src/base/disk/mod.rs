@@ -40,6 +40,7 @@ use super::Settings;
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);
 /// How long a result waits for its folder to go. A million files take minutes.
 const REMOVAL_PATIENCE: Duration = Duration::from_secs(5);
+const SYNC_AFTER: Duration = Duration::from_secs(1);
 /// Several times the most slots, and few enough for one status to list.
 const MOST_SAVED: usize = 256;
 
@@ -145,8 +146,9 @@ impl StateDir {
     /// A write that is cut short leaves the attempt as it was: started, with no result.
     pub async fn save(&self, saved: &Saved) -> io::Result<()> {
         let (path, bytes) = (self.attempt(&saved.report.attempt), serde_json::to_vec(saved)?);
-        let write = move || create_plain(&path).and_then(|mut file| file.write_all(&bytes).and(file.sync_data()));
-        tokio::task::spawn_blocking(write).await?
+        let write = move || create_plain(&path).and_then(|mut file| file.write_all(&bytes).map(|()| file));
+        tokio::spawn(sync_if_kept(tokio::task::spawn_blocking(write).await??));
+        Ok(())
     }
 
     pub fn forget(&self, attempt: &AttemptId) {
@@ -193,6 +195,14 @@ impl StateDir {
         let written =
             create_plain(&probe).and_then(|mut file| file.write_all(b"x")).and_then(|()| fs::remove_file(&probe));
         written.map_err(|error| format!("the disk takes no writes: {shown}: {error}"))
+    }
+}
+
+/// A result outlives the agent at once, and a power cut from then on. Most are recorded sooner, and spare the disk.
+async fn sync_if_kept(file: File) {
+    tokio::time::sleep(SYNC_AFTER).await;
+    if file.metadata().is_ok_and(|found| found.nlink() > 0) {
+        tokio::task::spawn_blocking(move || file.sync_data());
     }
 }
 

@@ -157,6 +157,7 @@ mod tests {
                 started_at: START,
                 revision: None,
                 is_lined_up: false,
+                is_silent: false,
                 outcome: None,
             };
             let trial = Trial {

@@ -137,6 +137,10 @@ impl Printer<'_> {
         loop {
             let trial = read::<Trial>(store, &Key::trial(id)).await?.unwrap_or_default().value;
             let runs = trial.current_attempt().is_some_and(|current| current.id == attempt.id);
+            if trial.attempts.iter().any(|stored| stored.id == attempt.id && stored.is_silent) {
+                output::note(format!("attempt {} printed nothing", attempt.number));
+                return Ok(());
+            }
             if self.catch_up(&mut cursor).await? || runs {
                 last_news = Instant::now();
             }

@@ -117,6 +117,7 @@ impl Placement<'_> {
             revision: Some(snapshot.config.revision().to_owned()),
             outcome: None,
             is_lined_up: behind.is_some(),
+            is_silent: false,
         };
         worker.attempts.push(held.clone());
         let start = Start { entry: entry.clone(), held, mailbox: worker.mailbox.clone(), attempt, behind };

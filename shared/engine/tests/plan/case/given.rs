@@ -253,6 +253,7 @@ fn start(submit: Submit, started_at: Time, worker: &mut Worker, world: &mut Worl
         started_at,
         revision: None,
         is_lined_up: false,
+        is_silent: false,
         outcome: None,
     };
     worker.attempts.push(held);
