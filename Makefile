@@ -26,7 +26,7 @@ build:
 	cargo build --workspace --locked
 
 # The EC2 SDK needs 9 GB to compile, so `lifecycle` is built only where it has been before. Its stand-in runs otherwise.
-demo: PROGRAMS = spillway spillway-agent intake scaler metrics notifier api local-lifecycle
+demo: PROGRAMS = spillway spillway-agent intake scaler metrics notifier grants api local-lifecycle
 demo:
 	cargo build --workspace --locked $(addprefix --bin ,$(PROGRAMS) $(notdir $(wildcard $(TARGET)/debug/lifecycle)))
 	$(TARGET)/debug/spillway demo

@@ -15,8 +15,13 @@ Parameters:
     Type: String
     AllowedValues: [x86_64, arm64]
     Default: x86_64
+  Reads:
+    Type: String
+    Description: The ARNs of the buckets and objects that the tasks' `reads` and `files` name, with commas between.
+    Default: ""
 
 Conditions:
+  HasReads: !Not [!Equals [!Ref Reads, ""]]
   # CloudFormation has no AWS::Lambda::Url in these regions. One Or takes ten conditions.
   HasFunctionUrls: !Not
     - !Or
@@ -394,6 +399,94 @@ Resources:
       FilterCriteria:
         Filters: [{Pattern: '{"dynamodb": {"NewImage": {"wake": {"S": ["notifier"]}}}}'}]
 
+  # grants gives an agent keys to the files of one attempt: FilesRole, narrowed by a session policy.
+
+  Grants:
+    Type: AWS::Lambda::Function
+    Properties:
+      FunctionName: !Sub spillway-${Name}-grants
+      Role: !GetAtt GrantsRole.Arn
+      Runtime: provided.al2023
+      Handler: bootstrap
+      Architectures: [!Ref Architecture]
+      MemorySize: 128
+      Timeout: 30
+      Code:
+        S3Bucket: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:bucket"}}
+        S3Key: !Sub functions/${Architecture}/grants.zip
+      Environment:
+        Variables:
+          SPILLWAY_DEPLOYMENT: !Ref Name
+          SPILLWAY_FILES_BUCKET: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:files"}}
+          SPILLWAY_FILES_ROLE: !GetAtt FilesRole.Arn
+
+  GrantsLogs:
+    Type: AWS::Logs::LogGroup
+    Properties:
+      LogGroupName: !Sub /aws/lambda/spillway-${Name}-grants
+      RetentionInDays: 30
+
+  GrantsRole:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Action: "sts:AssumeRole", Principal: {Service: lambda.amazonaws.com}}]
+      ManagedPolicyArns: [!Ref ReadTable]
+      Policies:
+        - PolicyName: grants
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - {Effect: Allow, Action: ["logs:CreateLogStream", "logs:PutLogEvents"], Resource: !GetAtt GrantsLogs.Arn}
+              # By its path, since FilesRole names this role, and two resources cannot name each other.
+              - Effect: Allow
+                Action: sts:AssumeRole
+                Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/spillway/${Name}/files/*
+
+  FilesRole:
+    Type: AWS::IAM::Role
+    Properties:
+      Path: !Sub /spillway/${Name}/files/
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Action: "sts:AssumeRole", Principal: {AWS: !GetAtt GrantsRole.Arn}}]
+      Policies:
+        - PolicyName: files
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: OwnBucket
+                Effect: Allow
+                Action:
+                  - s3:AbortMultipartUpload
+                  - s3:DeleteObject
+                  - s3:GetObject
+                  - s3:ListBucket
+                  - s3:ListMultipartUploadParts
+                  - s3:PutObject
+                Resource:
+                  - !Sub
+                    - arn:${AWS::Partition}:s3:::${Files}
+                    - Files: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:files"}}
+                  - !Sub
+                    - arn:${AWS::Partition}:s3:::${Files}/tenants/*
+                    - Files: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:files"}}
+              - !If
+                - HasReads
+                - Sid: Reads
+                  Effect: Allow
+                  Action: ["s3:GetObject", "s3:ListBucket"]
+                  Resource: !Split [",", !Ref Reads]
+                - !Ref AWS::NoValue
+              # Only for an object that the statements above allow, in any region. A key's own policy still applies.
+              - Sid: SourcesUnderKms
+                Effect: Allow
+                Action: kms:Decrypt
+                Resource: "*"
+                Condition:
+                  StringLike: {"kms:ViaService": "s3.*"}
+
   # api answers applications. It can change nothing.
 
   Api:
@@ -497,3 +590,6 @@ Outputs:
     Value: !GetAtt ApiUrl.FunctionUrl
   DeadLettersUrl:
     Value: !Ref DeadLetters
+  FilesRole:
+    Description: Reads the tasks' sources. A bucket or a KMS key of another account must allow it.
+    Value: !GetAtt FilesRole.Arn

@@ -257,6 +257,24 @@ Resources:
       AlarmActions: [!Ref Topic]
       OKActions: [!Ref Topic]
 
+  GrantsErrors:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmName: !Sub spillway-${Name}-grants-errors
+      AlarmDescription: The grants function keeps failing. See docs/runbook.md#function-errors
+      Namespace: AWS/Lambda
+      MetricName: Errors
+      Dimensions: [{Name: FunctionName, Value: !Sub "spillway-${Name}-grants"}]
+      Statistic: Sum
+      Period: 60
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 2
+      ComparisonOperator: GreaterThanThreshold
+      Threshold: 0
+      TreatMissingData: notBreaching
+      AlarmActions: [!Ref Topic]
+      OKActions: [!Ref Topic]
+
   ApiErrors:
     Type: AWS::CloudWatch::Alarm
     Properties:
@@ -327,6 +345,7 @@ Resources:
               ["AWS/Lambda", "Errors", "FunctionName", "spillway-${Name}-lifecycle"],
               ["AWS/Lambda", "Errors", "FunctionName", "spillway-${Name}-metrics"],
               ["AWS/Lambda", "Errors", "FunctionName", "spillway-${Name}-notifier"],
+              ["AWS/Lambda", "Errors", "FunctionName", "spillway-${Name}-grants"],
               ["AWS/Lambda", "Errors", "FunctionName", "spillway-${Name}-api"]]}},
           {"type": "metric", "width": 8, "height": 6, "properties": {
             "title": "Function throttles",
@@ -336,6 +355,7 @@ Resources:
               ["AWS/Lambda", "Throttles", "FunctionName", "spillway-${Name}-lifecycle"],
               ["AWS/Lambda", "Throttles", "FunctionName", "spillway-${Name}-metrics"],
               ["AWS/Lambda", "Throttles", "FunctionName", "spillway-${Name}-notifier"],
+              ["AWS/Lambda", "Throttles", "FunctionName", "spillway-${Name}-grants"],
               ["AWS/Lambda", "Throttles", "FunctionName", "spillway-${Name}-api"]]}}
         ]}
 

@@ -132,6 +132,10 @@ Resources:
             Condition:
               ForAllValues:StringEquals:
                 dynamodb:LeadingKeys: ["reports#${ec2:SourceInstanceARN}"]
+          - Sid: AskForFiles
+            Effect: Allow
+            Action: lambda:InvokeFunction
+            Resource: !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:spillway-${Name}-grants
           - Sid: WriteLogs
             Effect: Allow
             Action: ["logs:CreateLogStream", "logs:PutLogEvents"]

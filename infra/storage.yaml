@@ -1,6 +1,6 @@
 AWSTemplateFormatVersion: "2010-09-09"
 Description: >-
-  Spillway: what outlives a deployment. The table, the logs of trials and agents, and the bucket that holds the code.
+  Spillway: what outlives a deployment. The table, the logs of trials and agents, and the buckets of code and of files.
 
 Parameters:
   Name:
@@ -9,6 +9,14 @@ Parameters:
   LogRetentionDays:
     Type: Number
     Default: 30
+  FilesRetentionDays:
+    Type: Number
+    Default: 30
+    MinValue: 1
+  KeptFilesBucket:
+    Type: String
+    Description: The bucket of files that an earlier stack left behind. With it, this stack makes none.
+    Default: ""
   KeptStreamArn:
     Type: String
     Description: >-
@@ -18,6 +26,7 @@ Parameters:
 
 Conditions:
   MakesData: !Equals [!Ref KeptStreamArn, ""]
+  MakesFiles: !Equals [!Ref KeptFilesBucket, ""]
 
 # `spillway destroy` keeps the data by keeping this stack. Terraform cannot keep a stack, so its module turns each
 # Delete below into Retain. The metadata goes along, because CloudFormation skips an update of the policy alone.
@@ -61,6 +70,29 @@ Resources:
         IgnorePublicAcls: true
         RestrictPublicBuckets: true
 
+  Files:
+    Type: AWS::S3::Bucket
+    Condition: MakesFiles
+    Metadata: {DeletionPolicy: Delete}
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Retain
+    Properties:
+      BucketEncryption:
+        ServerSideEncryptionConfiguration:
+          - ServerSideEncryptionByDefault: {SSEAlgorithm: AES256}
+      PublicAccessBlockConfiguration:
+        BlockPublicAcls: true
+        BlockPublicPolicy: true
+        IgnorePublicAcls: true
+        RestrictPublicBuckets: true
+      LifecycleConfiguration:
+        Rules:
+          - Id: retention
+            Status: Enabled
+            ExpirationInDays: !Ref FilesRetentionDays
+            # The parts that a dead worker leaves are billed, and no listing of objects shows them.
+            AbortIncompleteMultipartUpload: {DaysAfterInitiation: 2}
+
   TrialLogs:
     Type: AWS::Logs::LogGroup
     Condition: MakesData
@@ -95,3 +127,6 @@ Outputs:
   Bucket:
     Value: !Ref Bucket
     Export: {Name: !Sub "spillway:${Name}:bucket"}
+  FilesBucket:
+    Value: !If [MakesFiles, !Ref Files, !Ref KeptFilesBucket]
+    Export: {Name: !Sub "spillway:${Name}:files"}

@@ -1,5 +1,5 @@
 AWSTemplateFormatVersion: "2010-09-09"
-Description: An IAM user for one Spillway base worker, confined to that worker's mailbox and logs.
+Description: An IAM user for one Spillway base worker, confined to that worker's mailbox, logs and files.
 
 Parameters:
   Name:
@@ -68,6 +68,10 @@ Resources:
               ForAllValues:StringLike:
                 dynamodb:LeadingKeys:
                   - !Sub reports#${Worker}
+          - Sid: AskForFiles
+            Effect: Allow
+            Action: lambda:InvokeFunction
+            Resource: !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:spillway-${Name}-grants
           - Sid: WriteOwnLogs
             Effect: Allow
             Action: ["logs:CreateLogStream", "logs:PutLogEvents"]

@@ -12,13 +12,19 @@ terraform {
 }
 
 locals {
-  functions = toset(["intake", "scaler", "lifecycle", "metrics", "notifier", "api"])
+  functions = toset(["intake", "scaler", "lifecycle", "metrics", "notifier", "grants", "api"])
   tags      = { "spillway:deployment" = var.name }
   bucket    = aws_cloudformation_stack.storage.outputs["Bucket"]
   agents = {
     for architecture in toset([for pool in var.pools : pool.architecture]) :
     architecture => "${var.artifacts}/${architecture}/spillway-agent/bootstrap"
   }
+  # As `spillway deploy` gives them to the role: a key is cut short at its first character that is not plain.
+  patterns = [for pattern in var.reads : regex("^s3://([^/]+)/?([-A-Za-z0-9/_.=]*)(.*)$", replace(pattern, "{tenant}", "*"))]
+  reads = flatten([
+    for part in local.patterns :
+    [part[0], "${part[0]}/${part[1]}${part[2] != "" || endswith("/${part[1]}", "/") ? "*" : ""}"]
+  ])
 }
 
 data "aws_dynamodb_table" "kept" {
@@ -34,9 +40,11 @@ resource "aws_cloudformation_stack" "storage" {
     var.data == "delete" ? "DeletionPolicy: Delete" : "DeletionPolicy: Retain"
   )
   parameters = {
-    Name             = var.name
-    LogRetentionDays = var.log_retention_days
-    KeptStreamArn    = join("", data.aws_dynamodb_table.kept[*].stream_arn)
+    Name               = var.name
+    LogRetentionDays   = var.log_retention_days
+    FilesRetentionDays = var.files_retention_days
+    KeptFilesBucket    = var.kept_files_bucket
+    KeptStreamArn      = join("", data.aws_dynamodb_table.kept[*].stream_arn)
   }
   tags = local.tags
 
@@ -80,10 +88,14 @@ resource "aws_s3_object" "agent" {
 resource "aws_cloudformation_stack" "core" {
   name          = "spillway-${var.name}-core"
   template_body = file("${path.module}/../core.yaml")
-  parameters    = { Name = var.name, Architecture = var.architecture }
   capabilities  = ["CAPABILITY_IAM"]
   tags          = local.tags
   depends_on    = [aws_s3_object.function]
+  parameters = {
+    Name         = var.name
+    Architecture = var.architecture
+    Reads        = join(",", formatlist("arn:*:s3:::%s", distinct(local.reads)))
+  }
 }
 
 resource "aws_cloudformation_stack" "monitoring" {

@@ -13,6 +13,16 @@ output "api_url" {
   value       = lookup(aws_cloudformation_stack.core.outputs, "ApiUrl", null)
 }
 
+output "files_bucket" {
+  description = "Holds outputs, checkpoints and uploads."
+  value       = aws_cloudformation_stack.storage.outputs["FilesBucket"]
+}
+
+output "files_role" {
+  description = "Reads the tasks' sources. A bucket or a KMS key of another account must allow it."
+  value       = aws_cloudformation_stack.core.outputs["FilesRole"]
+}
+
 output "alarm_topic" {
   description = "The SNS topic that every alarm notifies."
   value       = aws_cloudformation_stack.monitoring.outputs["AlarmTopic"]

@@ -58,8 +58,31 @@ variable "secret_keys" {
   default     = []
 }
 
+variable "reads" {
+  description = "Every pattern of the tasks' reads, and every address of their files."
+  type        = list(string)
+  default     = []
+
+  validation {
+    condition     = alltrue([for pattern in var.reads : can(regex("^s3://[^/]+", pattern))])
+    error_message = "Each is a pattern such as s3://lab-data/*."
+  }
+}
+
+variable "files_retention_days" {
+  description = "How long outputs, checkpoints and uploads are kept."
+  type        = number
+  default     = 30
+}
+
+variable "kept_files_bucket" {
+  description = "The files_bucket that a destroy kept, to use it again."
+  type        = string
+  default     = ""
+}
+
 variable "data" {
-  description = "What a destroy does to the table and the logs: keep or delete. With reuse, those that a destroy kept are used, and kept again."
+  description = "What a destroy does to the table, the files and the logs: keep or delete. With reuse, those that a destroy kept are used, and kept again."
   type        = string
   default     = "keep"
 

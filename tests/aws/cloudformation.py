@@ -14,6 +14,7 @@ CORE, POOL, WORKER = "infra/core.yaml", "infra/pool.yaml", "examples/on-prem/wor
 ACCOUNT = "123456789012"
 NAME = "Lab-1"
 BUCKET = "spillway-lab-1-storage-bucket-1a2b3c"
+FILES = "spillway-lab-1-storage-files-4d5e6f"
 NO_VALUE = object()
 ENDPOINTS = botocore.session.get_session().get_component("data_loader").load_data("endpoints")
 
@@ -102,6 +103,7 @@ class Stack:
     def imported(self, export: str) -> str:
         table = self.arn("dynamodb", f"table/spillway-{NAME}")
         exports = {"table": table, "stream": f"{table}/stream/2026-01-01T00:00:00.000", "bucket": BUCKET}
+        exports["files"] = FILES
         return exports[export.removeprefix(f"spillway:{NAME}:")]
 
     def evaluate(self, node: Any) -> Any:
@@ -169,5 +171,7 @@ def fullest(template: str, region: str = "eu-west-1") -> Stack:
     """The stack with every right that its template can give."""
     if template == POOL:
         return pool(region, WarmWorkers="1", **TASK_RIGHTS)
+    if template == CORE:
+        return Stack(CORE, {"Reads": "arn:*:s3:::lab-data,arn:*:s3:::lab-data/open/*"}, region)
     parameters = {"Worker": "rig-1", "PullsImages": "true", **TASK_RIGHTS} if template == WORKER else {}
     return Stack(template, parameters, region)

@@ -14,7 +14,7 @@ from pathlib import Path
 import iam
 import pytest
 from botocore import xform_name
-from cloudformation import CORE, NAME, POOL, ROOT, TASK_ROLE, TASK_SECRET, WORKER, Stack, fullest
+from cloudformation import ACCOUNT, CORE, NAME, POOL, ROOT, TASK_ROLE, TASK_SECRET, WORKER, Stack, fullest
 from machine import INSTANCE, SESSION, boot
 
 FUNCTIONS = sorted(path.name for path in (ROOT / "functions").iterdir())
@@ -96,6 +96,10 @@ def calls_of(program: str) -> set[str]:
     return calls
 
 
+def files_role(stack: Stack) -> str:
+    return f"arn:{stack.partition}:iam::{ACCOUNT}:role{stack.properties('FilesRole')['Path']}generated"
+
+
 def resources_of(action: str, stack: Stack, worker: str = "") -> list[str]:
     """What our calls name. A call of a new kind needs a line here."""
     service = action.partition(":")[0]
@@ -111,10 +115,11 @@ def resources_of(action: str, stack: Stack, worker: str = "") -> list[str]:
         "dynamodb": [table],
         "ec2": [stack.arn(service, f"instance/{INSTANCE}") if action == "ec2:GetConsoleOutput" else "*"],
         "ecr": [stack.arn(service, "repository/pose")],
+        "lambda": [stack.arn(service, f"function:spillway-{NAME}-grants")],
         "logs": [stack.arn(service, f"log-group:/spillway/{NAME}/{stream}") for stream in streams],
         "secretsmanager": [TASK_SECRET],
         "sqs": [stack.arn(service, f"spillway-{NAME}-events")],
-        "sts": [TASK_ROLE],
+        "sts": [TASK_ROLE if worker else files_role(stack)],
     }[service]
 
 
@@ -153,6 +158,8 @@ def test_the_agent_may_make_its_calls(template: str, holder: str, worker: str) -
     # The container engine makes the last two, with the agent's token.
     actions = calls_of(AGENT) | {"ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"}
     assert {"sts:AssumeRole", "logs:PutLogEvents", "dynamodb:PutItem"} <= actions
+    # It calls S3 with an attempt's keys, never with its own.
+    actions = {action for action in actions if not action.startswith("s3:")} | {"lambda:InvokeFunction"}
     calls = [(action, resource) for action in actions for resource in resources_of(action, stack, worker)]
     assert denied(iam.rights_of(stack, holder), calls) == []
 

@@ -70,6 +70,17 @@ fn name_in(path: &Path) -> Result<String> {
     }
 }
 
+#[derive(Debug)]
+pub struct NoSuchFunction(String);
+
+impl std::fmt::Display for NoSuchFunction {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "cannot invoke {}: there is no such function; `spillway deploy` makes it", self.0)
+    }
+}
+
+impl std::error::Error for NoSuchFunction {}
+
 impl Deployment {
     pub async fn open(name: String) -> Result<Deployment> {
         if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) {
@@ -124,7 +135,10 @@ impl Deployment {
         let name = names::function(&self.name, function);
         let lambda = aws_sdk_lambda::Client::new(&spillway_aws::with_attempt_timeout(&self.aws, SECOND * 40));
         let answer = lambda.invoke().function_name(&name).payload(payload.as_bytes().to_vec().into()).send().await;
-        let answer = answer.map_err(|error| anyhow!("cannot invoke {name}: {}", explain(&error)))?;
+        let answer = answer.map_err(|error| match error.as_service_error() {
+            Some(error) if error.is_resource_not_found_exception() => NoSuchFunction(name.clone()).into(),
+            _ => anyhow!("cannot invoke {name}: {}", explain(&error)),
+        })?;
         let said = answer.payload.map(|payload| payload.into_inner()).unwrap_or_default();
         ensure!(answer.function_error.is_none(), "{name} failed: {}", String::from_utf8_lossy(&said));
         Ok(said)

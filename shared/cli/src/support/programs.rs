@@ -9,7 +9,9 @@ use tokio::process::Command;
 
 use crate::support::{output, python_tool};
 
-pub const FUNCTIONS: [&str; 6] = ["intake", "scaler", "lifecycle", "metrics", "notifier", "api"];
+pub const FUNCTIONS: [&str; 7] = ["intake", "scaler", "lifecycle", "metrics", "notifier", GRANTS, "api"];
+/// A deployment whose stacks are of the last release lacks it.
+pub const GRANTS: &str = "grants";
 pub const AGENT: &str = "spillway-agent";
 /// Runs in place of `lifecycle` on a local stack, where that has not been built.
 const LOCAL_LIFECYCLE: &str = "local-lifecycle";
@@ -82,7 +84,7 @@ pub async fn local(program: &str) -> Result<PathBuf> {
     let own = own_folder()?;
     // Only a build folder has every program. In ~/.cargo/bin, a lone `metrics` is somebody else's.
     let has = |name: &&str| own.join(name).is_file();
-    let is_whole = |functions: [&str; 6]| functions.iter().chain([&AGENT]).all(has);
+    let is_whole = |functions: [&str; FUNCTIONS.len()]| functions.iter().chain([&AGENT]).all(has);
     if is_whole(FUNCTIONS) {
         return Ok(own.join(program));
     }
@@ -116,7 +118,7 @@ pub async fn cargo_lambda() -> Result<Command> {
     Ok(command)
 }
 
-async fn run_cargo(mut build: Command, functions: [&str; 6]) -> Result<()> {
+async fn run_cargo(mut build: Command, functions: [&str; FUNCTIONS.len()]) -> Result<()> {
     let source = source_dir();
     ensure!(
         source.join("Cargo.lock").is_file(),

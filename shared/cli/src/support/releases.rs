@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
-use spillway_engine::model::release::{Abilities, QUESTION};
+use spillway_engine::model::release::{Abilities, OF_FILES, QUESTION};
 
-use crate::support::deployment::Deployment;
+use crate::support::deployment::{Deployment, NoSuchFunction};
 use crate::support::exit::bad_input;
-use crate::support::programs::FUNCTIONS;
+use crate::support::programs::{FUNCTIONS, GRANTS};
 
 /// The functions that cannot take all that this release has.
 pub async fn behind(deployment: &Deployment) -> Result<Vec<&'static str>> {
@@ -24,18 +24,32 @@ pub async fn require(deployment: &Deployment, novelties: &[&str]) -> Result<()> 
     if older.is_empty() {
         return Ok(());
     }
+    let by_hand = if older.contains(&GRANTS) { "" } else { ", or `cargo lambda deploy` for each" };
     Err(bad_input(format!(
         "nothing was changed: these functions are of an older release, which does not know {new}: {}. \
-         Run `spillway deploy`, or `cargo lambda deploy` for each",
+         Run `spillway deploy`{by_hand}",
         older.join(", ")
     )))
 }
 
+/// Where senders upload.
+pub async fn files_bucket(deployment: &Deployment) -> Result<String> {
+    let bucket = abilities(deployment, GRANTS).await?.bucket;
+    bucket.ok_or_else(|| bad_input("the deployment has no bucket for files; run `spillway deploy`"))
+}
+
 async fn lacking(deployment: &Deployment, novelties: &[&str]) -> Result<Vec<&'static str>> {
-    let answers = try_join_all(FUNCTIONS.map(|function| deployment.ask(function, QUESTION))).await?;
-    let lacks = |answer: &[u8]| {
-        let abilities: Abilities = serde_json::from_slice(answer).unwrap_or_default();
-        !novelties.iter().all(|novelty| abilities.takes(novelty))
-    };
-    Ok(FUNCTIONS.into_iter().zip(answers).filter(|(_, answer)| lacks(answer)).map(|(name, _)| name).collect())
+    // Without files a deployment needs no `grants`, which only a new stack brings.
+    let has_files = novelties.iter().any(|novelty| OF_FILES.contains(novelty));
+    let functions: Vec<&str> = FUNCTIONS.into_iter().filter(|function| has_files || *function != GRANTS).collect();
+    let answers = try_join_all(functions.iter().map(|function| abilities(deployment, function))).await?;
+    let lacks = |abilities: &Abilities| !novelties.iter().all(|novelty| abilities.takes(novelty));
+    Ok(functions.into_iter().zip(answers).filter(|(_, answer)| lacks(answer)).map(|(name, _)| name).collect())
+}
+
+async fn abilities(deployment: &Deployment, function: &str) -> Result<Abilities> {
+    match deployment.ask(function, QUESTION).await {
+        Err(error) if function == GRANTS && error.is::<NoSuchFunction>() => Ok(Abilities::default()),
+        answer => Ok(serde_json::from_slice(&answer?).unwrap_or_default()),
+    }
 }

@@ -1,6 +1,7 @@
 //! `spillway local`: the whole system on loopback. It starts a pretend AWS account and deploys into it as
 //! `spillway deploy` would into a real one.
 
+mod buckets;
 pub mod demo;
 mod emulator;
 mod environment;
@@ -146,6 +147,7 @@ async fn deploy_into(
     let aws = environment::sdk_config(endpoint, region);
     let artifacts = dir.join(ARTIFACTS);
     create_groups_to_adopt(&aws, region, &config).await?;
+    buckets::create_named(&aws, region, &config).await?;
     // It would go before SPILLWAY_CONFIG.
     if std::env::var_os("SPILLWAY_DEPLOYMENT").is_some() {
         env.extend(variables([("SPILLWAY_DEPLOYMENT", &config.name)]));

@@ -1,9 +1,12 @@
 """Closes the gaps in ministack's IAM that the templates rely on.
 
-With these, a machine is held to its own mailbox, and the scaler to the groups that carry its deployment's tag.
+With these, a machine is held to its own mailbox, the scaler to the groups that carry its deployment's tag, and an
+attempt to its own files.
 """
 
 import json
+import re
+from functools import lru_cache
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -14,6 +17,7 @@ from ministack.services import tagging
 # The emulator's own versions, which the functions below extend.
 original_action = iam_actions.extract_iam_action
 original_context = iam_actions.dynamodb_service_context
+original_compile = iam_evaluator._fnmatch_compile
 original_conditions_met = iam_evaluator._conditions_met
 original_resource_arn = iam_actions.extract_resource_arn
 original_resource_tags = tagging.resource_tags
@@ -50,6 +54,17 @@ def conditions_met(conditions: Any, context: Any) -> Any:
     return original_conditions_met(conditions, context)
 
 
+@lru_cache(maxsize=4096)
+def compile_pattern(pattern: str, ignore_case: bool) -> Any:
+    """In a policy, `${*}`, `${?}` and `${$}` stand for those characters."""
+    if "${" not in pattern:
+        return original_compile(pattern, ignore_case)
+    wildcards = {"*": ".*", "?": "."}
+    parts = re.findall(r"\$\{([*?$])\}|(.)", pattern, re.S)
+    expression = "".join(re.escape(text) if text else wildcards.get(other, re.escape(other)) for text, other in parts)
+    return re.compile(f"^{expression}$", re.I if ignore_case else 0)
+
+
 def resource_arn(service: str, method: str, path: str, headers: Any, body: bytes, *rest: Any) -> Any:
     if service in ("autoscaling", "ec2"):
         form = dict(parse_qsl(body.decode()))
@@ -79,4 +94,5 @@ def install() -> None:
     iam_actions.extract_iam_action = iam_action
     iam_actions.extract_resource_arn = resource_arn
     iam_evaluator._conditions_met = conditions_met
+    iam_evaluator._fnmatch_compile = compile_pattern
     tagging.resource_tags = resource_tags

@@ -25,13 +25,13 @@ use crate::verbs::setup::losses::Destruction;
 
 const POLL: Duration = Duration::from_secs(2);
 
-/// Let running trials finish, then remove the deployment. The table and the logs stay
+/// Let running trials finish, then remove the deployment. The table, the files and the logs stay
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  spillway destroy\n  spillway destroy --yes --force --delete-data")]
 pub struct Args {
     #[command(flatten)]
     common: Common,
-    /// Also delete the table, with every trial and all usage, and the logs
+    /// Also delete the table, with every trial and all usage, the files and the logs
     #[arg(long)]
     delete_data: bool,
     /// End the machines now, with whatever runs on them
@@ -133,7 +133,8 @@ impl Teardown<'_> {
         }
 
         if has_storage && args.delete_data {
-            if let Some(bucket) = stacks.outputs(storage).await?.get("Bucket") {
+            let outputs = stacks.outputs(storage).await?;
+            for bucket in ["Bucket", "FilesBucket"].into_iter().filter_map(|name| outputs.get(name)) {
                 Bucket::new(aws, bucket).empty().await?;
             }
             stacks.delete(storage).await?;
@@ -141,7 +142,7 @@ impl Teardown<'_> {
             switch_pools(store, PoolMode::Running).await?;
             settings::mark_destroyed(store, output::now()).await?;
             output::note(format!(
-                "the table and the logs are kept in {storage}; `spillway deploy` takes them up again"
+                "the table, the files and the logs are kept in {storage}; `spillway deploy` takes them up again"
             ));
         }
         Ok(())

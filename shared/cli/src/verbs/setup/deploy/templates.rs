@@ -23,7 +23,8 @@ pub fn pool_stack_name(deployment: &str, pool: &str) -> String {
 }
 
 pub fn storage(config: &Config) -> Wanted {
-    wanted(config, "storage", include_str!("../../../../../../infra/storage.yaml"), [])
+    let parameters = [("FilesRetentionDays", config.files_retention_days().to_string())];
+    wanted(config, "storage", include_str!("../../../../../../infra/storage.yaml"), parameters)
 }
 
 pub fn core(config: &Config, architecture: Architecture) -> Wanted {
@@ -31,7 +32,7 @@ pub fn core(config: &Config, architecture: Architecture) -> Wanted {
         config,
         "core",
         include_str!("../../../../../../infra/core.yaml"),
-        [("Architecture", architecture.to_string())],
+        [("Architecture", architecture.to_string()), ("Reads", distinct(config.read_resources().into_iter()))],
     )
 }
 
