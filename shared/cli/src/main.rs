@@ -47,6 +47,7 @@ enum Verb {
     Retry(trials::retry::Args),
     Show(trials::show::Args),
     Logs(trials::logs::Args),
+    Download(trials::download::Args),
     #[command(alias = "ls")]
     List(trials::list::Args),
     Status(fleet::status::Args),
@@ -89,6 +90,7 @@ async fn run(verb: Verb) -> Result<()> {
         Verb::Retry(args) => trials::retry::run(args).await,
         Verb::Show(args) => trials::show::run(args).await,
         Verb::Logs(args) => trials::logs::run(args).await,
+        Verb::Download(args) => trials::download::run(args).await,
         Verb::List(args) => trials::list::run(args).await,
         Verb::Status(args) => fleet::status::run(args).await,
         Verb::Workers(args) => fleet::workers::run(args).await,

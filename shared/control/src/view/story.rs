@@ -4,6 +4,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use spillway_engine::basics::json::Json;
 use spillway_engine::basics::needs::Needs;
+use spillway_engine::basics::source::Sources;
 use spillway_engine::basics::time::Time;
 use spillway_engine::explain::estimate::estimate;
 use spillway_engine::model::mailbox::AttemptId;
@@ -30,6 +31,9 @@ pub struct Story {
     pub output: Option<Json>,
     pub input: Json,
     pub args: Vec<String>,
+    /// The submit's `files`, as it gave them.
+    #[schemars(with = "std::collections::BTreeMap<String, Json>")]
+    pub input_files: Sources,
     /// As submitted, without the task's own.
     pub needs: Needs,
     pub image: Option<String>,
@@ -113,6 +117,7 @@ pub async fn story(store: &impl Store, id: &str, tenant: Option<&str>, now: Time
         output: output.map(|stored| stored.value),
         input: payload.input,
         args: payload.args,
+        input_files: payload.files,
         needs: trial.needs,
         image: trial.image,
         timeout_seconds: trial.timeout.map(|timeout| timeout.0.as_secs_f64()),

@@ -3,6 +3,7 @@
 
 mod progress;
 mod table;
+pub mod transfer;
 
 use std::fmt::{Display, Write as _};
 use std::io::{ErrorKind, IsTerminal, Write};

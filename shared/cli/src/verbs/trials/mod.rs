@@ -1,8 +1,10 @@
 //! The verbs about trials. They write by way of the trial queue, as an application does, and read the table. None
 //! touches the events queue, which belongs to the application.
 
+mod attach;
 mod batch;
 pub mod cancel;
+pub mod download;
 mod follow;
 mod lines;
 pub mod list;

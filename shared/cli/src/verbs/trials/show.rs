@@ -58,6 +58,7 @@ fn describe(story: &Story) -> String {
         ("args", serde_json::to_string(&story.args).ok().filter(|_| !story.args.is_empty())),
         ("image", name(&story.image)),
         ("timeout", story.timeout_seconds.map(seconds)),
+        ("attached", Some(attached(story)).filter(|lines| !lines.is_empty())),
         ("submitted", trial.submitted_at.map(when)),
     ];
     fields.extend(story.attempts.iter().map(|each| ("attempt", Some(attempt(each, &trial.summary)))));
@@ -74,6 +75,10 @@ fn describe(story: &Story) -> String {
     };
     let fields = fields.into_iter().filter_map(|(label, value)| Some(line(label, &clean_lines(&value?))));
     [line("trial", &clean(&trial.id)), line("state", &paint(trial.state))].into_iter().chain(fields).collect()
+}
+
+fn attached(story: &Story) -> String {
+    Vec::from_iter(story.input_files.iter().map(|(name, source)| clean(&format!("{name} = {source}")))).join("\n")
 }
 
 fn place(place: &Place) -> String {

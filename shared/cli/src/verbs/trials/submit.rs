@@ -10,6 +10,7 @@ use spillway_engine::basics::text::{count, quote};
 use spillway_engine::config::Config;
 use spillway_engine::message::MAX_BODY_BYTES;
 
+use super::attach::{self, Attachments};
 use super::follow::{self, Waiting};
 use super::lines::{self, Defaults};
 use super::outgoing::{MAX_PROBLEMS, Outgoing};
@@ -25,6 +26,7 @@ const MAX_FILE_BYTES: u64 = 1 << 30;
 #[derive(Debug, clap::Args)]
 #[command(after_help = r#"Examples:
   spillway submit pose --input '{"video": "s3://b/k"}' --wait
+  spillway submit score --attach walk.mp4=./walk.mp4 --attach poses=trial:t-42
   spillway submit train --id run-7 --gpus 1 --vram 20GiB -- --epochs 3
   spillway submit --file trials.jsonl --batch class-7
 
@@ -52,6 +54,9 @@ pub struct Args {
     /// One argument for the command; may be repeated
     #[arg(long = "arg", value_name = "ARG", allow_hyphen_values = true)]
     args: Vec<String>,
+    /// A file or folder for SPILLWAY_INPUT_DIR: a local path, an s3:// address or trial:ID; may be repeated
+    #[arg(long, value_name = "NAME=SOURCE", value_parser = attach::flag)]
+    attach: Vec<attach::Flag>,
     /// Who pays
     #[arg(long)]
     tenant: Option<String>,
@@ -113,6 +118,7 @@ pub async fn run(mut args: Args) -> Result<()> {
     let config = deployment.config().await?;
     let inline = args.settle_source(&config)?;
     let defaults = args.defaults()?;
+    let mut attachments = Attachments::read(&deployment, &args.attach).await?;
     let mut outgoing = Outgoing::new(&config);
     match &args.file {
         Some(path) => {
@@ -120,18 +126,23 @@ pub async fn run(mut args: Args) -> Result<()> {
                 let (line, text) = piece.map_err(|error| files::unreadable(path, error))?;
                 // The parser counts lines from the start of the piece.
                 let in_file = |problem: String| problem.replace(" at line 1 column ", " at column ");
-                outgoing.add(line, text.and_then(|text| lines::message(&text, &defaults).map_err(in_file)))?;
+                let message = text.and_then(|text| lines::message(&text, &defaults).map_err(in_file));
+                outgoing.add(line, message.map(|message| attachments.add_to(message)))?;
                 if outgoing.is_hopeless() {
                     break;
                 }
             }
         }
-        None => outgoing.add(1, lines::message(inline.as_deref().unwrap_or("{}"), &defaults))?,
+        None => {
+            let message = lines::message(inline.as_deref().unwrap_or("{}"), &defaults);
+            outgoing.add(1, message.map(|message| attachments.add_to(message)))?;
+        }
     }
     let repeats = outgoing.vet(&deployment).await?.map_err(|problems| refusal(args.file.as_deref(), problems))?;
     if let Some(path) = args.file.as_ref().filter(|_| outgoing.count() == 0) {
         return Err(bad_input(format!("{} holds no messages", files::name_of(path))));
     }
+    attachments.upload(&deployment, &config).await?;
     outgoing.send(&deployment).await?;
     if args.file.is_some() {
         output::note(format!("sent {}", count(outgoing.count(), "message")));
