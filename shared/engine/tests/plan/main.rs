@@ -5,6 +5,7 @@
 
 mod case;
 mod explain;
+mod files;
 mod observe;
 mod place;
 mod provider;

@@ -13,6 +13,7 @@ mod gather;
 mod ids;
 mod lineup;
 mod make_room;
+mod nearby;
 mod placement;
 mod queues;
 mod recall;

@@ -89,8 +89,17 @@ impl<'a> Placement<'a> {
 
     /// The first of those that is not full. A full one is never returned, whatever `test` says of it.
     pub(super) fn find(&self, pool: PoolId, trial: TrialIndex, test: impl Fn(&MachineRoom) -> bool) -> Option<RoomId> {
+        self.unfilled(pool, trial, test).next()
+    }
+
+    pub(super) fn unfilled(
+        &self,
+        pool: PoolId,
+        trial: TrialIndex,
+        test: impl Fn(&MachineRoom) -> bool,
+    ) -> impl Iterator<Item = RoomId> {
         let supply = &self.supply[pool];
-        self.usable_among(supply.unfilled_rooms(), pool, trial, |room| !supply.is_full(room) && test(room)).next()
+        self.usable_among(supply.unfilled_rooms(), pool, trial, move |room| !supply.is_full(room) && test(room))
     }
 
     fn usable_among(
@@ -118,9 +127,9 @@ impl<'a> Placement<'a> {
         }
         let needs = &self.queues[trial.queue].needs;
         let is_free = |room: &MachineRoom| room.stage == Stage::Ready && room.has_room_for(needs);
-        let elsewhere = || self.find(pool, trial, |room| is_free(room) && !self.failed_on(trial, room));
+        let elsewhere = || self.find_near_files(pool, trial, |room| is_free(room) && !self.failed_on(trial, room));
         let is_retry = self.queues.entry(trial).setback.is_some();
-        is_retry.then(elsewhere).flatten().or_else(|| self.find(pool, trial, is_free))
+        is_retry.then(elsewhere).flatten().or_else(|| self.find_near_files(pool, trial, is_free))
     }
 
     pub(super) fn failed_on(&self, trial: TrialIndex, room: &MachineRoom) -> bool {
