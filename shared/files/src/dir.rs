@@ -1,6 +1,7 @@
 //! A folder on this machine that somebody else may be changing. Each step down starts from an open folder and follows
 //! no link, so nothing outside it is read or written, whatever is swapped meanwhile.
 
+use std::ffi::CString;
 use std::fs::{File, Permissions};
 use std::io;
 use std::os::fd::OwnedFd;
@@ -15,6 +16,7 @@ use nix::sys::stat::{Mode, mkdirat};
 use nix::unistd::{Gid, Uid, UnlinkatFlags, fchownat, symlinkat, unlinkat};
 
 use crate::StoredFile;
+use crate::names::{MAX_ENTRIES, check_count};
 
 const FOLDER: OFlag = OFlag::O_DIRECTORY.union(OFlag::O_CLOEXEC);
 
@@ -37,7 +39,7 @@ impl Dir {
         Ok(Dir { fd: Arc::new(open(path, FOLDER, Mode::empty())?), owner })
     }
 
-    pub(crate) fn enter(&self, name: &str) -> io::Result<Dir> {
+    pub fn enter(&self, name: &str) -> io::Result<Dir> {
         let fd = openat(&self.fd, name, FOLDER | OFlag::O_NOFOLLOW, Mode::empty())?;
         Ok(Dir { fd: Arc::new(fd), owner: self.owner })
     }
@@ -57,14 +59,41 @@ impl Dir {
         })
     }
 
+    fn parent_of<'a>(&self, path: &'a str) -> io::Result<(Dir, &'a str)> {
+        let (parents, name) = split(path);
+        Ok((parents.split_terminator('/').try_fold(self.clone(), |parent, name| parent.enter(name))?, name))
+    }
+
+    /// The names of what is directly in it, up to this many.
+    pub(crate) fn names(&self, most: usize) -> io::Result<Vec<CString>> {
+        let entries = nix::dir::Dir::openat(&self.fd, c".", FOLDER, Mode::empty())?.into_iter();
+        let names = entries.map(|entry| Ok(entry?.file_name().to_owned()));
+        names.filter(|name| !name.as_ref().is_ok_and(|name| [c".", c".."].contains(&&**name))).take(most).collect()
+    }
+
+    pub fn is_empty(&self) -> io::Result<bool> {
+        Ok(self.names(1)?.is_empty())
+    }
+
+    /// To the same path in the other folder.
+    pub fn move_to(&self, path: &str, other: &Dir) -> io::Result<()> {
+        let (parent, name) = self.parent_of(path)?;
+        Ok(renameat(&parent.fd, name, &other.make_folder(split(path).0)?.fd, name)?)
+    }
+
+    pub fn move_all_to(&self, other: &Dir) -> io::Result<()> {
+        let names = self.names(MAX_ENTRIES + 1)?;
+        check_count(names.len()).map_err(io::Error::other)?;
+        Ok(names.iter().try_for_each(|name| renameat(&self.fd, &**name, &other.fd, &**name))?)
+    }
+
     fn give(&self, made: impl std::os::fd::AsFd) -> io::Result<()> {
         self.owner.map_or(Ok(()), |Owner { uid, gid }| fchown(made, Some(uid), Some(gid)))
     }
 
     /// Opens only a plain file. A hard link could be to somebody else's, which is why its owner matters.
     pub fn open_file(&self, path: &str) -> io::Result<File> {
-        let (parents, name) = split(path);
-        let parent = parents.split_terminator('/').try_fold(self.clone(), |parent, name| parent.enter(name))?;
+        let (parent, name) = self.parent_of(path)?;
         // A named pipe that was just swapped in must not make this wait.
         let flags = OFlag::O_NOFOLLOW | OFlag::O_NONBLOCK | OFlag::O_NOCTTY | OFlag::O_CLOEXEC;
         let file = File::from(openat(&parent.fd, name, flags, Mode::empty())?);

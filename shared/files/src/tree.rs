@@ -1,17 +1,16 @@
 //! Looking through a folder on this machine, to see what there is to store.
 
 use std::collections::BTreeMap;
-use std::ffi::CString;
 use std::fs::File;
 use std::io;
 use std::path::{Component, Path};
 
 use nix::errno::Errno;
-use nix::fcntl::{AtFlags, OFlag, readlinkat};
-use nix::sys::stat::{FileStat, Mode, SFlag, fstat, fstatat};
+use nix::fcntl::{AtFlags, readlinkat};
+use nix::sys::stat::{FileStat, SFlag, fstat, fstatat};
 use spillway_engine::basics::text::quote;
 
-use crate::names::{self, MAX_PATH_BYTES, check_path};
+use crate::names::{self, MAX_ENTRIES, MAX_PATH_BYTES, check_path};
 use crate::{Dir, Error, Fault, Result};
 
 /// As many links in a row as Linux follows.
@@ -127,13 +126,8 @@ impl Tree {
     /// The limit on a path's length bounds the depth.
     fn look_in(&mut self, folder: &Dir, prefix: &str, known_as: &Path) -> Result<()> {
         let unreadable = |error| Error::of_disk(format_args!("cannot read the folder {}", quote(prefix)), error);
-        let flags = OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-        let mut names: Vec<CString> = Vec::new();
-        for entry in nix::dir::Dir::openat(&folder.fd, c".", flags, Mode::empty()).map_err(unreadable)? {
-            let name = entry.map_err(unreadable)?.file_name().to_owned();
-            names.extend((![c".", c".."].contains(&name.as_c_str())).then_some(name));
-            names::check_count(self.entries.len() + self.refused.len() + self.skipped.len() + names.len())?;
-        }
+        let names = folder.names(MAX_ENTRIES + 1).map_err(unreadable)?;
+        names::check_count(self.entries.len() + self.refused.len() + self.skipped.len() + names.len())?;
         for name in names {
             let path = format!("{prefix}{}", name.to_string_lossy());
             let refuse = |cause| Error::new(Fault::Refused, format!("the name {} {cause}", quote(&path)));

@@ -1,12 +1,14 @@
 //! What every other folder builds on. It knows none of them.
 
 mod account;
+mod backoff;
 mod clock;
 pub mod disk;
 mod panics;
 mod settings;
 
 pub use self::account::Account;
+pub use self::backoff::Backoff;
 pub use self::clock::Clock;
 pub use self::panics::{lock, survive};
 pub use self::settings::Settings;

@@ -17,6 +17,8 @@ pub struct Settings {
     pub deployment: String,
     pub pool: String,
     pub worker: String,
+    /// The worker's name, or its instance's ARN.
+    pub mailbox: String,
     pub state_dir: PathBuf,
     /// Who runs trials, if not the agent's own user.
     pub user: Option<Account>,
@@ -28,6 +30,7 @@ pub struct Settings {
     /// The memory of each GPU that does not tell its own.
     pub vram: Option<Size>,
     pub min_free_disk: Size,
+    pub cache_size: Size,
     pub log_limit: Size,
     /// The agent's own environment, where programs are looked up and which commands inherit.
     pub environment: BTreeMap<OsString, OsString>,
@@ -49,6 +52,7 @@ impl Settings {
             deployment: deployment.to_owned(),
             pool: pool.to_owned(),
             worker: worker.to_owned(),
+            mailbox: worker.to_owned(),
             state_dir,
             user: None,
             is_local: false,
@@ -57,6 +61,7 @@ impl Settings {
             expect_gpus: 0,
             vram: None,
             min_free_disk: Size::default(),
+            cache_size: Size::gib(100),
             log_limit: Size { mib: 32 },
             environment: std::env::vars_os().collect(),
             // It names the running binary even after an upgrade has replaced the file.

@@ -53,7 +53,7 @@ pub struct Args {
     #[arg(long, env = "SPILLWAY_USER", value_name = "NAME")]
     user: Option<String>,
 
-    /// Where scratch folders, unsent logs and unreported results are kept.
+    /// Where trials' folders, cached inputs, unsent logs and unreported results are kept.
     #[arg(long, env = "SPILLWAY_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
 
@@ -72,6 +72,10 @@ pub struct Args {
     /// Take no trials while the state folder's disk has less than this free.
     #[arg(long, env = "SPILLWAY_MIN_FREE_DISK", value_name = "SIZE", value_parser = Size::parse, default_value = "256MiB")]
     min_free_disk: Size,
+
+    /// How much of the inputs is kept for later trials. It gives way when the disk runs short.
+    #[arg(long, env = "SPILLWAY_CACHE_SIZE", value_name = "SIZE", value_parser = Size::parse, default_value = "100GiB")]
+    cache_size: Size,
 
     /// How much of one attempt's output is logged. Its last lines are kept too.
     #[arg(long, env = "SPILLWAY_LOG_LIMIT", value_name = "SIZE", value_parser = Size::parse, default_value = "32MiB")]
@@ -137,6 +141,7 @@ impl Args {
             _ => program,
         };
         let settings = Settings {
+            mailbox,
             user,
             is_local,
             pretend: self.pretend,
@@ -144,6 +149,7 @@ impl Args {
             expect_gpus: self.expect_gpus,
             vram: self.vram,
             min_free_disk: self.min_free_disk,
+            cache_size: self.cache_size,
             log_limit: self.log_limit,
             ..Settings::new(&deployment, &self.pool, &worker, state_dir)
         };

@@ -7,6 +7,7 @@ use tokio::sync::Notify;
 
 use crate::base::disk::StateDir;
 use crate::base::{Clock, Settings};
+use crate::files::Files;
 use crate::log::Shipper;
 use crate::machine::Inventory;
 use crate::run::{Attempts, Containers, Folders, Health, Launcher, Residents, Runner};
@@ -22,6 +23,7 @@ pub struct AgentContext {
     pub inventory: Arc<Inventory>,
     pub attempts: Arc<Attempts>,
     pub containers: Arc<Containers>,
+    pub files: Arc<Files>,
     pub folders: Arc<Folders>,
     pub health: Arc<Health>,
     pub residents: Arc<Residents>,
@@ -65,8 +67,10 @@ impl AgentContext {
             folders: folders.clone(),
             inventory: inventory.clone(),
         });
+        let files = Arc::new(Files::new(&settings, &aws, disk.clone(), clock.clone()));
         let runner = Runner {
             attempts: attempts.clone(),
+            files: files.clone(),
             folders: folders.clone(),
             health: health.clone(),
             launcher,
@@ -83,6 +87,7 @@ impl AgentContext {
             inventory,
             attempts,
             containers,
+            files,
             folders,
             health,
             residents,

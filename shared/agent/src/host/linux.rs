@@ -50,6 +50,7 @@ impl LinuxHost {
     pub async fn close(self) {
         self.upkeep.abort();
         self.context.residents.dismiss_all().await;
+        self.context.files.close();
         self.context.logs.flush().await;
         self.context.disk.finish_removals().await;
     }
@@ -77,7 +78,7 @@ impl LinuxHost {
 
 impl Host for LinuxHost {
     fn state(&self) -> HostState {
-        let AgentContext { attempts, clock, folders, health, inventory, setup, .. } = &*self.context;
+        let AgentContext { attempts, clock, files, folders, health, inventory, setup, .. } = &*self.context;
         // A fault is recorded before the result that it caused, so in this order no result is seen without its fault.
         let attempts = attempts.reports();
         let setup = lock(setup).clone();
@@ -93,7 +94,7 @@ impl Host for LinuxHost {
             attempts,
             clock: clock.now(),
             clock_skew_secs: clock.skew_secs(),
-            cached: Default::default(),
+            cached: files.cached(),
         }
     }
 
@@ -101,6 +102,10 @@ impl Host for LinuxHost {
         *lock(&self.context.setup) = SetupState { given: Some(setup.digest.clone()), done: None, fault: None };
         self.context.health.forget_fault();
         self.setups.send_replace(Some(setup));
+    }
+
+    fn expect(&mut self, spec: &AttemptSpec) {
+        self.context.files.expect(spec);
     }
 
     fn start(&mut self, spec: AttemptSpec) {
@@ -120,6 +125,7 @@ impl Host for LinuxHost {
     }
 
     fn forget(&mut self, attempt: &AttemptId) {
+        self.context.files.forget(attempt);
         self.context.attempts.forget(attempt);
     }
 }

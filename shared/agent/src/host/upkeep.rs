@@ -12,9 +12,9 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::context::AgentContext;
 use crate::base::disk::{read_small, remove_or_warn};
-use crate::base::{lock, survive};
+use crate::base::{Backoff, lock, survive};
 use crate::process::Launch;
-use crate::run::{Backoff, Folder, Setback, run_script};
+use crate::run::{Folder, Setback, run_script};
 
 /// A cloud machine whose set-up fails is replaced long before this. A base worker has nobody to replace it.
 const SETUP_RETRY: Duration = MINUTE.saturating_mul(5);

@@ -17,7 +17,7 @@ use tracing_subscriber::EnvFilter;
 
 use self::ship::Courier;
 use self::spool::Spool;
-pub use self::transcript::Transcript;
+pub use self::transcript::{Notes, Transcript};
 use crate::base::disk::{entries, open_plain, remove_or_warn};
 use crate::base::{Clock, Settings};
 

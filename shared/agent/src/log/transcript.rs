@@ -21,6 +21,16 @@ const UNFINISHED_LINE_WAIT: Duration = Duration::from_secs(2);
 /// A result waits this long for its log, so that whoever sees the result can usually read all of the log.
 const FLUSH_WAIT: Duration = Duration::from_millis(400);
 
+/// Lets work beside a command add the agent's own lines to its log.
+#[derive(Clone, Default)]
+pub struct Notes(Option<Arc<Spool>>);
+
+impl Notes {
+    pub fn add(&self, text: &str) {
+        self.0.as_ref().inspect(|spool| spool.append([format!("{NOTE}{}", text.replace('\n', " ")).as_str()]));
+    }
+}
+
 pub struct Transcript {
     spool: Option<Arc<Spool>>,
     /// What is left of the limit.
@@ -71,7 +81,11 @@ impl Transcript {
     }
 
     pub fn note(&self, text: &str) {
-        self.spool.as_ref().inspect(|spool| spool.append([format!("{NOTE}{}", text.replace('\n', " ")).as_str()]));
+        self.notes().add(text);
+    }
+
+    pub fn notes(&self) -> Notes {
+        Notes(self.spool.clone())
     }
 
     pub fn flush_stale_lines(&mut self) {

@@ -70,7 +70,7 @@ impl Attempts {
         self.disk.note_started(attempt)
     }
 
-    /// Its processes are gone, so the next in its lane need not wait while its log is sent.
+    /// Its processes are gone, so the next in its lane need not wait while its files and its log are sent.
     pub fn free_slot(&self, attempt: &AttemptId) {
         self.amend(attempt, |report| report.is_storing = true);
         self.news.notify_one();

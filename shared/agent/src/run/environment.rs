@@ -10,6 +10,7 @@ use spillway_engine::model::mailbox::{AttemptSpec, Ending};
 use super::exchange;
 use super::folder::{Folder, MOUNT};
 use crate::base::Settings;
+use crate::files::{CHECKPOINT_DIR, INPUT_DIR, OUTPUT_DIR};
 use crate::machine::{Gpu, can_be_set_apart};
 
 /// A socket's path may have 107 bytes, and Python's multiprocessing adds 32 to `TMPDIR`.
@@ -82,6 +83,9 @@ impl Environment {
         environment.set("SPILLWAY_TASK", &spec.task_name);
         environment.set("SPILLWAY_TENANT", &spec.tenant);
         environment.set("SPILLWAY_SCRATCH", &scratch);
+        environment.set("SPILLWAY_INPUT_DIR", &environment.path(INPUT_DIR));
+        environment.set("SPILLWAY_OUTPUT_DIR", &environment.path(OUTPUT_DIR));
+        environment.set("SPILLWAY_CHECKPOINT_DIR", &environment.path(CHECKPOINT_DIR));
         if !spec.task.resident {
             environment.set("SPILLWAY_TRIAL_ID", &spec.trial);
             environment.set("SPILLWAY_ATTEMPT", &spec.number.to_string());

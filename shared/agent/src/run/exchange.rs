@@ -15,6 +15,7 @@ use spillway_engine::model::mailbox::{AttemptSpec, Progress};
 use super::{Folder, output};
 use crate::base::Settings;
 use crate::base::disk::open_plain;
+use crate::files::{CHECKPOINT_DIR, INPUT_DIR, OUTPUT_DIR};
 
 pub const INPUT: &str = "input.json";
 pub const SCRATCH: &str = "scratch";
@@ -29,7 +30,7 @@ pub fn lay_out(settings: &Settings, spec: &AttemptSpec, folder: &Folder) -> io::
         folder.add_file(INPUT, spec.input.text(), user)?;
         folder.add_folder(OUT, user)?;
     }
-    folder.add_folder(SCRATCH, user)
+    [SCRATCH, INPUT_DIR, OUTPUT_DIR, CHECKPOINT_DIR].iter().try_for_each(|name| folder.add_folder(name, user))
 }
 
 fn open(folder: &Folder, name: &str) -> io::Result<File> {

@@ -68,6 +68,10 @@ impl Health {
         self.disk.check_space(self.settings.min_free_disk).await
     }
 
+    pub fn has_space(&self) -> bool {
+        self.disk.check_space_now(self.settings.min_free_disk).is_ok()
+    }
+
     pub async fn check_gpus(&self) -> Result<(), String> {
         self.inventory.discover(|| self.attempts.is_empty()).await
     }

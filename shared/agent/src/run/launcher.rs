@@ -11,8 +11,9 @@ use super::ending::{judge, unwritable};
 use super::environment::{Environment, locate, trial_args};
 use super::provision::provision;
 use super::running::Running;
-use super::{Folder, Folders, exchange};
+use super::{Folder, Folders, exchange, transfers};
 use crate::base::Settings;
+use crate::files::TrialFiles;
 use crate::log::Transcript;
 use crate::machine::Inventory;
 use crate::process::{Launch, Process, count_oom_kills};
@@ -27,9 +28,14 @@ pub struct Launcher {
 
 impl Launcher {
     /// On failure, nothing is left of the folder or the container.
-    pub(super) async fn start(&self, attempt: &mut Running<'_>, folder: Folder) -> Result<Run, Ending> {
+    pub(super) async fn start(
+        &self,
+        attempt: &mut Running<'_>,
+        files: &mut TrialFiles,
+        folder: Folder,
+    ) -> Result<Run, Ending> {
         attempt.folder = Some(folder.clone());
-        let started = self.provide_and_launch(attempt, &folder).await;
+        let started = self.provide_and_launch(attempt, files, &folder).await;
         if started.is_err() {
             self.folders.kill_all(&folder, None).await;
             self.folders.remove(&folder).await;
@@ -37,7 +43,12 @@ impl Launcher {
         started
     }
 
-    async fn provide_and_launch(&self, attempt: &mut Running<'_>, folder: &Folder) -> Result<Run, Ending> {
+    async fn provide_and_launch(
+        &self,
+        attempt: &mut Running<'_>,
+        files: &mut TrialFiles,
+        folder: &Folder,
+    ) -> Result<Run, Ending> {
         let (settings, spec) = (&self.settings, attempt.spec);
         exchange::lay_out(settings, spec, folder).map_err(unwritable)?;
         let mut environment = Environment::new(settings, self.aws.region(), &self.inventory.gpus(), spec, folder)?;
@@ -46,6 +57,7 @@ impl Launcher {
         // Any progress so far told of a wait that is over.
         attempt.clear_progress();
         let access = access?;
+        transfers::install(attempt, files, folder).await?;
         tokio::select! {
             biased;
             ending = attempt.cutoff.reached() => Err(ending),
@@ -98,8 +110,8 @@ pub struct Run {
 }
 
 impl Run {
-    /// Ends every process, and says how the command ended: with `cut`, unless it had already ended by itself.
-    pub async fn end(self, folders: &Folders, log: &mut Transcript, cut: Option<Ending>) -> Ending {
+    /// Ends every process. Says how the command ended, and whether it still ran when it was told to stop.
+    pub async fn end(self, folders: &Folders, log: &mut Transcript) -> (Ending, bool) {
         let verdict = folders.end(&self.folder, self.process, &mut |pipe, bytes: &[u8]| log.write(pipe, bytes)).await;
         let mut in_container = None;
         if let Some(container) = &self.container {
@@ -110,6 +122,6 @@ impl Run {
         let oom_killed = count_oom_kills(cgroup.as_deref()) > self.oom_kills_before;
         let counted_here = cgroup.is_some_and(|group| group.join("memory.events").exists());
         let own = in_container.unwrap_or_else(|| judge(verdict.exit, oom_killed, counted_here));
-        cut.filter(|_| verdict.stopped).unwrap_or(own)
+        (own, verdict.stopped)
     }
 }

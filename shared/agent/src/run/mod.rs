@@ -18,6 +18,7 @@ mod runner;
 mod running;
 mod script;
 mod setback;
+mod transfers;
 
 pub use self::attempts::Attempts;
 pub use self::container::Containers;
@@ -28,4 +29,4 @@ pub use self::launcher::Launcher;
 pub use self::resident::Residents;
 pub use self::runner::Runner;
 pub use self::script::run_script;
-pub use self::setback::{Backoff, Setback};
+pub use self::setback::Setback;

@@ -11,7 +11,8 @@ use tokio::time::sleep;
 use super::access::{Access, Grantor};
 use super::environment::Environment;
 use super::running::Running;
-use super::{Backoff, Containers, Setback, exchange};
+use super::{Containers, Setback, exchange};
+use crate::base::Backoff;
 
 /// Fetches the task's secrets, role and image.
 pub async fn provision(

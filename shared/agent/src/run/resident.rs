@@ -13,8 +13,9 @@ use super::ending::unwritable;
 use super::folder::MOUNT;
 use super::launcher::{Launcher, Run};
 use super::running::{Running, ticks};
-use super::{Attempts, Folders, output};
+use super::{Attempts, Folders, output, transfers};
 use crate::base::{Account, Pipe, lock};
+use crate::files::{TaskFiles, TrialFiles};
 use crate::log::Transcript;
 
 /// An unused resident gives its memory back after this long.
@@ -24,6 +25,7 @@ struct Resident {
     /// The attempt that started it, without its input.
     spec: AttemptSpec,
     run: Run,
+    task_files: TaskFiles,
     used_at: Instant,
 }
 
@@ -62,7 +64,7 @@ impl Residents {
 
     /// A waiting resident holds a slot and GPUs that the scaler counts as free, so it yields to any other attempt.
     pub async fn make_room(&self, spec: &AttemptSpec) {
-        let running = self.attempts.unfinished().len();
+        let running = self.attempts.unfinished().iter().filter(|saved| !saved.report.is_storing).count();
         let leaving = {
             let waiting = &mut *lock(&self.waiting);
             waiting.slots = waiting.slots.max(running);
@@ -95,44 +97,71 @@ impl Residents {
         for Resident { spec, run, .. } in residents {
             tracing::info!(task = spec.task_name, "ending a resident command");
             let folder = run.folder.clone();
-            run.end(&self.folders, &mut Transcript::unlogged(), None).await;
+            run.end(&self.folders, &mut Transcript::unlogged()).await;
             self.folders.remove(&folder).await;
         }
     }
 
-    pub(super) async fn execute(&self, launcher: &Launcher, attempt: &mut Running<'_>) -> Result<Ending, Ending> {
+    pub(super) async fn execute(
+        &self,
+        launcher: &Launcher,
+        attempt: &mut Running<'_>,
+        files: &mut TrialFiles,
+    ) -> Result<Ending, Ending> {
         let (spec, user) = (attempt.spec, launcher.settings.user.as_ref());
+        let is_up = lock(&self.waiting).residents.iter().any(|resident| serves(&resident.spec, spec));
+        transfers::fetch(attempt, files, !is_up).await?;
         let mut resident = self.take(spec);
-        if let Some(dead) = resident.take_if(|resident| resident.run.process.has_ended()) {
-            self.dismiss(vec![dead]).await;
+        // One that has loaded its task's files would go on with them after they were replaced.
+        let is_spent =
+            |resident: &mut Resident| resident.run.process.has_ended() || resident.task_files != files.task_files;
+        if let Some(spent) = resident.take_if(is_spent) {
+            self.dismiss(vec![spent]).await;
         }
         self.make_room(spec).await;
         // A command may retire itself after so many trials, and have been on its way out when it was given this one.
-        if let Some(resident) = resident
-            && let Some(ending) = self.serve(attempt, resident.run, user).await
-        {
-            return Ok(ending);
+        if let Some(resident) = resident {
+            if let Err(ending) = transfers::install(attempt, files, &resident.run.folder).await {
+                self.dismiss(vec![resident]).await;
+                return Err(ending);
+            }
+            if let Some(ending) = self.serve(attempt, files, resident.run, user).await {
+                return Ok(ending);
+            }
         }
-        let run = launcher.start(attempt, self.folders.create_unique("resident").map_err(unwritable)?).await?;
-        let ending = self.serve(attempt, run, user).await;
+        transfers::fetch(attempt, files, true).await?;
+        let run = launcher.start(attempt, files, self.folders.create_unique("resident").map_err(unwritable)?).await?;
+        let ending = self.serve(attempt, files, run, user).await;
         Ok(ending.unwrap_or(Ending::BadOutput("the resident command exited without an answer".into())))
     }
 
     /// `None` if the command exited with 0 and gave no answer.
-    async fn serve(&self, attempt: &mut Running<'_>, mut run: Run, user: Option<&Account>) -> Option<Ending> {
+    async fn serve(
+        &self,
+        attempt: &mut Running<'_>,
+        files: &mut TrialFiles,
+        mut run: Run,
+        user: Option<&Account>,
+    ) -> Option<Ending> {
         let spec = attempt.spec;
         let folder = attempt.folder.insert(run.folder.clone()).clone();
         let conversation = converse(attempt, &mut run, user).await;
         let ending = match conversation {
+            // The next trial must not find this one's files.
+            Ok(ending) if !files.take_out().await => {
+                run.end(&self.folders, &mut attempt.log).await;
+                Some(ending)
+            }
             Ok(ending) => {
                 self.folders.remove_from(&folder, &spec.attempt.0).await;
                 let spec = AttemptSpec { input: Json::default(), args: Vec::new(), ..spec.clone() };
                 attempt.folder = None;
-                lock(&self.waiting).residents.push(Resident { spec, run, used_at: Instant::now() });
+                let task_files = files.task_files.clone();
+                lock(&self.waiting).residents.push(Resident { spec, run, task_files, used_at: Instant::now() });
                 return Some(ending);
             }
             Err(cut) => {
-                let own = run.end(&self.folders, &mut attempt.log, None).await;
+                let (own, _) = transfers::end(attempt, files, &self.folders, run, cut.is_some()).await;
                 cut.or((own != Ending::Exited(0)).then_some(own))
             }
         };

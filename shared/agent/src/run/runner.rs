@@ -12,9 +12,10 @@ use tokio::time::timeout;
 use super::ending::{describe, unwritable};
 use super::health::takes_no_writes;
 use super::running::{Running, ticks};
-use super::{Attempts, Folders, Health, Launcher, Residents, exchange};
+use super::{Attempts, Folders, Health, Launcher, Residents, exchange, transfers};
 use crate::base::disk::Saved;
 use crate::base::survive;
+use crate::files::{Files, TrialFiles};
 use crate::log::Shipper;
 
 /// Slurm and a shutdown signal the trial and the agent together. The agent's own signal may take this long to tell.
@@ -23,6 +24,7 @@ const SHARED_SIGNAL_DELAY: Duration = Duration::from_millis(500);
 #[derive(Clone)]
 pub struct Runner {
     pub attempts: Arc<Attempts>,
+    pub files: Arc<Files>,
     pub folders: Arc<Folders>,
     pub health: Arc<Health>,
     pub launcher: Arc<Launcher>,
@@ -41,22 +43,32 @@ impl Runner {
     async fn run(self, spec: AttemptSpec, stop: watch::Receiver<Option<Ending>>) {
         tracing::info!(trial = ?spec.trial, attempt = spec.number, task = spec.task_name, "starting");
         let mut attempt = Running::new(&spec, &self.attempts, self.logs.for_attempt(&spec.attempt), stop);
-        let mut ending = match survive(self.execute(&mut attempt)).await {
+        let mut files = self.files.for_attempt(&spec, attempt.log.notes());
+        let mut ending = match survive(self.execute(&mut attempt, &mut files)).await {
             Ok(ending) => ending,
             Err(cause) => self.abandon(&mut attempt, cause).await,
         };
         let ran_for = attempt.ran_for();
-        let Running { log, mut output, cutoff, .. } = attempt;
 
+        // A disk that this trial's files have filled is not the worker's fault, so they go before it is judged.
+        if files.has_any_to_store() && !self.health.has_space() {
+            self.store(&mut attempt, &mut files, &mut ending).await;
+        }
         // A broken machine fails trials quickly, and would empty the queue if its failures counted.
-        let has_failed = ending != Ending::Exited(0) && cutoff.order_to_stop().as_ref() != Some(&ending);
+        let has_failed = ending != Ending::Exited(0) && attempt.cutoff.order_to_stop().as_ref() != Some(&ending);
         if has_failed && let Err(cause) = self.health.check().await {
             if !matches!(ending, Ending::HandedBack(_)) {
                 let how = describe(&ending);
                 ending = Ending::HandedBack(format!("the trial {how} on a worker that is unfit: {cause}"));
             }
-            output = None;
+            attempt.output = None;
         }
+        if files.has_any_to_store() {
+            self.attempts.free_slot(&spec.attempt);
+            self.store(&mut attempt, &mut files, &mut ending).await;
+        }
+        let (progress, files) = (attempt.progress(), files.into_report());
+        let Running { log, output, .. } = attempt;
 
         let outcome = format!("{} after {}", describe(&ending), show(ran_for.0));
         tracing::info!(trial = ?spec.trial, attempt = spec.number, "{}", outcome.escape_debug());
@@ -71,7 +83,8 @@ impl Runner {
             ran_for,
             has_output: output.is_some(),
             stderr_tail: log.last_errors().filter(|_| ending != Ending::Exited(0)),
-            progress: self.attempts.amend(&spec.attempt, |report| report.progress.clone()).flatten(),
+            progress,
+            files,
             ending: Some(ending),
             ..AttemptReport::default()
         };
@@ -81,8 +94,14 @@ impl Runner {
         self.attempts.publish(Saved { report, output }).await;
     }
 
-    /// Runs the attempt until none of its processes or files is left.
-    async fn execute(&self, attempt: &mut Running<'_>) -> Ending {
+    async fn store(&self, attempt: &mut Running<'_>, files: &mut TrialFiles, ending: &mut Ending) {
+        if let Err(cause) = survive(transfers::store(attempt, files, ending, self.launcher.settings.patience)).await {
+            *ending = self.abandon(attempt, cause).await;
+        }
+    }
+
+    /// Runs the attempt until none of its processes is left, and of its files only those that are to be stored.
+    async fn execute(&self, attempt: &mut Running<'_>, files: &mut TrialFiles) -> Ending {
         let spec = attempt.spec;
         let space = tokio::select! {
             biased;
@@ -94,8 +113,8 @@ impl Runner {
             return Ending::HandedBack(format!("the worker is unfit: {cause}"));
         }
         let ending = match spec.task.resident {
-            true => self.residents.execute(&self.launcher, attempt).await,
-            false => self.run_command(attempt).await,
+            true => self.residents.execute(&self.launcher, attempt, files).await,
+            false => self.run_command(attempt, files).await,
         };
         let ending = ending.unwrap_or_else(|ending| ending);
 
@@ -108,10 +127,11 @@ impl Runner {
     }
 
     /// Runs a command for this attempt alone. An `Err` is an ending from before the command ran.
-    async fn run_command(&self, attempt: &mut Running<'_>) -> Result<Ending, Ending> {
+    async fn run_command(&self, attempt: &mut Running<'_>, files: &mut TrialFiles) -> Result<Ending, Ending> {
+        transfers::fetch(attempt, files, true).await?;
         self.residents.make_room(attempt.spec).await;
         let folder = self.folders.create(&attempt.spec.attempt.0).map_err(unwritable)?;
-        let mut run = self.launcher.start(attempt, folder.clone()).await?;
+        let mut run = self.launcher.start(attempt, files, folder.clone()).await?;
 
         let mut ticks = ticks();
         let cut = loop {
@@ -122,7 +142,8 @@ impl Runner {
                 _ = ticks.tick() => attempt.report(exchange::read_progress(&folder)),
             }
         };
-        let mut ending = run.end(&self.folders, &mut attempt.log, cut).await;
+        let (own, was_stopped) = transfers::end(attempt, files, &self.folders, run, cut.is_some()).await;
+        let mut ending = cut.filter(|_| was_stopped).unwrap_or(own);
         attempt.report(exchange::read_progress(&folder));
         match (exchange::read_output(&folder), &ending) {
             (Ok(output), Ending::Exited(_)) => attempt.output = output,

@@ -30,7 +30,7 @@ impl<'a> Running<'a> {
         stop: watch::Receiver<Option<Ending>>,
     ) -> Running<'a> {
         let began = Instant::now();
-        let cutoff = Cutoff { stop, timeout: spec.task.timeout.0, since: began };
+        let cutoff = Cutoff { stop, timeout: spec.task.timeout.0, since: began, stopped_at: None };
         Running { spec, log, cutoff, output: None, folder: None, attempts, began }
     }
 
@@ -48,7 +48,15 @@ impl<'a> Running<'a> {
     }
 
     pub fn clear_progress(&self) {
-        self.attempts.amend(&self.spec.attempt, |report| report.progress = None);
+        self.show_progress(None);
+    }
+
+    pub fn progress(&self) -> Option<Progress> {
+        self.attempts.amend(&self.spec.attempt, |report| report.progress.clone()).flatten()
+    }
+
+    pub fn show_progress(&self, progress: Option<Progress>) {
+        self.attempts.amend(&self.spec.attempt, |report| report.progress = progress);
     }
 }
 
@@ -63,6 +71,7 @@ pub struct Cutoff {
     stop: watch::Receiver<Option<Ending>>,
     timeout: Duration,
     since: Instant,
+    stopped_at: Option<Instant>,
 }
 
 impl Cutoff {
@@ -73,7 +82,13 @@ impl Cutoff {
 
     pub async fn stopped(&mut self) -> Ending {
         let ending = self.stop.wait_for(Option::is_some).await;
+        self.stopped_at.get_or_insert_with(Instant::now);
         ending.ok().and_then(|ending| ending.clone()).unwrap_or(Ending::Stopped)
+    }
+
+    /// When `stopped` first returned.
+    pub fn stopped_at(&self) -> Instant {
+        self.stopped_at.unwrap_or_else(Instant::now)
     }
 
     pub async fn reached(&mut self) -> Ending {

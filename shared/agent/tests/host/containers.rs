@@ -81,6 +81,21 @@ fn a_real_container_gets_its_files_and_secrets_and_is_unprivileged() {
 
 #[test]
 #[ignore = "needs Podman"]
+fn a_real_container_gets_the_three_folders_and_its_half_written_file_is_seen() {
+    let mut rig = podman();
+    rig.s3().put("data/a", "text");
+    let script = r#"cd $SPILLWAY_OUTPUT_DIR; cat $SPILLWAY_INPUT_DIR/a > copy; busybox ln -s $PWD/copy link
+        exec 3> $SPILLWAY_CHECKPOINT_DIR/state; echo half >&3; echo up; sleep 600"#;
+    let attempt = rig.start(rig.with_files(contained(&rig, script, json!({})), &[("a", "a")]));
+    rig.logged(&attempt, "up");
+    rig.stop(&attempt);
+    assert_eq!(rig.ending(&attempt), Ending::Stopped);
+    assert_eq!(rig.stored(&attempt), ["copy=text", "link=text"]);
+    rig.logged(&attempt, r#"not stored: "state" was open for writing"#);
+}
+
+#[test]
+#[ignore = "needs Podman"]
 fn a_real_container_has_the_hard_limit_of_open_files_and_a_user_with_a_name() {
     let mut rig = podman();
     let printed = rig.printed(contained(&rig, "ulimit -Sn; ulimit -Hn; id -un", json!({})));

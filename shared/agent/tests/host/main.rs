@@ -1,9 +1,12 @@
 //! The real host, running real processes, with a loopback stand-in for AWS and scripts in place of `nvidia-smi`.
 
 mod access;
+mod checkpoints;
 mod commands;
 mod containers;
+mod files;
 mod gpus;
+mod grants;
 mod health;
 mod leftovers;
 mod logs;

@@ -9,8 +9,12 @@ use axum::Router;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
+use axum::routing::post;
 use base64::Engine;
 use serde_json::{Value, json};
+use spillway_fake_s3::FakeS3;
+
+use crate::grants::Grants;
 
 pub type Shared = Arc<Mutex<Services>>;
 
@@ -26,6 +30,8 @@ pub struct Services {
     pub assume_role_calls: Vec<String>,
     /// Each is given once.
     pub refusals: Vec<Refusal>,
+    pub s3: FakeS3,
+    pub grants: Grants,
 }
 
 pub struct Refusal {
@@ -51,7 +57,11 @@ impl Refusal {
 pub async fn serve(services: Shared) -> String {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    tokio::spawn(axum::serve(listener, Router::new().fallback(answer).with_state(services)).into_future());
+    let s3 = services.lock().unwrap().s3.routes();
+    let invoke = async |State(services): State<Shared>, body: String| services.lock().unwrap().grants.answer(&body);
+    let routes = Router::new().route("/", post(answer));
+    let routes = routes.route("/2015-03-31/functions/spillway-lab-grants/invocations", post(invoke));
+    tokio::spawn(axum::serve(listener, routes.with_state(services).merge(s3)).into_future());
     url
 }
 
@@ -99,6 +109,7 @@ impl Services {
                 self.streams.get_mut(&stream).ok_or("ResourceNotFoundException")?.extend(lines);
                 json!({})
             }
+            "PutItem" => json!({}),
             "GetSecretValue" if text("SecretId") == "lab/token" => json!({"SecretString": "two\nlines"}),
             "GetSecretValue" => return Err("ResourceNotFoundException"),
             "DescribeSecret" => json!({"KmsKeyId": "arn:aws:kms:us-east-1:123456789012:key/lab"}),

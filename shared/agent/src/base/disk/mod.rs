@@ -5,6 +5,7 @@
 //! setup.done   the digest of the last set-up script that succeeded
 //! attempts/ID  an attempt that has started, and in the end its result, until the scaler has recorded it
 //! runs/NAME/   the files of a command that may still have processes
+//! files/RUN/   the cache of inputs, and files on their way in or out
 //! logs/NAME    output that CloudWatch Logs does not have yet
 //! ```
 //!
@@ -101,6 +102,10 @@ impl StateDir {
         Ok(())
     }
 
+    pub fn files(&self) -> PathBuf {
+        self.root.join("files")
+    }
+
     pub fn logs(&self) -> PathBuf {
         self.root.join("logs")
     }
@@ -157,12 +162,17 @@ impl StateDir {
 
     /// A removal that takes long goes on in the background.
     pub async fn remove(&self, folder: PathBuf) {
-        let token = self.removing.subscribe();
+        let token = self.promise_room();
         let removal = tokio::task::spawn_blocking(move || {
             remove_or_warn(&folder);
             drop(token);
         });
         let _ = timeout(REMOVAL_PATIENCE, removal).await;
+    }
+
+    /// Held for files that are about to go. Until it is dropped, they count as a removal under way.
+    pub fn promise_room(&self) -> watch::Receiver<()> {
+        self.removing.subscribe()
     }
 
     pub async fn finish_removals(&self) {
@@ -178,7 +188,7 @@ impl StateDir {
         self.check_space_now(least)
     }
 
-    fn check_space_now(&self, least: Size) -> Result<(), String> {
+    pub fn check_space_now(&self, least: Size) -> Result<(), String> {
         let shown = self.root.display();
         // A trial, or a cleaner of temporary files, may have locked or removed some of it.
         lay_out(&self.root).map_err(|error| format!("the disk takes no writes: {shown}: {error}"))?;
@@ -212,7 +222,7 @@ fn lay_out(root: &Path) -> io::Result<()> {
         fs::set_permissions(root, Permissions::from_mode(mode | 0o700))?;
     }
     DirBuilder::new().recursive(true).mode(0o755).create(root)?;
-    for (name, mode) in [("attempts", 0o700), ("logs", 0o700), ("runs", 0o711)] {
+    for (name, mode) in [("attempts", 0o700), ("files", 0o700), ("logs", 0o700), ("runs", 0o711)] {
         let folder = root.join(name);
         if !folder.is_dir() {
             remove_or_warn(&folder);

@@ -1,0 +1,98 @@
+//! An attempt's files: fetching its inputs through a cache, and storing its checkpoints and outputs. It starts and ends
+//! no process. The keys that it gets stay in memory, and all that it keeps on disk is closed to other users.
+
+mod access;
+mod cache;
+mod checkpoint;
+mod inputs;
+mod job;
+mod scope;
+mod shelf;
+mod snapshot;
+mod trial;
+mod trouble;
+mod writers;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use aws_config::SdkConfig;
+use spillway_engine::model::files::Marks;
+use spillway_engine::model::mailbox::{AttemptId, AttemptSpec};
+use tokio::sync::Semaphore;
+
+use self::access::Access;
+use self::cache::Cache;
+use self::inputs::Prefetch;
+use self::scope::Scope;
+use self::shelf::Shelves;
+pub use self::trial::{TaskFiles, TrialFiles};
+pub use self::trouble::Trouble;
+use crate::base::disk::StateDir;
+use crate::base::{Clock, Settings, lock};
+use crate::log::Notes;
+
+/// The names of the three folders in a command's own.
+pub const INPUT_DIR: &str = "input";
+pub const OUTPUT_DIR: &str = "output";
+pub const CHECKPOINT_DIR: &str = "checkpoint";
+
+/// Attempts that are only expected take turns, so that the first in line is ready first.
+const PREFETCHES_AT_ONCE: usize = 4;
+
+pub struct Files {
+    parts: Arc<Parts>,
+    expected: Arc<Expected>,
+}
+
+type Expected = Mutex<BTreeMap<AttemptId, Prefetch>>;
+
+struct Parts {
+    access: Arc<Access>,
+    cache: Arc<Cache>,
+    shelves: Arc<Shelves>,
+    turns: Semaphore,
+    /// Weak, since each prefetch holds these parts.
+    expected: std::sync::Weak<Expected>,
+}
+
+impl Files {
+    pub fn new(settings: &Arc<Settings>, aws: &SdkConfig, disk: Arc<StateDir>, clock: Clock) -> Files {
+        let (shelves, expected) = (Arc::new(Shelves::new(settings, disk)), Arc::default());
+        let parts = Parts {
+            access: Arc::new(Access::new(settings.clone(), aws.clone(), clock)),
+            cache: Arc::new(Cache::new(shelves.clone(), settings.cache_size)),
+            shelves,
+            turns: Semaphore::new(PREFETCHES_AT_ONCE),
+            expected: Arc::downgrade(&expected),
+        };
+        Files { parts: Arc::new(parts), expected }
+    }
+
+    /// Begins to fetch the inputs of an attempt that is to start later.
+    pub fn expect(&self, spec: &AttemptSpec) {
+        let scope = Scope::new(&self.parts, spec, Notes::default());
+        if scope.has_inputs() {
+            lock(&self.expected).entry(spec.attempt.clone()).or_insert_with(|| Prefetch::start(scope));
+        }
+    }
+
+    pub fn forget(&self, attempt: &AttemptId) {
+        lock(&self.expected).remove(attempt);
+    }
+
+    pub fn for_attempt(&self, spec: &AttemptSpec, notes: Notes) -> TrialFiles {
+        TrialFiles::new(Scope::new(&self.parts, spec, notes), lock(&self.expected).remove(&spec.attempt))
+    }
+
+    /// The sources that were last used and are still in the cache.
+    pub fn cached(&self) -> Marks {
+        self.parts.cache.marks()
+    }
+
+    /// Begins to remove all that is kept. The next agent would trust none of it.
+    pub fn close(&self) {
+        lock(&self.expected).clear();
+        self.parts.shelves.discard_all();
+    }
+}

@@ -1,0 +1,45 @@
+//! Why files could not be moved, by whose fault it is.
+
+use spillway_engine::model::files::access::Refusal;
+use spillway_files::{Error, Fault};
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Trouble {
+    /// It says nothing of the task or the worker.
+    #[error("{0}")]
+    OfTrial(String),
+    /// One of the task's own `files`, so its other trials will fail too.
+    #[error("{0}")]
+    OfTask(String),
+    /// Another worker may do better.
+    #[error("{0}")]
+    OfWorker(String),
+}
+
+impl Trouble {
+    pub(super) fn of_input(error: Error, is_of_task: bool) -> Trouble {
+        match error.into() {
+            Trouble::OfTrial(cause) if is_of_task => Trouble::OfTask(cause),
+            trouble => trouble,
+        }
+    }
+}
+
+impl From<Error> for Trouble {
+    fn from(error: Error) -> Trouble {
+        match error.fault {
+            Fault::Unavailable => Trouble::OfWorker(error.to_string()),
+            // If it is the disk that is broken, the health check that follows any failure hands the trial back.
+            _ => Trouble::OfTrial(error.to_string()),
+        }
+    }
+}
+
+impl From<Refusal> for Trouble {
+    fn from(refusal: Refusal) -> Trouble {
+        match refusal {
+            Refusal::BadInput(cause) | Refusal::NotSetUp(cause) => Trouble::OfTrial(cause),
+            Refusal::Passing(_) | Refusal::NotCurrent => Trouble::OfWorker(refusal.to_string()),
+        }
+    }
+}
