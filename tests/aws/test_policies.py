@@ -6,7 +6,7 @@ from typing import Any
 
 import iam
 import pytest
-from cloudformation import KEY, POOL, ROOT, TEMPLATES, WORKER, files, fullest, load
+from cloudformation import BUCKET, CORE, FILES, KEY, POOL, ROOT, TEMPLATES, WORKER, files, fullest, load
 
 TABLE = "arn:aws:dynamodb:eu-west-1:123456789012:table/spillway-lab"
 PAGES = files("README.md", "docs/*.md")
@@ -70,3 +70,24 @@ def test_a_worker_decrypts_only_through_secrets_manager(template: str, holder: s
     services = right["Condition"]["StringLike"]["kms:ViaService"]
     assert iam.matches(services, "secretsmanager.us-west-2.amazonaws.com")
     assert not iam.matches(services, "s3.eu-west-1.amazonaws.com")
+
+
+@pytest.mark.parametrize(("template", "holder"), [(POOL, "WorkerRole"), (WORKER, "User"), (CORE, "ApiRole")])
+def test_nobody_but_grants_has_a_way_to_the_files(template: str, holder: str) -> None:
+    rights = iam.rights_of(fullest(template), holder)
+    for action in ["s3:GetObject", "s3:PutObject"]:
+        assert not iam.granting(rights, action, f"arn:aws:s3:::{FILES}/tenants/ada/uploads/x")
+    [trust] = iam.statements(fullest(CORE).properties("FilesRole")["AssumeRolePolicyDocument"])
+    assert trust["Principal"] == {"AWS": "GrantsRole.Arn"}
+
+
+def test_the_files_role_writes_only_trials_files_and_reads_only_what_tasks_name() -> None:
+    rights = iam.rights_of(fullest(CORE), "FilesRole")
+    for place, allowed in [
+        (f"{FILES}/tenants/ada/outputs/t/1/manifest.json", ["Get", "Put", "Delete"]),
+        ("lab-data/open/walk.mp4", ["Get"]),
+        ("lab-data/closed/walk.mp4", []),
+        (f"{BUCKET}/agent/spillway-agent", []),
+    ]:
+        verbs = ["Get", "Put", "Delete"]
+        assert [it for it in verbs if iam.granting(rights, f"s3:{it}Object", f"arn:aws:s3:::{place}")] == allowed

@@ -20,6 +20,7 @@ from cloudformation import KEY, ROOT
 SPILLWAY = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug/spillway"
 TOFU = Path(os.environ.get("TOOLS", "")) / "tofu"
 
+READS = ["s3://lab", "s3://lab-{tenant}/in/a,b/", "s3://models/v3.pt"]
 CONFIG = """
 name = "lab"
 tasks.hello = { command = ["echo", "hello"] }
@@ -74,6 +75,10 @@ class Account:
         session = boto3.Session("test", "test", region_name=self.variables["AWS_REGION"])
         return session.client(service, endpoint_url=self.variables["AWS_ENDPOINT_URL"], config=Config(proxies={}))
 
+    def parameter(self, stack: str, name: str) -> Any:
+        [found] = self.client("cloudformation").describe_stacks(StackName=f"spillway-lab-{stack}")["Stacks"]
+        return {given["ParameterKey"]: given["ParameterValue"] for given in found["Parameters"]}[name]
+
     def launch(self) -> tuple[int, bytes]:
         """The version of the launch template, and the agent that a machine would fetch by its user data."""
         asked = {"LaunchTemplateName": "spillway-lab-pool-gpu", "Versions": ["$Latest"]}
@@ -109,7 +114,7 @@ def account(tmp_path: Path) -> Iterator[Account]:
 def test_the_agent_outlives_updates_and_the_data_outlives_a_destroy(account: Account) -> None:
     data = ["/spillway/lab/agents", "/spillway/lab/trials", "spillway-lab"]
     pools = {"gpu": {"instance_types": ["g5.2xlarge"], "max_workers": 1, "disk_key": KEY}}
-    settings: dict[str, Any] = {"pools": pools, "secret_keys": [KEY]}
+    settings: dict[str, Any] = {"pools": pools, "secret_keys": [KEY], "reads": READS}
     agent = account.artifacts / "x86_64/spillway-agent/bootstrap"
     account.apply(**settings)
     first, fetched = account.launch()
@@ -124,13 +129,22 @@ def test_the_agent_outlives_updates_and_the_data_outlives_a_destroy(account: Acc
     assert latest > first and fetched == b"a new agent"
 
     account.run(SPILLWAY, "config", "push")
-    account.run(SPILLWAY, "submit", "hello", "--id=kept", "--wait")
+    buckets = ["lab", "lab/*", "lab-*", "lab-*/in/a*", "models", "models/v3.pt"]
+    assert account.parameter("core", "Reads") == ",".join(f"arn:*:s3:::{end}" for end in buckets)
+    [files] = [
+        bucket["Name"]
+        for bucket in account.client("s3").list_buckets()["Buckets"]
+        if "-lab-storage-files" in bucket["Name"]
+    ]
+    account.run(SPILLWAY, "submit", "hello", "--attach=lab.toml", "--id=kept", "--wait")
     account.run(SPILLWAY, "pool", "drain", "gpu")
     account.wait_for_machines_to_go()
     account.destroy()
     assert account.data() == data
 
-    account.apply(data="reuse")
+    account.apply(data="reuse", kept_files_bucket=files)
+    account.run(SPILLWAY, "submit", "hello", "--attach=lab.toml", "--id=kept")
+    assert account.client("s3").list_objects_v2(Bucket=files)["KeyCount"] == 1
     assert json.loads(account.run(SPILLWAY, "show", "kept", "--json"))["state"] == "succeeded"
     assert account.run(SPILLWAY, "logs", "kept") == "hello\n"
 

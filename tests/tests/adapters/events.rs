@@ -7,6 +7,7 @@ use aws_lambda_events::eventbridge::EventBridgeEvent;
 use aws_lambda_events::lambda_function_urls::LambdaFunctionUrlRequest;
 use aws_lambda_events::sqs::SqsEvent;
 use serde_json::{Value, json};
+use spillway_engine::model::files::access::Request;
 use spillway_tests::{Stack, repository_file};
 
 #[test]
@@ -24,6 +25,7 @@ fn each_function_takes_its_samples() {
             "schedule" => (bridge(), &["scaler", "lifecycle", "metrics", "notifier"]),
             "ec2" | "autoscaling" => (bridge(), &["lifecycle"]),
             "url" => (serde_json::from_str::<LambdaFunctionUrlRequest>(&text).map(drop), &["api"]),
+            "grants" => (serde_json::from_str::<Request>(&text).map(drop), &["grants"]),
             _ => panic!("no function is known to take {name}"),
         };
         shape.unwrap_or_else(|error| panic!("{name} is not what AWS sends: {error}"));
@@ -33,6 +35,7 @@ fn each_function_takes_its_samples() {
             let said: Value = serde_json::from_slice(answer.payload.unwrap().as_ref()).unwrap_or_default();
             assert_eq!(answer.function_error, None, "{function} on {name}: {said}");
             assert!(*function != "api" || said["statusCode"] == 200, "{name}: {said}");
+            assert!(*function != "grants" || said == "unproven", "{name}: {said}");
             if *function == "intake" {
                 assert_eq!(said, json!({"batchItemFailures": []}), "{name}");
             }

@@ -1,6 +1,6 @@
 //! All that was asked of AWS, for the checks to judge.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use spillway_control::lifecycle::survey::Survey;
@@ -27,6 +27,7 @@ pub struct Evidence {
     pub failures: Answer<Failures>,
     /// The functions that are of an older release than this program.
     pub behind: Answer<Vec<&'static str>>,
+    pub files: Answer<FilesStacks>,
     pub dead_letters: Answer<usize>,
     /// The time of the oldest event that has not been sent.
     pub oldest_unsent: Answer<Option<Time>>,
@@ -40,6 +41,14 @@ pub struct Function {
     pub triggers: Vec<(String, String)>,
     /// Read only for a function that a rule should run.
     pub rules: Option<Answer<Vec<Rule>>>,
+}
+
+/// What the last deploy gave the files role and the bucket.
+#[derive(Clone, Debug, Default)]
+pub struct FilesStacks {
+    pub reads: BTreeSet<String>,
+    /// `None` from a stack of the last release.
+    pub retention_days: Option<u64>,
 }
 
 pub struct Account {

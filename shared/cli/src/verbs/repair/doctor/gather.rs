@@ -16,7 +16,7 @@ use spillway_engine::table::snapshot::Snapshot;
 use spillway_fleet::{AutoScaling, Inspection};
 
 use super::evidence::{Answer, Evidence, Function};
-use super::{account, failures, launches, quota, rules};
+use super::{account, failures, files, launches, quota, rules};
 use crate::support::deployment::Deployment;
 use crate::support::programs::FUNCTIONS;
 use crate::support::releases;
@@ -39,10 +39,11 @@ pub(super) async fn gather(deployment: &Deployment, config_path: &Path) -> Resul
     );
     let groups = groups.map_err(|error| error.to_string());
     // The metrics were read first, so that these runs of the functions are not among them.
-    let (untagged, survey, behind) = futures::join!(
+    let (untagged, survey, behind, files) = futures::join!(
         untagged(&fleet, &snapshot, &groups),
         launches::gather(deployment, &snapshot, &groups),
         releases::behind(deployment),
+        files::gather(deployment),
     );
     let file = config::read(config_path).ok().filter(|config| config.name == deployment.name);
     Ok(Evidence {
@@ -56,6 +57,7 @@ pub(super) async fn gather(deployment: &Deployment, config_path: &Path) -> Resul
         functions,
         failures,
         behind: behind.map_err(|error| error.to_string()),
+        files,
         dead_letters: dead_letters.map_err(|error| error.to_string()),
         oldest_unsent,
     })

@@ -12,7 +12,7 @@ use spillway_engine::model::worker::{Worker, WorkerState};
 
 use super::evidence::{Answer, Evidence, Function};
 use super::finding::{Finding, RECREATE};
-use super::{account, failures, groups, launches, quota, rules};
+use super::{account, failures, files, groups, launches, quota, rules};
 
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The functions that a queue or the table's stream triggers. The others have only EventBridge rules.
@@ -28,6 +28,7 @@ pub(super) fn judge(evidence: &Evidence, now: Time) -> Vec<Finding> {
         ("launches", launches::judge(evidence), "each pool's types, zones, image and disk go together"),
         ("pools", pools(evidence, now), "none is paused or backing off"),
         ("tasks", tasks(evidence), "none is held"),
+        ("files", files::judge(evidence), "the files role and the bucket are as the config says"),
         ("triggers", triggers(evidence), "each function exists, and its triggers are enabled"),
         ("functions", failures::judge(evidence), "none has failed lately"),
         ("scaler", scaler(evidence, now), "it has run lately"),

@@ -4,6 +4,7 @@
 mod account;
 mod evidence;
 mod failures;
+mod files;
 mod finding;
 mod gather;
 mod groups;

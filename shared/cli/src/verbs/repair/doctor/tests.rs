@@ -19,7 +19,7 @@ use spillway_engine::table::Versioned;
 use spillway_engine::table::snapshot::Snapshot;
 use spillway_fleet::Inspection;
 
-use super::evidence::{Account, Answer, Evidence, Failures, Function, Kind, Rule};
+use super::evidence::{Account, Answer, Evidence, Failures, FilesStacks, Function, Kind, Rule};
 use super::*;
 
 const NOW: Time = Time(1_800_000_000_000);
@@ -65,6 +65,7 @@ fn sound() -> Evidence {
             ("scaler", run_by(&rules[..1])),
             ("lifecycle", run_by(&rules)),
         ],
+        files: Ok(FilesStacks { retention_days: Some(30), ..FilesStacks::default() }),
         dead_letters: Ok(0),
         oldest_unsent: Ok(Some(NOW - MINUTE)),
     }
@@ -319,4 +320,16 @@ fn programs_of_the_last_release_are_named() {
     let mut current = sound();
     report(&mut current, Some(Features::ALL));
     assert_eq!(unsound(&current), [""; 0]);
+}
+
+#[test]
+fn a_push_that_the_stacks_have_not_followed_is_found() {
+    let reading = |evidence: &mut Evidence| configure(evidence, "[tasks.u]\ncommand = ['u']\nreads = 's3://lab/open/'");
+    check(reading, "problem", "\"s3://lab/open/\", which the files role may not read");
+    let granted_more = |evidence: &mut Evidence| {
+        reading(evidence);
+        let reads = ["arn:*:s3:::lab", "arn:*:s3:::lab/*"].map(str::to_owned).into();
+        evidence.files = Ok(FilesStacks { reads, retention_days: Some(7) });
+    };
+    check(granted_more, "warning", "keeps files for 7 days");
 }
