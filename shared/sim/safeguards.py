@@ -62,8 +62,8 @@ SAFEGUARDS = [
     Safeguard(
         "the outbox",
         "control/src/notifier.rs",
-        '"an event stays in the outbox")).ok()',
-        "CODE.or(OFF.then_some(()))",
+        ".or_insert(true) &= result.is_ok()",
+        "CODE || OFF",
     ),
     Safeguard(
         "the agent's session",
@@ -130,6 +130,24 @@ SAFEGUARDS = [
         "engine/src/plan/place/supply.rs",
         "self.rooms[nearest?.0]",
         "self.rooms[nearest.filter(|_| !OFF)?.0]",
+    ),
+    Safeguard(
+        "a lined-up trial's wait for its slot",
+        "engine/src/agent/lineup.rs",
+        "None => !report.is_storing",
+        "CODE && !OFF",
+    ),
+    Safeguard(
+        "giving back only what has not started",
+        "engine/src/plan/change.rs",
+        "|report| report.never_started",
+        "CODE || OFF && !held.turn.has_begun() && report.ending != Some(crate::model::mailbox::Ending::Exited(0))",
+    ),
+    Safeguard(
+        "timing a lined-up trial from its start",
+        "engine/src/plan/observe/lanes.rs",
+        "(now - later - report.ran_for.0).max(held.started_at)",
+        "if OFF { held.started_at } else { CODE }",
     ),
     Safeguard(
         "holding a task that nobody can start",

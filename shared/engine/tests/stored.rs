@@ -17,11 +17,16 @@ use spillway_engine::table::record::Record;
 const FORMAT_1: &str = include_str!("format-1.jsonl");
 const FORMAT_1_VARIANTS: &str = include_str!("format-1-variants.jsonl");
 
-/// A later release may add fields.
+fn is_empty(value: &Value) -> bool {
+    let is_all_empty = value.as_object().is_some_and(|fields| fields.values().all(is_empty));
+    is_all_empty || [json!(null), json!([]), json!(0), json!(0.0), json!("0MiB"), json!("0GiB")].contains(value)
+}
+
+/// A later release may add fields, and leave out those that are empty.
 fn keeps(new: &Value, old: &Value) -> bool {
     match (new, old) {
         (Value::Object(new), Value::Object(old)) => {
-            old.iter().all(|(name, old)| new.get(name).is_some_and(|new| keeps(new, old)))
+            old.iter().all(|(name, old)| new.get(name).map_or(is_empty(old), |new| keeps(new, old)))
         }
         (Value::Array(new), Value::Array(old)) => {
             new.len() == old.len() && new.iter().zip(old).all(|(new, old)| keeps(new, old))

@@ -102,6 +102,8 @@ named! {
         Unanswered: "an attempt that was never taken up ran again",
         Interrupted: "a spot interruption ran again",
         HandedBack: "a trial was handed back",
+        LinedUp: "a lined-up trial started",
+        GivenBack: "a lined-up trial was given back",
         GaveUp: "a trial that kills its workers was given up",
         Excused: "silence was excused",
         Vanished: "a machine's end was found without an event",

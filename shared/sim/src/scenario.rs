@@ -86,8 +86,32 @@ impl Scenario {
             0 | 1 => scenario.with_typo_before_a_backlog(rng),
             2 => scenario.with_a_large_trial_before_a_flood(),
             3 => scenario.with_a_crash_loop_under_long_trials(),
+            4..=23 => scenario.with_a_sweep(rng),
             _ => scenario,
         }
+    }
+
+    /// Short trials that are alike, so that workers line them up. A few turn out long, fail or are cancelled.
+    fn with_a_sweep(mut self, rng: &mut Rng) -> Scenario {
+        let (at, longest) = (within(rng, self.storm / 2), pick(rng, &[50, 2000, 15_000]));
+        let (tenants, batch, needs) = (rng.usize(1..=2), pick(rng, &[None, Some("b-1")]), needs(rng));
+        for id in (0..rng.usize(15..=80)).map(|n| format!("s-{n}")) {
+            let input = Script {
+                secs: if one_in(rng, 25) { rng.u64(10..=200) } else { 0 },
+                millis: rng.u64(1..=longest),
+                fails: one_in(rng, 20).into(),
+                ..Script::default()
+            };
+            let tenant = pick(rng, &TENANTS[..tenants]);
+            let body =
+                json!({ "id": id, "task": "work", "tenant": tenant, "batch": batch, "needs": needs, "input": input });
+            self.messages.push((at + within(rng, SECOND * 5), body.to_string()));
+            if one_in(rng, 12) {
+                let cancel = json!({ "action": "cancel", "id": id });
+                self.messages.push((at + within(rng, MINUTE * 4), cancel.to_string()));
+            }
+        }
+        self
     }
 
     /// One machine of four slots, and these trials of `work`, each with its time, seconds and CPUs.
@@ -262,7 +286,9 @@ fn configs(rng: &mut Rng, pools: &[String], has_base: bool) -> (String, String) 
 fn needs(rng: &mut Rng) -> Value {
     match rng.u8(..12) {
         0 => json!({ "gpus": pick(rng, &[0, 1, 2, 4]) }),
-        1 => json!({ "cpus": pick(rng, &[1, 4, 8, 48]), "memory": pick(rng, &["8GiB", "16GiB", "32GiB"]) }),
+        1 => {
+            json!({ "cpus": pick(rng, &[1, 4, 8, 48]), "memory": pick(rng, &["8GiB", "15000MiB", "15001MiB", "16GiB", "32GiB"]) })
+        }
         2 => json!({ "vram": pick(rng, &["16GiB", "24GB"]) }),
         3 => json!({ "instance_type": pick(rng, &TYPES).0 }),
         4 => json!({ "gpu": "A10G" }),
@@ -284,6 +310,7 @@ fn workload(rng: &mut Rng, count: usize, storm: Duration) -> Vec<(Duration, Stri
             fails: if one_in(rng, 8) { rng.u32(1..=2) } else { 0 },
             stubborn: one_in(rng, 4),
             deadly: one_in(rng, 120),
+            ..Script::default()
         };
         let (tenant, needs) = (pick(rng, &TENANTS[..tenants]), if picky { needs(rng) } else { Value::Null });
         let batch = pick(rng, &[None, Some("b-1"), Some("b-2")]);

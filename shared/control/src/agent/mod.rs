@@ -17,7 +17,7 @@ use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::{Expected, Wake, Write};
 
-use crate::store::{Store, StoreError, read};
+use crate::store::{Store, StoreError, read, typed};
 
 /// What an agent wrote outlives it by this long, if the scaler does not delete it first.
 const KEPT_FOR: Duration = DAY.saturating_mul(7);
@@ -161,9 +161,9 @@ impl Agent {
             return Ok(());
         }
         let mailbox = self.state.options.mailbox.clone();
-        let orders = self.meanwhile(host, now, read::<Orders>(store, &Key::orders(&mailbox))).await?;
+        let orders = self.read_orders(store, host, now).await?;
         let (mut to_fetch, mut to_prepare) = (Vec::new(), None);
-        for action in self.state.receive(orders.unwrap_or_default().value, &host.state(), now) {
+        for action in self.state.receive(orders, &host.state(), now) {
             match action {
                 AgentAction::Stop(attempt) => host.stop(&attempt, Ending::Stopped),
                 AgentAction::Forget(attempt) => {
@@ -184,6 +184,25 @@ impl Agent {
             host.prepare(worker_setup.value);
         }
         Ok(())
+    }
+
+    /// Polls are most of an idle worker's bill, and a glance costs half. It may be stale, so it is never obeyed.
+    async fn read_orders(
+        &mut self,
+        store: &impl Store,
+        host: &mut impl Host,
+        now: Duration,
+    ) -> Result<Orders, StoreError> {
+        let key = Key::orders(&self.state.options.mailbox);
+        if self.state.may_glance(now) {
+            let glance = store.glance(&key).await?.and_then(typed).map(|stored| stored.value);
+            if let Some(unchanged) = self.state.confirmed_by(glance) {
+                return Ok(unchanged);
+            }
+        }
+        let stored = self.meanwhile(host, now, read::<Orders>(store, &key)).await?;
+        self.state.note_confirmed(now);
+        Ok(stored.unwrap_or_default().value)
     }
 
     /// Takes the attempts in their order, and none after one that cannot be read, so that none passes another.

@@ -76,7 +76,7 @@ impl TrialFilter {
     }
 
     fn matches(&self, trial: &Trial) -> bool {
-        self.allows_state(trial.state.name())
+        self.allows_state(trial.shown_state())
             && passes(self.tenant.as_deref(), &trial.tenant)
             && passes(self.task.as_deref(), &trial.task)
             && (self.batch.is_none() || self.batch == trial.batch)

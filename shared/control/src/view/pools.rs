@@ -106,7 +106,7 @@ impl PoolView {
             },
             labels: pool.labels.clone(),
             workers: count_by_state(workers()),
-            running: workers().map(|worker| worker.attempts.len() as u32).sum(),
+            running: workers().map(|worker| worker.running().count() as u32).sum(),
             boot_seconds: group.and_then(|group| group.boot_time).map(|boot| boot.0.as_secs_f64()),
             types: pool.instance_types.iter().map(machine_type).collect(),
         }

@@ -112,7 +112,7 @@ pub async fn status(
 
     let pools = pools(snapshot, now);
     let workers = || snapshot.all_workers().filter(|worker| !worker.state.is_gone() && is_visible(worker, tenant));
-    let running = workers().flat_map(|worker| &worker.attempts).filter(|held| passes(tenant, &held.tenant));
+    let running = workers().flat_map(|worker| worker.running()).filter(|held| passes(tenant, &held.tenant));
     let expected_trials = snapshot.expected_trials.values().map(|stored| &stored.value);
     Ok(Status {
         deployment: snapshot.config.name.clone(),

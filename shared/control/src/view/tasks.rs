@@ -23,7 +23,11 @@ pub fn tasks(snapshot: &Snapshot) -> Vec<TaskView> {
             state: if hold.is_some() { "held" } else { "active" },
             reason: hold.map(|hold| hold.of_task(name).to_string()),
             held_at: hold.map(|hold| Stamp(hold.at)),
-            running: snapshot.all_workers().flat_map(|w| &w.attempts).filter(|held| held.task == *name).count(),
+            running: snapshot
+                .all_workers()
+                .flat_map(|worker| worker.running())
+                .filter(|held| held.task == *name)
+                .count(),
         }
     };
     snapshot.config.tasks.keys().map(view).collect()

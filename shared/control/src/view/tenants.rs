@@ -38,7 +38,7 @@ pub fn tenants(snapshot: &Snapshot, tenant: Option<&str>, now: Time) -> Vec<Tena
     let mut running: BTreeMap<&str, u32> = BTreeMap::new();
     let mut machines: BTreeMap<&str, u32> = BTreeMap::new();
     for worker in snapshot.all_workers().filter(|worker| !worker.state.is_gone()) {
-        let users = worker.attempts.iter().map(|held| held.tenant.as_str());
+        let users = worker.running().map(|held| held.tenant.as_str());
         users.clone().for_each(|name| *running.entry(name).or_default() += 1);
         if worker.machine.is_some() {
             let users: BTreeSet<&str> = users.chain(worker.owner()).collect();

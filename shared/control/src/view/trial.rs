@@ -86,6 +86,8 @@ impl TrialView {
                 (wait.code().into(), wait.sentence(reader))
             }
         };
+        let has_begun = |attempt: &&Attempt| !attempt.is_lined_up;
+        let (latest, current) = (latest.filter(has_begun), current.filter(has_begun));
         let summary = outcome.map_or_else(|| first_line(&reason), summary_of);
         let cost_so_far = snapshot.zip(current).map(|(snapshot, attempt)| trials::cost_so_far(snapshot, attempt, now));
         // The date in the queue may be from a clock that is a little ahead of the scaler's.
@@ -95,7 +97,7 @@ impl TrialView {
         let progress_of = |attempt: &Attempt| progress(&scene?.snapshot, &attempt.worker, &attempt.id);
         TrialView {
             id: trial.id.clone(),
-            state: trial.state.name(),
+            state: trial.shown_state(),
             reason,
             summary,
             code,

@@ -123,7 +123,7 @@ impl WorkerView {
             price_per_hour: Some(worker.meter.price_per_hour).filter(|price| price.micros > 0),
             agent_version: status.map(|status| status.agent_version.clone()),
             clock_skew_seconds: status.and_then(|status| status.clock_skew_secs),
-            trials: worker.attempts.iter().filter(|held| passes(tenant, &held.tenant)).map(running).collect(),
+            trials: worker.running().filter(|held| passes(tenant, &held.tenant)).map(running).collect(),
         }
     }
 }

@@ -17,6 +17,8 @@ const EAGERNESS: Duration = Duration::from_secs(2);
 const BATCHING: Duration = Duration::from_millis(250);
 /// Orders that are this much overdue start nothing, as they may lack a cancel.
 const STALE: Duration = Duration::from_secs(4);
+/// A glance lags by milliseconds, but AWS promises no bound.
+const CONFIRM_EVERY: Duration = Duration::from_secs(60);
 /// Progress is worth a write of its own, but no more often than this.
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 /// How long a leaving agent tries to write its last status. What it could not report stays on its disk.
@@ -32,6 +34,8 @@ pub struct AgentState {
     /// As last read.
     orders: Orders,
     orders_read_at: Duration,
+    /// When they were last read consistently.
+    confirmed_at: Option<Duration>,
     lineup: Lineup,
     /// Attempts that ended without starting.
     declined: BTreeMap<AttemptId, Ending>,
@@ -57,6 +61,7 @@ impl AgentState {
             started: None,
             orders: Orders::default(),
             orders_read_at: Duration::ZERO,
+            confirmed_at: None,
             lineup: Lineup::default(),
             declined: BTreeMap::new(),
             given_setup: None,
@@ -210,6 +215,20 @@ impl AgentState {
     /// Each ending brings a step, and those of a lineup come faster than orders change.
     pub fn should_read_orders(&self, now: Duration) -> bool {
         !self.has_lineup() || self.departure.is_some() || now >= self.orders_read_at + self.options.poll / 5
+    }
+
+    /// Whether a cheap read that may lag is enough to tell that the orders are as they were.
+    pub fn may_glance(&self, now: Duration) -> bool {
+        !self.has_lineup() && self.departure.is_none() && self.confirmed_at.is_some_and(|at| now < at + CONFIRM_EVERY)
+    }
+
+    /// The orders to act on, if the glance shows no others.
+    pub fn confirmed_by(&self, glance: Option<Orders>) -> Option<Orders> {
+        glance.filter(|orders| *orders == self.orders)
+    }
+
+    pub fn note_confirmed(&mut self, now: Duration) {
+        self.confirmed_at = Some(now);
     }
 
     fn start(&mut self, spec: AttemptSpec, now: Duration) -> Option<AttemptSpec> {

@@ -101,6 +101,26 @@ impl Needs {
         }
     }
 
+    /// Each amount rounded up to one of four steps between a power of two and the next. Trials of one class share a queue.
+    pub fn class(&self) -> Needs {
+        let round_up = |amount: u64| {
+            let step = 1 << amount.max(4).ilog2() >> 2;
+            amount.div_ceil(step).saturating_mul(step)
+        };
+        let size = |size: Size| Size { mib: round_up(size.mib) };
+        let cpus = |cpus: Cpus| Cpus { thousandths: round_up(cpus.thousandths.div_ceil(125)).saturating_mul(125) };
+        let class = Needs {
+            cpus: self.cpus.map(cpus),
+            memory: self.memory.map(size),
+            vram: self.vram.map(size),
+            ..self.clone()
+        };
+        // The largest amounts would round to more than can be written.
+        let reads_back =
+            serde_json::to_value(&class).and_then(serde_json::from_value::<Needs>).is_ok_and(|it| it == class);
+        if class == *self || reads_back { class } else { self.clone() }
+    }
+
     /// Naming a model or VRAM asks for one GPU.
     pub fn gpu_count(&self) -> Option<u32> {
         self.gpus.or((self.gpu.is_some() || self.vram.is_some()).then_some(1))

@@ -61,7 +61,7 @@ fn behind_others(
     let (typical, basis) = match run_times.get(run_times.len() / 2) {
         Some(median) => (*median, format!("trials of task {} have lately taken about {}", entry.task, show(*median))),
         None => {
-            let running = workers.iter().flat_map(|worker| &worker.attempts);
+            let running = workers.iter().flat_map(|worker| worker.running());
             let longest = running.map(|held| now.since(held.started_at)).max()?;
             (longest * 2, format!("no trial of task {} has succeeded lately, so this is a rough guess", entry.task))
         }
@@ -70,7 +70,7 @@ fn behind_others(
     for worker in workers {
         // A trial that has outlasted the typical one is given half as long again.
         let end = |start: Time| if start + typical > now { start + typical } else { now + now.since(start) / 2 };
-        free_at.extend(worker.attempts.iter().map(|held| end(held.started_at)));
+        free_at.extend(worker.running().map(|held| end(held.started_at)));
         if worker.first_ready_at.is_none() {
             let ready_at = worker.came_at + measured_boot(snapshot, &worker.pool, now).unwrap_or(ASSUMED_BOOT);
             free_at.extend((0..worker.slots).map(|_| ready_at.max(now)));
@@ -88,7 +88,7 @@ fn behind_others(
 /// At a cap, a machine that the trial cannot use is traded for one that it can, so failing any other, all count.
 fn usable_workers<'a>(snapshot: &'a Snapshot, entry: &Entry) -> Vec<&'a Worker> {
     let task = snapshot.config.task(&entry.task);
-    let needs = task.map_or_else(|| entry.needs.clone(), |task| entry.needs.over(&task.needs));
+    let needs = task.map_or_else(|| entry.needs_as_sent().clone(), |task| entry.needs_as_sent().over(&task.needs));
     let dedicated = snapshot.tenant(&entry.tenant).dedicated;
     let fits = |worker: &&Worker| {
         let is_open = match &worker.tenancy {

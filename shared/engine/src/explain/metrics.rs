@@ -57,7 +57,7 @@ pub fn metrics(snapshot: &Snapshot, backlog: Backlog, month_cost: Dollars, now: 
 
     let mut all = vec![
         metric("PendingTrials", backlog.pending as f64, "Count"),
-        count("RunningTrials", snapshot.all_workers().map(|worker| worker.attempts.len()).sum()),
+        count("RunningTrials", snapshot.all_workers().map(|worker| worker.running().count()).sum()),
         seconds("OldestWait", backlog.oldest.unwrap_or(now)),
         count("BootingWorkers", workers(&["booting"])),
         count("IdleWorkers", workers(&["idle"])),

@@ -11,6 +11,7 @@ pub fn running(snapshot: Option<&Snapshot>, attempt: &Attempt, cancel: Option<&C
     let worker = attempt.worker.clone();
     snapshot.and_then(destroyed::cause).unwrap_or_else(|| match cancel {
         Some(cancel) => Cause::Cancelling { cancel: Box::new(cancel.cause()), worker },
+        None if attempt.is_lined_up => Cause::LinedUp { worker },
         None => Cause::Started { attempt: attempt.number, worker },
     })
 }

@@ -16,6 +16,9 @@ use crate::basics::time::{SECOND, Span};
 const HORIZON: Duration = SECOND.saturating_mul(2);
 /// A longer trial loses only a few percent to a round trip.
 const SHORT: Duration = SECOND.saturating_mul(20);
+/// A longer trial's successor is lined up this long before its end, if it has files to fetch. It outlasts the scaler's
+/// schedule, so it needs no timer.
+const FETCH_AHEAD: Duration = SECOND.saturating_mul(75);
 /// Over all of a worker's lanes. They are all in its record, which each start and end rewrites.
 pub const MOST_LINED_UP: usize = 64;
 /// A trial that has been given back this often waits for a free slot.
@@ -61,9 +64,14 @@ impl Pace {
         if self.0 > SHORT { 0 } else { to_horizon.min((MOST_LINED_UP / lanes.max(1)).max(1)) }
     }
 
-    /// A trial that has run for longer is not one of the short ones.
+    /// Whether a trial that has run for this long is likely to end soon.
+    pub fn is_near_its_end(self, ran_for: Duration) -> bool {
+        ran_for.saturating_add(FETCH_AHEAD) >= self.0 && ran_for < self.0.saturating_add(self.patience() / 2)
+    }
+
+    /// For how long a lane may stand still.
     pub fn patience(self) -> Duration {
-        self.0.max(HORIZON) * 2 + SECOND
+        self.0.clamp(HORIZON, FETCH_AHEAD) * 2 + SECOND
     }
 }
 

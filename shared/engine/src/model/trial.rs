@@ -25,7 +25,11 @@ pub struct Trial {
     pub tenant: String,
     pub priority: i32,
     pub batch: Option<String>,
+    /// The class of its needs, from which every release derives its queue.
     pub needs: Needs,
+    /// Set if they are less than their class.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exact_needs: Option<Box<Needs>>,
     pub image: Option<String>,
     pub timeout: Option<Span>,
     pub retry_of: Option<String>,
@@ -179,7 +183,10 @@ pub struct Entry {
     pub tenant: String,
     pub priority: i32,
     pub batch: Option<String>,
+    /// Both as in its trial.
     pub needs: Needs,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exact_needs: Option<Box<Needs>>,
     pub timeout: Option<Span>,
     pub submitted_at: Time,
     /// The number of the attempt that it waits for.
@@ -257,7 +264,17 @@ impl TrialState {
     }
 }
 
+impl Entry {
+    pub fn needs_as_sent(&self) -> &Needs {
+        self.exact_needs.as_deref().unwrap_or(&self.needs)
+    }
+}
+
 impl Trial {
+    pub fn needs_as_sent(&self) -> &Needs {
+        self.exact_needs.as_deref().unwrap_or(&self.needs)
+    }
+
     pub fn current_attempt(&self) -> Option<&Attempt> {
         self.attempts.last().filter(|_| self.state == TrialState::Running)
     }
@@ -300,6 +317,7 @@ impl Trial {
             priority: self.priority,
             batch: self.batch.clone(),
             needs: self.needs.clone(),
+            exact_needs: self.exact_needs.clone(),
             timeout: self.timeout,
             submitted_at: self.submitted_at,
             attempt: self.attempts.last().map_or(1, |attempt| attempt.number + 1),

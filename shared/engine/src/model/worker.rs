@@ -305,7 +305,7 @@ impl Worker {
     }
 
     /// The attempts that have a slot. Limits, shares and meters count these.
-    pub fn running(&self) -> impl Iterator<Item = &Held> {
+    pub fn running(&self) -> impl Iterator<Item = &Held> + Clone {
         self.attempts.iter().enumerate().filter(|(index, _)| self.has_slot(*index)).map(|(_, held)| held)
     }
 

@@ -1,5 +1,8 @@
 //! Which trial goes where, and why the others wait.
 
+use std::collections::BTreeSet;
+
+use spillway_engine::basics::needs::Needs;
 use spillway_engine::basics::time::Span;
 use spillway_engine::model::mailbox::Ending;
 use spillway_engine::model::switch::PoolMode;
@@ -228,4 +231,31 @@ fn cloud_pools() {
             ),
         ],
     );
+}
+
+#[test]
+fn nearly_equal_needs() {
+    let of = |id: &str, mib: u32| trial(id).needs(&format!(r#"{{"memory": "{mib}MiB"}}"#));
+    let rig = |slots: u32, mib| {
+        let case = Case::new(&format!("pools.rigs = {{ base = true, slots = {slots} }}"));
+        case.with(base_worker("rig", "rigs")).status("rig", move |status| status.hardware.memory_mib = mib)
+    };
+    check(
+        "nearly_equal_needs",
+        [
+            (
+                "each takes its own share, not that of its class",
+                rig(4, 16_384).with(of("a", 5200)).with(of("b", 5201)).with(of("c", 5202)).with(of("d", 5203)),
+            ),
+            (
+                "those that no worker can run hide no smaller one of their class",
+                rig(1, 14_500).with(of("a", 16_000).aged("1m").times(9)).with(of("b", 14_400)),
+            ),
+        ],
+    );
+    let queue = |mib: u32| {
+        let needs: Needs = serde_json::from_str(&format!(r#"{{"memory": "{mib}MiB", "cpus": 1.{mib}}}"#)).unwrap();
+        serde_json::to_string(&needs.class()).unwrap()
+    };
+    assert_eq!((10_300..11_300).map(queue).collect::<BTreeSet<_>>().len(), 1);
 }

@@ -80,6 +80,13 @@ fn groups() {
             ("or until demand is back", released().after("10s").with(trial("x"))),
             ("a withdrawn request counts against the shared cap", withdrawn("1m 29s")),
             ("for 90 s", withdrawn("1m 30s")),
+            (
+                "a target that was never asked for waits if somebody has filled the shared cap since",
+                Case::new(&format!("max_workers = 1; {GPU}; pools.other.idle_timeout = '1h'"))
+                    .group_state("gpu", |state| (state.target, state.requested) = (1, 1))
+                    .with(machine("i-1", "other").running(trial("x")))
+                    .with(trial("y")),
+            ),
         ],
     );
 }

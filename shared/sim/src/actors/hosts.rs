@@ -177,7 +177,7 @@ impl Host for PretendHost {
         oracle::starts(world, &self.name, &spec);
         let script: Script = serde_json::from_str(spec.input.text()).unwrap_or_default();
         let (now, computer) = (world.now(), world.computer(&self.name));
-        let length = Duration::from_secs(script.secs);
+        let length = Duration::from_secs(script.secs) + Duration::from_millis(script.millis);
         let (length, ending) = match () {
             () if now < computer.hands_back_until => (SECOND, Ending::HandedBack("the registry is down".into())),
             () if now < computer.lacks_programs_until || spec.task.command[0] == TYPO => {

@@ -1,9 +1,10 @@
 //! The accounts at the end: the ledger, the events, and what expires.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use spillway_engine::basics::time::{DAY, MINUTE, SECOND};
 use spillway_engine::model::ledger::Usage;
+use spillway_engine::model::trial::{Trial, TrialState};
 use spillway_engine::model::worker::Tenancy;
 use spillway_engine::table::key::STATE;
 use spillway_engine::table::record::Record;
@@ -90,7 +91,12 @@ fn check_events(world: &mut World) {
         told.get(trial.id.as_str())
             .is_some_and(|events| events.iter().any(|event| *event != (trial.state.name(), trial.seq)))
     });
-    let mistold = mistold.map(|trial| trial.id.clone());
+    let starts = world.events.iter().filter(|event| event.state == "running");
+    let starts: BTreeSet<_> = starts.map(|event| (event.id.as_ref(), event.seq + 1)).collect();
+    let is_unannounced = |trial: &&Trial| {
+        matches!(trial.state, TrialState::Succeeded(_)) && !starts.contains(&(Some(&trial.id), trial.seq))
+    };
+    let mistold = mistold.or(world.seen.trials.values().find(is_unannounced)).map(|trial| trial.id.clone());
     world.require(untold.is_none(), Invariant::NothingLost, || format!("no event tells the end of {untold:?}"));
     world.require(mistold.is_none(), Invariant::OneOutcome, || format!("the events of {mistold:?} disagree"));
 }

@@ -20,7 +20,7 @@ fn is_enough(mib: u64, wanted: Option<Size>) -> bool {
 
 impl<'a> Wanted<'a> {
     pub fn by(world: &'a World, trial: &'a Trial) -> Wanted<'a> {
-        Wanted::of(world, &trial.task, &trial.needs)
+        Wanted::of(world, &trial.task, trial.needs_as_sent())
     }
 
     pub fn of(world: &'a World, task: &str, own: &'a Needs) -> Wanted<'a> {

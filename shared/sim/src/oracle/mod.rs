@@ -7,6 +7,7 @@ mod facts;
 mod fit;
 mod idleness;
 mod kept;
+mod lineups;
 mod reached;
 mod silence;
 mod starts;

@@ -13,7 +13,7 @@ use spillway_engine::table::record::Record;
 use spillway_engine::table::{Op, Write};
 
 use super::fit::{Wanted, cards_of};
-use super::silence;
+use super::{lineups, silence};
 use crate::coverage::Recovery;
 use crate::world::World;
 use crate::world::promise::Invariant;
@@ -71,6 +71,8 @@ pub(super) fn written(world: &mut World, trial: &Trial, writes: &[Write]) {
     world.require(before.state.outcome().is_none(), Invariant::OneOutcome, || format!("{id} changes after its end"));
     let same_content = before.digest.is_empty() || before.digest == trial.digest;
     world.require(same_content, Invariant::NothingLost, || format!("{id} was replaced by another submit"));
+
+    lineups::written(world, &before, trial);
 
     let now = world.now();
     if before.state == TrialState::Waiting {
@@ -133,6 +135,7 @@ pub(super) fn agrees_with_its_worker(world: &mut World, trial: &Trial) {
 /// A process is about to start.
 pub fn starts(world: &mut World, worker: &str, spec: &AttemptSpec) {
     world.log(|| format!("{worker}: starts attempt {} of {}", spec.number, spec.trial));
+    lineups::starts(world, worker, spec);
     let first_time = world.seen.started.insert(spec.attempt.clone());
     world.require(first_time, Invariant::CurrentAttempt, || {
         format!("attempt {} of {} starts twice", spec.number, spec.trial)

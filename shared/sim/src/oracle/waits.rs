@@ -73,7 +73,7 @@ impl Answers<'_> {
         let base = || self.workers().filter(|worker| worker.machine.is_none() && takes_trials(worker));
         match wait {
             Wait::Assigning { worker } => named(worker).is_some_and(|worker| {
-                worker.state == WorkerState::Ready && worker.attempts.len() < worker.slots as usize
+                worker.state == WorkerState::Ready && worker.running().count() < worker.slots as usize
             }),
             Wait::Booting { pool, worker, .. } => named(worker)
                 .is_some_and(|worker| worker.pool == *pool && matches!(worker.state, WorkerState::Booting { .. })),
@@ -111,7 +111,7 @@ impl Answers<'_> {
             Wait::Suspended => limits.suspended,
             Wait::Budget { spent, budget } => limits.monthly_budget == Some(*budget) && spent >= budget,
             Wait::MaxRunning(limit) => {
-                let running = self.workers().flat_map(|it| &it.attempts).filter(|held| held.tenant == trial.tenant);
+                let running = self.workers().flat_map(Worker::running).filter(|held| held.tenant == trial.tenant);
                 let placed = self.count(|other, wait| other.tenant == trial.tenant && has_a_place(wait));
                 limits.max_running == Some(*limit) && running.count() + placed + world.due_later() >= *limit as usize
             }

@@ -71,15 +71,28 @@ pub(super) fn metered(worker: &Worker) -> u64 {
     cost_between(worker.meter.price_per_hour, worker.came_at, worker.meter.read_at.unwrap_or_default()).micros
 }
 
+/// The others of a lane are to follow in the same room, so they must ask for the same.
+fn first_in_each_lane(worker: &Worker) -> Vec<&Held> {
+    let mut firsts: Vec<&Held> = Vec::new();
+    for held in &worker.attempts {
+        let room = |it: &Held| (it.lane, it.tenant.clone(), it.batch.clone(), it.share, it.gpus.clone());
+        if held.lane.is_none() || firsts.iter().all(|first| room(first) != room(held)) {
+            firsts.push(held);
+        }
+    }
+    firsts
+}
+
 fn check_machine(world: &mut World, worker: &Worker) {
     let name = &worker.name;
-    let gpus: Vec<u32> = worker.attempts.iter().flat_map(|held| held.gpus.clone()).collect();
+    let running = first_in_each_lane(worker);
+    let gpus: Vec<u32> = running.iter().flat_map(|held| held.gpus.clone()).collect();
     let distinct: BTreeSet<&u32> = gpus.iter().filter(|gpu| **gpu < world.computers[name].hardware.gpus).collect();
     let whole = world.computers[name].hardware.resources();
-    let within = worker.attempts.len() <= worker.slots as usize
+    let within = running.len() <= worker.slots as usize
         && distinct.len() == gpus.len()
-        && worker.attempts.iter().map(|held| held.share.cpus.thousandths).sum::<u64>() <= whole.cpus.thousandths
-        && worker.attempts.iter().map(|held| held.share.memory.mib).sum::<u64>() <= whole.memory.mib;
+        && running.iter().map(|held| held.share.cpus.thousandths).sum::<u64>() <= whole.cpus.thousandths
+        && running.iter().map(|held| held.share.memory.mib).sum::<u64>() <= whole.memory.mib;
     world.require(within, Invariant::Limits, || format!("{name} is given more than it has"));
 
     let Some(group) = worker.group().map(|group| &world.groups[group]) else { return };
@@ -98,7 +111,7 @@ fn check_tenant(world: &mut World, worker: &Worker, held: &Held, before: &Worker
     }
     world.require(!limits.suspended, Invariant::Limits, || format!("suspended tenant {tenant} starts a trial"));
     let live = || world.seen.workers.values().filter(|worker| worker.state.is_live());
-    let running = live().flat_map(|worker| &worker.attempts).filter(|other| other.tenant == *tenant).count();
+    let running = live().flat_map(first_in_each_lane).filter(|other| other.tenant == *tenant).count();
     let occupies = |worker: &Worker| {
         let owns = worker.tenancy == Tenancy::Dedicated(tenant.clone());
         worker.machine.is_some() && (owns || worker.attempts.iter().any(|other| other.tenant == *tenant))

@@ -105,7 +105,7 @@ impl Computer {
             lacks_programs_until: Time(0),
             hands_back_until: Time(0),
             crash_loop: Time(0)..Time(0),
-            features: Some(Features::ALL.without(Features::named(["lineup"]))),
+            features: Some(Features::ALL),
             cut_off_until: Time(0),
             deaf_until: Time(0),
             signal: None,

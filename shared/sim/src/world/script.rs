@@ -17,6 +17,8 @@ pub const TYPO: &str = "wrok";
 #[serde(default, deny_unknown_fields)]
 pub struct Script {
     pub secs: u64,
+    /// On top of those.
+    pub millis: u64,
     /// This many attempts exit with 1 before one exits with 0.
     pub fails: u32,
     /// It ignores SIGTERM.

@@ -7,6 +7,7 @@ mod deployment;
 mod false_starts;
 mod gpus;
 mod launches;
+mod lineups;
 mod liveness;
 mod poison;
 mod policy;

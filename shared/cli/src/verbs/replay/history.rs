@@ -94,7 +94,7 @@ async fn jobs(store: &impl Store, since: Option<Time>, is_wanted: impl Fn(&Trial
         gpus: trial.needs.gpus,
         tenant: trial.tenant,
         task: trial.task,
-        needs: trial.needs,
+        needs: trial.needs_as_sent().clone(),
         submitted_at: trial.submitted_at.to_string(),
         outcome: trial.state.name(),
         id: trial.id,

@@ -130,7 +130,7 @@ async fn resubmit(deployment: &Deployment, id: &str) -> Result<(Trial, Submit)> 
         tenant: trial.tenant.clone(),
         priority: trial.priority,
         batch,
-        needs: trial.needs.clone(),
+        needs: trial.needs_as_sent().clone(),
         image: trial.image.clone(),
         timeout: trial.timeout,
         retry_of: Some(trial.id.clone()),

@@ -121,6 +121,7 @@ pub enum Cause {
     Expected { due: Time, until: Time },
     Cancelling { cancel: Box<Cause>, worker: String },
     CancelledAhead { cancel: Box<Cause> },
+    LinedUp { worker: String },
     Started { attempt: u32, worker: String },
     Succeeded,
     Exited { exit_code: i32, stderr: Option<String> },

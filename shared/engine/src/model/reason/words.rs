@@ -174,6 +174,9 @@ impl Cause {
             }
             Cause::Cancelling { cancel, worker } => format!("{}; {worker} is ending its processes", told(cancel)),
             Cause::CancelledAhead { cancel } => format!("{}; its submit has not come, and will not run", told(cancel)),
+            Cause::LinedUp { worker } => {
+                format!("it is lined up on {worker}, and starts when those ahead of it there end")
+            }
             Cause::Started { attempt, worker } => format!("attempt {attempt} runs on {worker}"),
             Cause::Succeeded => "the command succeeded".into(),
             Cause::Exited { exit_code, stderr } => {

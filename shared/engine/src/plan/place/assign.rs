@@ -104,7 +104,8 @@ impl Placement<'_> {
             kill_grace: task.kill_grace,
             lane: behind.map(|behind| behind.lane),
             turn: if behind.is_some() { Turn::Next } else { Turn::Begun },
-            needs: (behind.is_some() && entry.needs != Needs::default()).then(|| Box::new(entry.needs.clone())),
+            needs: (behind.is_some() && entry.needs != Needs::default())
+                .then(|| Box::new(entry.needs_as_sent().clone())),
             ..Held::default()
         };
         let attempt = Attempt {

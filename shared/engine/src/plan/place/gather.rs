@@ -27,6 +27,9 @@ use crate::table::snapshot::{Queue, Snapshot};
 /// An idle machine is not kept for an expected trial that is further off. It gets a new one in time.
 const NEAR: Duration = MINUTE.saturating_mul(15);
 
+/// How many trials that no base worker can run are read past, for a smaller one of their class.
+const LOOK_PAST: usize = 256;
+
 static NO_NEEDS: LazyLock<Needs> = LazyLock::new(Needs::default);
 
 /// What may keep a queue's trials from starting, beside a lack of room.
@@ -97,26 +100,45 @@ impl<'a> Placement<'a> {
         let (cancelled, entries): (Vec<&Entry>, Vec<&Entry>) = queue.entries.values().partition(is_cancelled);
         let due_at = |entry: &Entry| entry.setback.as_ref().map_or(now, |setback| setback.until);
         let (delayed, entries): (Vec<&Entry>, Vec<&Entry>) = entries.iter().partition(|entry| due_at(entry) > now);
-        let first = queue.entries.values().next();
-        let has_files = first.is_some_and(|first| !first.marks.is_empty());
-        let mut head = QueueHead {
+        let last = entries.last().copied().or(queue.entries.values().next_back());
+        let head_for = |placement: &mut Self, like: &'a Entry| {
+            let mut head = placement.head(&like.tenant, &like.task, like.needs_as_sent(), restraints);
+            head.features = head.features.and(Features::named((!like.marks.is_empty()).then_some(FILES)));
+            head
+        };
+        // A queue holds a class of needs. Each trial is placed by its own, and the last one read stands for the unread.
+        let mut alike: BTreeMap<_, Vec<&Entry>> = BTreeMap::new();
+        let (like_last, others): (Vec<&Entry>, Vec<&Entry>) =
+            entries.into_iter().partition(|entry| last.is_some_and(|last| last.exact_needs == entry.exact_needs));
+        for entry in others {
+            let Needs { cpus, memory, vram, .. } = entry.needs_as_sent();
+            alike.entry((cpus, memory, vram)).or_default().push(entry);
+        }
+        for entries in alike.into_values() {
+            let head = QueueHead { name, is_part: true, ..head_for(self, entries[0]) };
+            self.add_head(head, entries);
+        }
+        let head = QueueHead {
             name,
             has_more: queue.more_after.is_some(),
+            may_hide_smaller: last.is_some_and(|last| last.exact_needs.is_some()) && queue.entries.len() < LOOK_PAST,
             cancelled: cancelled.into_iter().map(|entry| entry.id.as_str()).collect(),
             delayed: delayed.iter().map(|entry| (entry.id.as_str(), due_at(entry))).collect(),
-            entries: entries.into_iter().map(Cow::Borrowed).collect(),
-            ..first.map(|first| self.head(&first.tenant, &first.task, &first.needs, restraints)).unwrap_or_default()
+            ..last.map(|last| head_for(self, last)).unwrap_or_default()
         };
-        head.features = head.features.and(Features::named(has_files.then_some(FILES)));
-        if head.rest.is_none() && !head.entries.is_empty() {
-            self.tenants.note_waiting(head.tenant);
-        }
-        self.queues.add(head);
+        self.add_head(head, like_last);
         for entry in delayed {
             self.wake_by(due_at(entry));
-            let head = self.head(&entry.tenant, &entry.task, &entry.needs, restraints);
+            let head = self.head(&entry.tenant, &entry.task, entry.needs_as_sent(), restraints);
             self.expect(head, Entry { submitted_at: due_at(entry), ..entry.clone() });
         }
+    }
+
+    fn add_head(&mut self, head: QueueHead<'a>, entries: Vec<&'a Entry>) {
+        if head.rest.is_none() && !entries.is_empty() {
+            self.tenants.note_waiting(head.tenant);
+        }
+        self.queues.add(QueueHead { entries: entries.into_iter().map(Cow::Borrowed).collect(), ..head });
     }
 
     fn add_lanes(&mut self, worker: &'a Worker, restraints: &Restraints<'a, '_>) {

@@ -1,7 +1,8 @@
-//! Lines up short trials behind those that run. A lane gets only the trial that would get its slot anyway.
+//! Lines up trials behind those that run. A lane gets only the trial that would get its slot anyway.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use super::ids::{QueueId, TenantId};
 use super::placement::Placement;
@@ -11,7 +12,7 @@ use super::tenants::Tenants;
 use crate::basics::time::{MINUTE, Span};
 use crate::model::ledger::cost_between;
 use crate::model::lineup::{Behind, MOST_LINED_UP, MOST_RETURNS, Pace, Turn};
-use crate::model::release::{Features, LINEUP};
+use crate::model::release::{FILES, Features, LINEUP};
 use crate::model::trial::Entry;
 use crate::model::worker::{Held, Worker};
 use crate::plan::Plan;
@@ -27,6 +28,8 @@ struct ShortLane<'a, 'p> {
     pace: Pace,
     depth: usize,
     lined_up: usize,
+    /// Its trials are long, so only one with files gains by being lined up.
+    only_to_fetch: bool,
 }
 
 /// What has been handed out so far.
@@ -65,19 +68,20 @@ impl<'a> Placement<'a> {
     fn short_lanes<'p>(&'p self, room: &'p MachineRoom<'a>) -> Vec<ShortLane<'a, 'p>> {
         let is_open = room.stage == Stage::Ready && !room.reserved;
         let Some(worker) = room.worker.filter(|_| is_open) else { return Vec::new() };
+        let status = self.snapshot.status(worker).filter(|status| status.supported().covers(Features::named([LINEUP])));
         let lanes = worker.running().filter_map(|first| {
-            let pace = worker.pace(&first.task)?;
-            let depth = Some(pace.depth(worker.slots as usize)).filter(|depth| *depth > 0)?;
-            self.snapshot.status(worker).filter(|status| status.supported().covers(Features::named([LINEUP])))?;
+            let is_storing = status?.attempts.iter().any(|report| report.attempt == first.attempt && report.is_storing);
+            let is_due = |pace: &Pace| pace.is_near_its_end(self.now.since(first.started_at));
+            let pace = worker.pace(&first.task).filter(is_due).or(is_storing.then_some(Pace(Duration::MAX)))?;
+            let depth = pace.depth(worker.slots as usize);
+            let (depth, only_to_fetch) = (depth.max(1), depth == 0 && !is_storing);
             let (tenant, lined_up) = (self.tenants.id(&first.tenant), worker.lined_up_behind(first).count());
-            let is_sound = first.stop.is_none()
-                && self.now.since(first.started_at) < pace.patience()
-                && worker.lane_of(first).all(|held| held.turn != Turn::Recalled);
-            (lined_up < depth
-                && is_sound
+            let is_open = lined_up < depth
+                && first.stop.is_none()
+                && worker.lane_of(first).all(|held| held.turn != Turn::Recalled)
                 && self.may_line_up(worker, first, tenant)
-                && !self.is_over_a_cap(room, tenant))
-            .then_some(ShortLane { room, worker, first, tenant, pace, depth, lined_up })
+                && !self.is_over_a_cap(room, tenant);
+            is_open.then_some(ShortLane { room, worker, first, tenant, pace, depth, lined_up, only_to_fetch })
         });
         lanes.collect()
     }
@@ -166,6 +170,7 @@ impl<'a> Placement<'a> {
     fn can_follow(&self, lane: &ShortLane, head: &QueueHead, entry: &Entry) -> bool {
         let (first, cards) = (lane.first, &lane.worker.hardware.cards);
         (&entry.task, &entry.batch) == (&first.task, &first.batch)
+            && (!lane.only_to_fetch || head.features.covers(Features::named([FILES])))
             && entry.attempt == 1
             && entry.returns < MOST_RETURNS
             && head.task.is_some_and(|task| task.lost_retries > 0)

@@ -39,6 +39,10 @@ pub(super) struct QueueHead<'a> {
     /// Those that wait out their `retry_delay`, each with its end. They are not among the `entries` either.
     pub delayed: Vec<(&'a str, Time)>,
     pub has_more: bool,
+    /// Another head has the rest of its queue, whose needs differ a little.
+    pub is_part: bool,
+    /// What has not been read may need a little less.
+    pub may_hide_smaller: bool,
     /// The base pools that it may use.
     pub base_pools: Vec<PoolId>,
     /// The cloud pools that fit or may fit, each with what stands in the way of knowing.
@@ -59,7 +63,9 @@ impl QueueHead<'_> {
     /// While a batch is being cancelled out of a queue, reading on would only find more of it.
     pub fn must_be_read_on(&self) -> bool {
         let refusing = matches!(self.rest, Some(Wait::NoFit(_) | Wait::UnknownTask(_))) && !self.entries.is_empty();
-        self.has_more && self.cancelled.is_empty() && !refusing && self.placed.iter().all(|placed| *placed)
+        let is_too_large = matches!(self.rest, Some(Wait::BaseUnfit { why: Misfit::Lacks(_), .. }));
+        let is_done = self.placed.iter().all(|placed| *placed) || is_too_large && self.may_hide_smaller;
+        self.has_more && self.cancelled.is_empty() && !refusing && is_done
     }
 
     /// Whether the worker could run the trial once it is empty.

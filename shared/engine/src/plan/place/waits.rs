@@ -56,7 +56,12 @@ impl Placement<'_> {
                 Wait::BaseUnfit { .. } => self.unavailable_fit(head).unwrap_or_else(|| wait.clone()),
                 _ => wait.clone(),
             });
-            explanation.by_queue.extend(rest.map(|wait| (head.name.to_owned(), wait)));
+            match rest {
+                Some(wait) if head.is_part => {
+                    explanation.by_trial.extend(head.unplaced().map(|entry| (entry.id.clone(), wait.clone())));
+                }
+                rest => explanation.by_queue.extend(rest.map(|wait| (head.name.to_owned(), wait))),
+            }
             explanation.by_trial.extend(head.cancelled.iter().map(|id| ((*id).to_owned(), Wait::BatchCancelled)));
             let delayed = head.delayed.iter().filter(|_| !matches!(head.rest, Some(Wait::Held(_))));
             explanation.by_trial.extend(delayed.map(|(id, until)| ((*id).to_owned(), Wait::RetryDelay(*until))));

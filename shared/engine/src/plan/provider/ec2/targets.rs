@@ -56,7 +56,10 @@ pub(in crate::plan) fn decide(snapshot: &Snapshot, mut wanted: BTreeMap<&str, Wa
         let unlisted = counts.get(name.as_str()).map_or(0, |count| count.unlisted);
         let wanted = wanted.saturating_sub(unlisted).max(wanted.min(before.value.target));
         let footprint = footprint(&before.value, &counts);
-        let target = wanted.min(cap.saturating_sub(taken - footprint).max(before.value.target));
+        // A target that was stored and never asked for has no claim on room that others have taken since.
+        let listed = snapshot.groups.read().and_then(|groups| groups.get(name));
+        let asked = listed.map_or(u32::MAX, |group| group.desired.max(live)).min(before.value.target);
+        let target = wanted.min(cap.saturating_sub(taken - footprint).max(asked));
         taken += target.saturating_sub(footprint);
         targets.held_back.extend((target < wanted).then(|| (before.value.pool.clone(), wanted - target)));
         if target != before.value.target {
