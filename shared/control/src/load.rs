@@ -28,7 +28,7 @@ pub async fn state_less_tenants(store: &impl Store) -> Result<Option<Snapshot>, 
     of_items(store, try_join_all(ranges).await?.concat()).await
 }
 
-async fn of_items(store: &impl Store, items: Vec<Item>) -> Result<Option<Snapshot>, StoreError> {
+pub(crate) async fn of_items(store: &impl Store, items: Vec<Item>) -> Result<Option<Snapshot>, StoreError> {
     let config =
         items.iter().find_map(|item| if let Record::Config(pushed) = &item.record { Some(pushed) } else { None });
     let Some(mut snapshot) = config.cloned().map(Snapshot::new) else {
@@ -40,7 +40,7 @@ async fn of_items(store: &impl Store, items: Vec<Item>) -> Result<Option<Snapsho
 }
 
 pub async fn snapshot(store: &impl Store) -> Result<Option<Snapshot>, StoreError> {
-    let (snapshot, queues) = futures::try_join!(with_statuses(store, state(store)), queues(store))?;
+    let (snapshot, queues) = futures::try_join!(with_statuses(store, state(store), [Key::crowd()]), queues(store))?;
     Ok(snapshot.map(|snapshot| Snapshot { queues: queues.into_iter().collect(), ..snapshot }))
 }
 
@@ -48,6 +48,7 @@ pub async fn snapshot(store: &impl Store) -> Result<Option<Snapshot>, StoreError
 pub(crate) async fn with_statuses(
     store: &impl Store,
     state: impl Future<Output = Result<Option<Snapshot>, StoreError>>,
+    others: impl IntoIterator<Item = Key>,
 ) -> Result<Option<Snapshot>, StoreError> {
     let newcomers = Query { limit: Some(NEWCOMERS), ..Query::of(JOINING) };
     let (snapshot, newcomers) = futures::join!(state, store.list(&newcomers));
@@ -56,7 +57,8 @@ pub(crate) async fn with_statuses(
     let newcomers = newcomers.inspect_err(|error| tracing::warn!(%error, "newcomers must wait")).unwrap_or_default();
     let newcomers =
         newcomers.items.into_iter().map(|item| item.key).filter(|key| key.pk.starts_with(key::REPORTS_PREFIX));
-    let keys: Vec<Key> = snapshot.all_workers().map(|worker| Key::status(&worker.mailbox)).chain(newcomers).collect();
+    let keys: Vec<Key> =
+        snapshot.all_workers().map(|worker| Key::status(&worker.mailbox)).chain(newcomers).chain(others).collect();
     again(store, &mut snapshot, &keys).await?;
     Ok(Some(snapshot))
 }

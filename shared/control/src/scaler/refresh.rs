@@ -20,7 +20,9 @@ pub(super) async fn apply(
     let mut reads = Reads::of(snapshot, changed);
     let reads_fleet = changed.heal || changed.contains(&Key::nudge()) || reads.keys.contains(&Key::config());
     if reads_fleet {
-        let Some(fleet) = load::with_statuses(store, load::state_less_tenants(store)).await? else { return Ok(None) };
+        let Some(fleet) = load::with_statuses(store, load::state_less_tenants(store), []).await? else {
+            return Ok(None);
+        };
         // The index lags, so it may not list an agent that is known to be joining.
         let unlisted = snapshot.statuses.keys().filter(|mailbox| !fleet.statuses.contains_key(*mailbox));
         reads.keys.extend(unlisted.map(|mailbox| Key::status(mailbox)));

@@ -4,6 +4,7 @@
 //! is dollars, and no stored record appears as it is. Given a tenant, a view shows nothing of any other.
 
 mod decisions;
+mod focus;
 mod list;
 mod log;
 mod pools;
@@ -109,6 +110,10 @@ impl Scene {
     async fn load(store: &impl Store, now: Time) -> Result<Scene, ViewError> {
         let mut snapshot = load::snapshot(store).await?.ok_or(ViewError::NotConfigured)?;
         destroyed::catch_up(&mut snapshot);
+        Scene::explained(store, snapshot, now).await
+    }
+
+    async fn explained(store: &impl Store, mut snapshot: Snapshot, now: Time) -> Result<Scene, ViewError> {
         let mut explanation = explain(&snapshot, now);
         for _ in 0..DEEPENINGS {
             let unexplained = (snapshot.queues.iter())

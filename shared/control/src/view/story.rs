@@ -13,8 +13,8 @@ use spillway_engine::model::trial::{Attempt, Cancel, Entry, ExpectedTrial, Paylo
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::{Record, trial_list};
 
-use super::trial::{find_retries, scene_for, summary_of};
-use super::{Scene, Stamp, TrialView, ViewError, passes};
+use super::trial::{find_retries, summary_of};
+use super::{Scene, Stamp, TrialView, ViewError, focus, passes};
 use crate::store::{Query, Store, StoreError, read};
 
 /// A place further back than this is not worth the reads.
@@ -22,6 +22,7 @@ const FURTHEST_PLACE: u32 = 10_000;
 const PLACE_PAGE: u32 = 1000;
 /// The latest successes, of any task, that run times are taken from.
 const HISTORY: u32 = 200;
+const HISTORY_IN_A_CROWD: u32 = 5;
 
 /// All that is known of one trial.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
@@ -107,7 +108,7 @@ pub async fn story(store: &impl Store, id: &str, tenant: Option<&str>, now: Time
     find_retries(store, [&mut trial]).await?;
     let payload = read::<Payload>(store, &Key::payload(id)).await?.unwrap_or_default().value;
     let output = if trial.has_output { read::<Json>(store, &Key::output(id)).await? } else { None };
-    let scene = scene_for(store, [&trial], now).await?;
+    let scene = focus::scene(store, &trial, now).await?;
     let queue = match scene.as_ref().filter(|_| trial.state == TrialState::Waiting) {
         Some(scene) => Some(place(store, scene, &trial.entry(), now).await?),
         None => None,
@@ -134,7 +135,8 @@ async fn expected(store: &impl Store, id: &str, tenant: Option<&str>, now: Time)
 }
 
 async fn place(store: &impl Store, scene: &Scene, entry: &Entry, now: Time) -> Result<Place, StoreError> {
-    let latest = Query { backwards: true, limit: Some(HISTORY), ..Query::of(trial_list("succeeded")) };
+    let history = if scene.snapshot.crowd.is_some() { HISTORY_IN_A_CROWD } else { HISTORY };
+    let latest = Query { backwards: true, limit: Some(history), ..Query::of(trial_list("succeeded")) };
     let (ahead, latest) = futures::try_join!(count_ahead(store, entry), store.list(&latest))?;
     let latest = latest.items.into_iter().filter_map(|item| Trial::try_from(item.record).ok());
     let run_times = latest.filter(|trial| trial.task == entry.task).map(|trial| trial.ran_for.0).collect();
@@ -149,11 +151,11 @@ async fn place(store: &impl Store, scene: &Scene, entry: &Entry, now: Time) -> R
 
 async fn count_ahead(store: &impl Store, entry: &Entry) -> Result<u32, StoreError> {
     let own = entry.key();
-    let mut query = Query { after: Some(own.sk), backwards: true, limit: Some(PLACE_PAGE), ..Query::of(own.pk) };
+    let mut query = Query { limit: Some(PLACE_PAGE), ..Query::between(&own.pk, &entry.queue, &own.sk) };
     let mut ahead = 0;
-    while query.after.as_ref().is_some_and(|after| after.starts_with(&entry.queue)) && ahead < FURTHEST_PLACE {
+    while query.after.is_some() && ahead < FURTHEST_PLACE {
         let page = store.query(&query).await?;
-        ahead += page.items.iter().filter(|item| item.key.queue() == entry.queue).count() as u32;
+        ahead += page.items.iter().filter(|item| item.key != own).count() as u32;
         query.after = page.next;
     }
     Ok(ahead)

@@ -4,6 +4,7 @@ pub mod adaptive;
 pub mod array;
 pub mod batch;
 pub mod chore;
+pub mod crowd;
 pub mod decision;
 pub mod dependency;
 pub mod event;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 
 use crate::basics::time::Time;
+use crate::model::crowd::Spent;
 
 /// The scaler's record of its own presence, and of each agent's heartbeat.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -19,6 +20,8 @@ pub struct Heartbeats {
     /// Set by `spillway destroy`. The first pass of a new scaler, of whatever release, leaves it out.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub destroyed_at: Option<Time>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub spent: Option<Spent>,
 }
 
 /// A status's version, and for how many milliseconds the scaler has watched it stay the same.

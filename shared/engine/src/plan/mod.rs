@@ -5,6 +5,7 @@
 //! That is why a machine is unprotected only after its fence is stored, and why a pass may die at any point.
 
 mod change;
+mod crowd;
 mod draft;
 mod fit;
 mod observe;
@@ -17,6 +18,7 @@ mod wait;
 use std::collections::BTreeMap;
 
 pub use self::change::{Change, Stale, Step};
+pub use self::crowd::explain_in_crowd;
 use self::observe::{false_starts, heartbeats, newcomers, reports};
 pub use self::provider::ec2;
 pub use self::provider::ec2::groups::launches_wanted;
@@ -89,6 +91,7 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
         .or_else(|| commit(billing::announce(snapshot, &spending, now)))
         .or_else(|| commit(billing::bill(snapshot, now)))
         .or_else(|| commit(tidy::tidy(snapshot, now)))
+        .or_else(|| commit(crowd::note(snapshot, || placement.explain(&sizes.added, &targets.held_back))))
         .unwrap_or_else(|| {
             let wake_at = [placement.wake_at, sizes.wake_at, wake_timer::next_deadline(snapshot, now)];
             let wake_at = wake_at.into_iter().flatten().filter(|at| *at > now).min();

@@ -4,6 +4,7 @@ mod changed;
 pub mod key;
 pub mod record;
 mod scaler_keys;
+mod shares;
 pub mod snapshot;
 mod writes;
 

@@ -8,6 +8,7 @@ use crate::basics::json::Json;
 use crate::basics::time::Time;
 use crate::config::{PastConfig, PushedConfig};
 use crate::model::adaptive::Learnt;
+use crate::model::crowd::Crowd;
 use crate::model::decision::Decision;
 use crate::model::event::Event;
 use crate::model::files::access::Proof;
@@ -64,6 +65,7 @@ records! {
     #[serde(rename = "watch")]
     Heartbeats(Heartbeats),
     Shares(Shares),
+    Crowd(Crowd),
     Learnt(Learnt),
     Worker(Worker),
     Group(GroupState),

@@ -2,12 +2,15 @@
 
 use crate::table::key::{Key, REPORTS_PREFIX, STATE};
 
+pub(super) const CROWD: &str = "crowd";
 const TOLD_PREFIX: &str = "told#";
 
 impl Key {
     /// The ranges of the state partition that grow with the fleet and not with the tenants. They leave out `account#…`
     /// and all that starts with `tenant`.
     pub const FLEET: [(&str, &str); 2] = [("account$", "tenant"), ("tenant~", "~")];
+    /// Their accounts, and their settings.
+    pub const OF_TENANTS: [(&str, &str); 2] = [("account#", "account$"), ("tenant#", Key::END_OF_TENANTS)];
     /// A sort key past every tenant's settings.
     pub const END_OF_TENANTS: &str = "tenant$";
 
@@ -17,6 +20,15 @@ impl Key {
 
     pub fn journal(turn: u64) -> Key {
         Key { pk: "journal".into(), sk: format!("{turn:016}") }
+    }
+
+    /// Outside the state partition, which the last release reads whole and would not know it in.
+    pub fn crowd() -> Key {
+        Key { pk: CROWD.into(), sk: CROWD.into() }
+    }
+
+    pub fn share_bucket(bucket: u8) -> Key {
+        Key { pk: STATE.into(), sk: format!("tenants-shares#{bucket}") }
     }
 
     /// Says that this record of the state has changed. It is beside the lease, and is read with it.

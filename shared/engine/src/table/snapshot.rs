@@ -8,6 +8,7 @@ use crate::basics::time::{MINUTE, Time};
 use crate::basics::units::Dollars;
 use crate::config::{Config, PushedConfig, Tenant, TenantSettings};
 use crate::model::adaptive::Learnt;
+use crate::model::crowd::Crowd;
 use crate::model::group::Group;
 use crate::model::group_state::GroupState;
 use crate::model::hold::{Hold, TaskState};
@@ -21,6 +22,7 @@ use crate::model::trial::{CancelProgress, Entry, ExpectedTrial};
 use crate::model::worker::Worker;
 use crate::table::key::{Key, REPORTS_PREFIX, STATE};
 use crate::table::record::Record;
+use crate::table::scaler_keys::CROWD;
 use crate::table::{Item, Op, Versioned, Write};
 
 /// A listing may leave something out. Only this much absence is taken as its end.
@@ -49,6 +51,8 @@ pub struct Snapshot {
     pub learnt: BTreeMap<String, Learnt>,
     pub heartbeats: Heartbeats,
     pub shares: Shares,
+    pub share_buckets: BTreeMap<u8, Shares>,
+    pub crowd: Option<Crowd>,
     /// Records that this pass has failed to write. They must not hold up the rest.
     pub set_aside: BTreeSet<Key>,
     /// By group: the error of a call that failed in this pass.
@@ -133,6 +137,8 @@ impl Snapshot {
             learnt: BTreeMap::new(),
             heartbeats: Heartbeats::default(),
             shares: Shares::default(),
+            share_buckets: BTreeMap::new(),
+            crowd: None,
             set_aside: BTreeSet::new(),
             refusals: BTreeMap::new(),
         }
@@ -155,6 +161,7 @@ impl Snapshot {
     pub fn replace_fleet(&mut self, fleet: Snapshot) {
         let old = std::mem::replace(self, fleet);
         (self.queues, self.tenants, self.accounts) = (old.queues, old.tenants, old.accounts);
+        (self.share_buckets, self.crowd) = (old.share_buckets, old.crowd);
     }
 
     pub fn set_queue(&mut self, name: String, queue: Queue) {
@@ -163,7 +170,10 @@ impl Snapshot {
 
     /// Whether a snapshot keeps the item at this key.
     pub fn holds(key: &Key) -> bool {
-        key.pk == STATE || key.is_waiting() || key.pk.starts_with(REPORTS_PREFIX) && key.sk == "status"
+        key.pk == STATE
+            || key.pk == CROWD
+            || key.is_waiting()
+            || key.pk.starts_with(REPORTS_PREFIX) && key.sk == "status"
     }
 
     pub fn insert(&mut self, item: Item) {
@@ -218,6 +228,12 @@ impl Snapshot {
             "note" => keep(&mut self.provider_news, name, plain(stored)),
             "learnt" => keep(&mut self.learnt, name, plain(stored)),
             "watch" => self.heartbeats = plain(stored).unwrap_or_default(),
+            "tenants-shares" => match (name.parse(), plain(stored)) {
+                (Ok(bucket), Some(shares)) => drop(self.share_buckets.insert(bucket, shares)),
+                (Ok(bucket), None) => drop(self.share_buckets.remove(&bucket)),
+                (Err(_), _) => {}
+            },
+            CROWD => self.crowd = plain(stored),
             "shares" => self.shares = plain(stored).unwrap_or_default(),
             _ => {}
         }

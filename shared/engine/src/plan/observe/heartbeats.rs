@@ -57,6 +57,7 @@ pub(in crate::plan) fn update(snapshot: &Snapshot, now: Time) -> Vec<Change> {
         heard,
         version: env!("CARGO_PKG_VERSION").to_owned(),
         destroyed_at: None,
+        spent: crate::plan::crowd::spent(snapshot, now),
     };
     vec![Change::of(Write::put(Key::heartbeats(), Record::Heartbeats(heartbeats)))]
 }
