@@ -65,6 +65,8 @@ function facts({ task, tenant, batch, queue, ...story }) {
     Image: story.image,
     Arguments: story.args.length > 0 && JSON.stringify(story.args),
     Needs: Object.keys(story.needs).length > 0 && JSON.stringify(story.needs),
+    Attached: Object.keys(story.input_files).length > 0 && JSON.stringify(story.input_files),
+    Files: story.files,
   };
   const known = Object.entries(all).filter(([, value]) => value);
   return el(

@@ -57,6 +57,8 @@ pub struct TrialView {
     pub pool: Option<String>,
     pub instance_type: Option<String>,
     pub exit_code: Option<i32>,
+    /// The `s3://` prefix of its output files, if it has ended and left any.
+    pub files: Option<String>,
     /// Of all attempts together, the current one included.
     pub seconds: f64,
     /// Of all attempts together, the current one up to this moment.
@@ -114,6 +116,7 @@ impl TrialView {
             worker: latest.map(|attempt| attempt.worker.clone()),
             pool: latest.map(|attempt| attempt.pool.clone()),
             instance_type: latest.and_then(|attempt| attempt.instance_type.clone()),
+            files: trial.files.as_ref().map(|files| files.address().to_string()),
             exit_code: outcome.and_then(|outcome| outcome.exit_code),
             seconds: trial.ran_for.0.saturating_add(running_for).as_secs_f64(),
             cost: [trial.cost].into_iter().chain(cost_so_far).sum(),

@@ -69,6 +69,7 @@ fn describe(story: &Story) -> String {
         ("cost", (trial.cost.micros > 0).then(|| trial.cost.to_string())),
         ("input", Some(input).filter(|input| input != "null")),
         ("output", story.output.as_ref().map(|output| output.text().to_owned())),
+        ("files", trial.files.clone()),
     ]);
     let line = |label: &str, value: &str| {
         format!("{label:LABEL_WIDTH$}{}\n", value.replace('\n', &format!("\n{:LABEL_WIDTH$}", "")))
