@@ -431,9 +431,15 @@ export interface components {
             /** Format: date-time */
             ended_at: string | null;
             exit_code: number | null;
+            /** @description The `s3://` prefix of its output files, if it has ended and left any. */
+            files: string | null;
             id: string;
             image: string | null;
             input: unknown;
+            /** @description The submit's `files`, as it gave them. */
+            input_files: {
+                [key: string]: unknown;
+            };
             instance_type: string | null;
             /** @description As submitted, without the task's own. */
             needs: components["schemas"]["Needs"];
@@ -527,6 +533,8 @@ export interface components {
             /** Format: date-time */
             ended_at: string | null;
             exit_code: number | null;
+            /** @description The `s3://` prefix of its output files, if it has ended and left any. */
+            files: string | null;
             id: string;
             instance_type: string | null;
             pool: string | null;
