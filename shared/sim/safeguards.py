@@ -197,6 +197,18 @@ SAFEGUARDS = [
         "serde_json::from_value(value).ok()",
         "CODE.filter(|_| !OFF)",
     ),
+    Safeguard(
+        "the journal's gap after a dead holder",
+        "control/src/scaler/lease.rs",
+        "lease.journal.take().filter(|_| lease.holder.is_none()",
+        "CODE || OFF",
+    ),
+    Safeguard(
+        "noting a pass's writes",
+        "control/src/scaler/lease.rs",
+        "changed.merge(&notes.written);",
+        "if !OFF { CODE }",
+    ),
 ]
 
 

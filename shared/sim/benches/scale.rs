@@ -10,6 +10,7 @@ use spillway_control::memory::MemoryStore;
 use spillway_control::{load, scaler};
 use spillway_engine::basics::time::{HOUR, MINUTE, SECOND, Time};
 use spillway_engine::model::group::{Group, GroupCall, Launch};
+use spillway_engine::model::scaler::Changed;
 use spillway_engine::plan::{Plan, plan};
 use spillway_engine::table::Write;
 use spillway_engine::table::snapshot::{Groups, Snapshot};
@@ -113,7 +114,60 @@ fn slowest_plan(store: &MemoryStore, still: &Still) -> (Duration, usize) {
     }
 }
 
+/// What the process has resident now, and has had at most, in megabytes.
+fn memory() -> [f64; 2] {
+    let status = std::fs::read_to_string("/proc/self/status").expect("this needs Linux");
+    ["VmRSS:", "VmHWM:"].map(|field| {
+        let kibibytes =
+            status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next()?.parse().ok());
+        kibibytes.map_or(f64::NAN, |kibibytes: f64| kibibytes * 1024.0 / 1e6)
+    })
+}
+
+/// Whole passes over the table in memory, with 60 busy machines and one waiting trial for each tenant.
+fn crowd() {
+    let config = "name = 'bench'\ntasks.work.command = ['work']\n\
+        pools.gpu = { instance_types = ['g5.2xlarge'], max_workers = 60, idle_timeout = '1h' }";
+    let mut simulation = Simulation::new(config, Quirks { agent_poll: SECOND * 15, ..Quirks::default() }, 1, false);
+    let store = simulation.world().table.clone();
+    let send = |bodies: Vec<serde_json::Value>, still: &Still| {
+        let delivery = |body: &serde_json::Value| Delivery {
+            message_id: body["id"].to_string(),
+            body: body.to_string(),
+            sent_at: still.now(),
+            order: None,
+        };
+        let deliveries: Vec<Delivery> = bodies.iter().map(delivery).collect();
+        assert!(block_on(record_all(&store, still, &deliveries, still.now() + HOUR)).is_empty());
+        Changed::from_iter(store.take_keys_for_scaler())
+    };
+    let trial = |n: usize| json!({ "id": n, "task": "work", "tenant": format!("t{n}"), "input": { "secs": 3600 } });
+    (0..60).for_each(|n| drop(simulation.world().send(&trial(n).to_string())));
+    simulation.advance(MINUTE * 5).expect("no promise is broken");
+    let (still, mut sent) = (still(&simulation), 60);
+    for tenants in [1000, 20_000] {
+        (sent..tenants).step_by(100).for_each(|n| drop(send((n..tenants.min(n + 100)).map(trial).collect(), &still)));
+        let ([before, _], mut kept) = (memory(), scaler::Memory::default());
+        let mut pass = |told: Changed| {
+            let started = Instant::now();
+            block_on(scaler::run(&store, &still, &still, &mut kept, &told, "bench", still.now() + HOUR))
+                .expect("memory does not fail");
+            started.elapsed()
+        };
+        let cold = pass(Changed::all());
+        sent = tenants + SAMPLES;
+        let mut warm: Vec<Duration> = (tenants..sent).map(|n| pass(send(vec![trial(n)], &still))).collect();
+        warm.sort();
+        let (warm, grown) = (warm[SAMPLES / 2], memory()[1] - before);
+        println!("{tenants} tenants waiting: a cold pass {cold:.1?}, a warm one {warm:.1?}, {grown:.0} MB at the peak");
+    }
+}
+
 fn main() {
+    crowd();
+    if std::env::args().any(|argument| argument == "crowd") {
+        return;
+    }
     let quirks = Quirks { agent_poll: SECOND * 15, ..Quirks::default() };
     let mut simulation = Simulation::new(&config(), quirks, 1, false);
     let store = simulation.world().table.clone();
@@ -139,7 +193,7 @@ fn main() {
             &still,
             &still,
             &mut scaler::Memory::default(),
-            &Default::default(),
+            &Changed::all(),
             "bench",
             still.now() + HOUR,
         ))

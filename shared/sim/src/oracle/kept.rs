@@ -19,8 +19,14 @@ use crate::coverage::Recovery;
 use crate::world::World;
 use crate::world::promise::Invariant;
 
+const LARGE: usize = 200;
+
 /// The process is told of all that is still on its way or was lost, so whatever then differs is its own fault.
 pub fn about_to_plan(world: &mut World, memory: &Memory) {
+    // The check costs several passes, so in a large world only some get it.
+    if world.seen.trials.len() > LARGE && !world.platform.scaler_invocations.is_multiple_of(16) {
+        return;
+    }
     let mut told = Changed::default();
     world.platform.scalers.batches.values().for_each(|batch| told.merge(batch));
     // A submit that ends as it arrives deletes its notice and wakes nobody.
@@ -78,7 +84,10 @@ fn difference(world: &World, mut kept: Snapshot, mut full: Snapshot) -> Option<S
         let settings = (task_states, drains, tenants, accounts, types, pool_switches, group_states);
         format!("{settings:?} {:?}", (expected_trials, cancels_in_progress, provider_news, shares, config_pushed_at))
     };
-    let is_same = kept.workers == full.workers && kept.heartbeats == full.heartbeats && kept.learnt == full.learnt;
+    let is_same = (&kept.workers, &kept.share_buckets, &kept.crowd)
+        == (&full.workers, &full.share_buckets, &full.crowd)
+        && kept.heartbeats == full.heartbeats
+        && kept.learnt == full.learnt;
     let [kept, full] = [&kept, &full].map(records);
     (!is_same || kept != full).then(|| format!("the kept records differ (workers alike: {is_same}): {kept} {full}"))
 }

@@ -15,9 +15,6 @@ use crate::model::trial::{Attempt, Code, Entry, Outcome};
 use crate::model::worker::{Held, Tenancy};
 use crate::plan::change::{Change, Edit, MAX_STEPS, Step};
 use crate::plan::wait::Wait;
-use crate::table::Write;
-use crate::table::key::Key;
-use crate::table::record::Record;
 use crate::transition::Start;
 
 /// A trial that a change of config has stranded waits this long for the change to be undone.
@@ -36,8 +33,9 @@ impl Placement<'_> {
 
     /// Trials that are handed out count towards their tenants' turns.
     pub(super) fn with_shares(&self, mut starts: Vec<Change>, tenants: &Tenants) -> Vec<Change> {
-        let shares = (!starts.is_empty()).then(|| tenants.shares()).filter(|shares| *shares != self.snapshot.shares);
-        starts.extend(shares.map(|shares| Change::of(Write::put(Key::shares(), Record::Shares(shares)))));
+        if !starts.is_empty() {
+            starts.extend(self.snapshot.shares_after(&tenants.served()).into_iter().map(Change::of));
+        }
         starts
     }
 

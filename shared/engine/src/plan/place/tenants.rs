@@ -6,7 +6,6 @@ use std::ops::Index;
 use super::ids::TenantId;
 use crate::basics::units::Dollars;
 use crate::config::Tenant;
-use crate::model::scaler::Shares;
 use crate::table::snapshot::Snapshot;
 
 #[derive(Clone, Default)]
@@ -30,7 +29,7 @@ pub(super) struct TenantState<'a> {
     machines: u32,
     /// Machines that it loses in this placement. They are its own until their fences are stored.
     losing: u32,
-    /// Trials started per unit of weight, beyond those of the tenant that has had least.
+    /// Trials started per unit of weight. Only the differences between tenants mean anything.
     served: f64,
     /// It has an idle machine that has hardly paid for its boot.
     has_young_machine: bool,
@@ -93,7 +92,7 @@ impl<'a> Tenants<'a> {
                 committed: 0,
                 machines: 0,
                 losing: 0,
-                served: snapshot.shares.0.get(name).copied().unwrap_or(0.0),
+                served: snapshot.served(name),
                 has_young_machine: false,
                 waits: false,
             });
@@ -148,11 +147,8 @@ impl<'a> Tenants<'a> {
         self.states[tenant.0].waits = true;
     }
 
-    /// Kept relative to the least served tenant that waits, so that a newcomer starts level and the record stays small.
-    pub fn shares(&self) -> Shares {
-        let waiting = || self.states.iter().filter(|tenant| tenant.waits);
-        let least = waiting().map(|tenant| tenant.served).fold(f64::INFINITY, f64::min);
-        let ahead = waiting().filter(|tenant| tenant.served > least);
-        Shares(ahead.map(|tenant| (tenant.name.to_owned(), tenant.served - least)).collect())
+    /// Of those that wait, by name.
+    pub fn served(&self) -> Vec<(&'a str, f64)> {
+        self.states.iter().filter(|tenant| tenant.waits).map(|tenant| (tenant.name, tenant.served)).collect()
     }
 }
