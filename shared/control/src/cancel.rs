@@ -5,11 +5,11 @@ use std::time::Duration;
 use spillway_engine::model::trial::Cancel;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
-use spillway_engine::transition;
+use spillway_engine::transition::{self, cancel_unmade, from_outside};
 
 use crate::cloud::Clock;
-use crate::retry;
 use crate::store::{Store, StoreError, read};
+use crate::{arrays, retry, scaler};
 
 /// A batch's cancel passes over an id that has expired, or that now names a trial of another batch.
 pub async fn cancel_trial(
@@ -26,11 +26,22 @@ pub async fn cancel_trial(
         if cancel.batch.is_some() && trial.is_none_or(|trial| trial.batch != cancel.batch) {
             return Ok(());
         }
+        if stored.is_none()
+            && let Some((head, index)) = arrays::maker_of(store, id).await?
+        {
+            return store
+                .commit(&from_outside(cancel_unmade(&head.value, index, cancel, retention, clock.now())))
+                .await;
+        }
         let worker = match trial.filter(|trial| trial.cancel.is_none()).and_then(|trial| trial.current_attempt()) {
             Some(attempt) => read(store, &Key::worker(&attempt.worker)).await?,
             None => None,
         };
-        let writes = transition::cancel_trial(id, cancel, stored.as_ref(), worker.as_ref(), retention, clock.now());
+        let mut writes = transition::cancel_trial(id, cancel, stored.as_ref(), worker.as_ref(), retention, clock.now());
+        let of_array = Key::array_cancel(id);
+        if writes.iter().any(|write| write.key == of_array) {
+            writes.push(scaler::tell(&of_array, clock.now()));
+        }
         if writes.is_empty() { Ok(()) } else { store.commit(&writes).await }
     })
     .await

@@ -2,15 +2,19 @@
 //! What happens to a trial or a worker is the engine's to decide. It knows no SDK and no runtime.
 
 pub mod agent;
+pub mod arrays;
+pub mod batches;
 pub mod cancel;
 pub mod cloud;
 pub mod files;
 pub mod intake;
 pub mod lifecycle;
+pub mod lineage;
 pub mod load;
 pub mod memory;
 pub mod metrics;
 pub mod notifier;
+mod ranges;
 pub mod revisions;
 pub mod scaler;
 pub mod settings;

@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 
 use aws_config::Region;
+use spillway_engine::model::array::INDEX_VARIABLE;
 use spillway_engine::model::mailbox::{AttemptSpec, Ending};
 
 use super::exchange;
@@ -86,7 +87,10 @@ impl Environment {
         environment.set("SPILLWAY_INPUT_DIR", &environment.path(INPUT_DIR));
         environment.set("SPILLWAY_OUTPUT_DIR", &environment.path(OUTPUT_DIR));
         environment.set("SPILLWAY_CHECKPOINT_DIR", &environment.path(CHECKPOINT_DIR));
-        if !spec.task.resident {
+        if spec.task.resident {
+            // It gets each trial's in that trial's line.
+            environment.plain.remove(INDEX_VARIABLE);
+        } else {
             environment.set("SPILLWAY_TRIAL_ID", &spec.trial);
             environment.set("SPILLWAY_ATTEMPT", &spec.number.to_string());
             environment.set("SPILLWAY_INPUT", &environment.path(exchange::INPUT));

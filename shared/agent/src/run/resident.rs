@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use spillway_engine::basics::json::Json;
 use spillway_engine::basics::time::MINUTE;
+use spillway_engine::model::array::INDEX_VARIABLE;
 use spillway_engine::model::mailbox::{AttemptSpec, AttemptTask, Ending};
 
 use super::answer::Listener;
@@ -47,9 +48,13 @@ struct Waiting {
 
 /// Tenants never share a process, because it remembers what it has seen.
 fn serves(started_for: &AttemptSpec, spec: &AttemptSpec) -> bool {
-    let same_task = AttemptTask { timeout: spec.task.timeout, ..started_for.task.clone() } == spec.task;
+    let lasting = |of: &AttemptSpec| {
+        let mut task = AttemptTask { timeout: spec.task.timeout, ..of.task.clone() };
+        task.env.remove(INDEX_VARIABLE);
+        task
+    };
     let kind = |spec: &AttemptSpec| (spec.task_name.clone(), spec.tenant.clone(), spec.gpus.clone(), spec.share);
-    same_task && kind(started_for) == kind(spec)
+    lasting(started_for) == lasting(spec) && kind(started_for) == kind(spec)
 }
 
 impl Residents {
@@ -174,6 +179,8 @@ impl Residents {
 struct Request<'a> {
     id: &'a str,
     attempt: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    index: Option<u32>,
     input: &'a Json,
     args: &'a [String],
     scratch: &'a str,
@@ -186,7 +193,9 @@ async fn converse(attempt: &mut Running<'_>, run: &mut Run, user: Option<&Accoun
     let root = if run.container.is_some() { MOUNT.as_ref() } else { run.folder.path.as_path() };
     let scratch = root.join(&spec.attempt.0);
     let scratch = &scratch.to_string_lossy();
-    let request = Request { id: &spec.trial, attempt: spec.number, input: &spec.input, args: &spec.args, scratch };
+    let index = spec.task.env.get(INDEX_VARIABLE).and_then(|index| index.parse().ok());
+    let request =
+        Request { id: &spec.trial, attempt: spec.number, index, input: &spec.input, args: &spec.args, scratch };
     // JSON has raw line breaks only between its tokens.
     let line = serde_json::to_string(&request).unwrap_or_default().replace(['\n', '\r'], " ");
     run.process.feed(line).await.map_err(|_| None)?;

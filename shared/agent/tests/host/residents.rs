@@ -54,6 +54,17 @@ fn one_process_takes_trial_after_trial_each_with_its_own_log_and_scratch() {
 }
 
 #[test]
+fn an_arrays_members_share_a_process_and_get_their_index_in_their_line() {
+    let mut rig = Rig::ready();
+    let [first, second] = ["0", "7"].map(|index| {
+        let mut member = spec(&rig, "assert 'SPILLWAY_INDEX' not in os.environ");
+        member.task.env.insert("SPILLWAY_INDEX".into(), index.into());
+        answer(&mut rig, member)
+    });
+    assert_eq!((&first["pid"], &second["trial"]["index"]), (&second["pid"], &json!(7)));
+}
+
+#[test]
 fn the_largest_input_and_output_fit() {
     let mut rig = Rig::ready();
     let input = Json::parse(&format!("\"{}\"", "x".repeat(256 * 1024 - 2))).unwrap();

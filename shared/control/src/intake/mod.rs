@@ -40,6 +40,8 @@ struct Arrival {
     at: Time,
     message: Result<Message, Rejection>,
     progress: Progress,
+    /// It was admitted to a batch that had a record, and so needs no moving.
+    is_set_apart: bool,
 }
 
 /// How far a submit got together with the others of its delivery.
@@ -86,7 +88,13 @@ async fn arrivals(deliveries: &[Delivery], pushed: &PushedConfig, now: Time) -> 
     for Delivery { message_id, body, sent_at, order } in deliveries {
         let message = contain(async { Message::parse(body) }).await;
         let message = message.unwrap_or_else(|panic| Err(Rejection::internal(&panic, None)));
-        let arrival = Arrival { message_id: message_id.clone(), at: *sent_at, message, progress: Progress::Nowhere };
+        let arrival = Arrival {
+            message_id: message_id.clone(),
+            at: *sent_at,
+            message,
+            progress: Progress::Nowhere,
+            is_set_apart: false,
+        };
         read.push((Sent::new(*sent_at, order.map(Time)), arrival));
     }
     read.sort_by_key(|(sent, _)| *sent);

@@ -4,11 +4,12 @@
 use std::time::Duration;
 
 use spillway_engine::basics::time::Time;
+use spillway_engine::model::array::ArrayName;
 use spillway_engine::model::trial::CancelProgress;
-use spillway_engine::table::Write;
 use spillway_engine::table::key::{self, Key};
 use spillway_engine::table::record::Record;
 use spillway_engine::table::snapshot::Snapshot;
+use spillway_engine::table::{Item, Write};
 
 use crate::cancel::cancel_trial;
 use crate::cloud::Clock;
@@ -78,7 +79,11 @@ async fn cancel_page(
         ..Query::of(key::batch_partition(&cancel_progress.batch))
     };
     let page = store.query(&members).await?;
-    let ids: Vec<String> = page.items.into_iter().filter_map(|item| item.record.try_into().ok()).collect();
+    let id_of = |item: Item| match item.record {
+        Record::Member(id) | Record::ArrayName(ArrayName(id)) => Some(id),
+        _ => None,
+    };
+    let ids: Vec<String> = page.items.into_iter().filter_map(id_of).collect();
     let cancels: Vec<_> =
         ids.iter().map(|id| cancel_trial(store, clock, id, &cancel_progress.cancel, retention)).collect();
     side_by_side(cancels).await.into_iter().collect::<Result<(), _>>()?;

@@ -1,6 +1,7 @@
 //! One invocation of the scaler: take the lease, make passes until nobody has asked for another, let go.
 
 mod cancel_progress;
+mod chores;
 mod healing;
 mod journal;
 mod kept;
@@ -15,6 +16,7 @@ mod trigger;
 use spillway_engine::basics::time::Time;
 use spillway_engine::model::scaler::Changed;
 use spillway_engine::table::key::Key;
+use spillway_engine::table::pipeline_keys::CHORES;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::{Wake, Write};
 
@@ -90,6 +92,10 @@ async fn take_turn(
     let caught_up = memory.catch_up(store, lease.journal(), &mut told).await;
     let Some(mut kept) = caught_up.inspect_err(|_| lease.leave(&told))? else { return Ok(true) };
     let noting = Noting::new(store);
+    // The minute's tick looks too, in case a pass died between writing a chore and doing it.
+    if told.heal || told.everything || told.keys.contains_key(CHORES) {
+        noting.notes().add_chore(Time(0));
+    }
     let finished = pass::run(&noting, fleet, clock, &mut kept, deadline, changes).await;
     let notes = noting.into_notes();
     kept.healing.earn(&notes.written);

@@ -16,7 +16,7 @@ use spillway_engine::table::{Expected, Op, Write};
 use super::kept::Kept;
 use super::noting::Noting;
 use super::suspects::decide_without_poison;
-use super::{cancel_progress, orphans, refresh};
+use super::{cancel_progress, chores, orphans, refresh};
 use crate::cloud::{Clock, Fleet};
 use crate::store::{Store, StoreError};
 use crate::{contain, load, side_by_side};
@@ -41,6 +41,7 @@ pub(super) async fn run(
     let (failures, stale) = (BTreeMap::new(), Vec::new());
     let mut pass = Pass { store, fleet, clock, deadline, snapshot, failures, stale, changes };
     cancel_progress::stop_running(store, clock, pass.snapshot).await?;
+    let mut chore_time = Some(chores::SLICE);
     loop {
         let now = clock.now();
         if now >= deadline {
@@ -54,6 +55,10 @@ pub(super) async fn run(
             }
             Plan::Commit(changes) => pass.commit(changes, now).await?,
             Plan::ReadQueues(queues) => load::deepen(store, pass.snapshot, &queues).await?,
+            // A chore may queue a trial, so no machine is let go before it is done.
+            Plan::ReadGroups | Plan::Rest { .. } if chore_time.is_some() && pass.has_chores(now) => {
+                chore_time = pass.do_chores(chore_time.unwrap_or_default()).await?;
+            }
             Plan::ReadGroups => pass.read_groups(now).await,
             Plan::Call(calls) => pass.call(calls).await,
             Plan::Rest { .. } => break,
@@ -65,7 +70,7 @@ pub(super) async fn run(
         tracing::warn!(%error, "stale places in the queues are left to the next pass");
     }
     if pass.snapshot.cancels_in_progress.is_empty() {
-        return Ok(true);
+        return Ok(chore_time.is_some() || !pass.has_chores(clock.now()));
     }
     *pass.changes += cancel_progress::advance(store, clock, pass.snapshot, deadline).await?;
     Ok(false)
@@ -121,6 +126,29 @@ impl<S: Store, F: Fleet, C: Clock> Pass<'_, S, F, C> {
         if !is_new_worker && write.op != Op::Check {
             self.store.notes().unseen.remove(&write.key);
         }
+    }
+
+    fn has_chores(&self, now: Time) -> bool {
+        let (noted, agenda) = (self.store.notes().chore, self.snapshot.agenda);
+        noted.is_some_and(|due| agenda.is_none_or(|next| due < next))
+            || agenda.is_some_and(|next| next <= now)
+            || !self.snapshot.dormant_batches().is_empty()
+            || !self.snapshot.stragglers().is_empty()
+    }
+
+    /// Returns how much of this time is left, if any is and the chores are finished.
+    async fn do_chores(&mut self, time: Duration) -> Result<Option<Duration>, StoreError> {
+        let until = self.deadline.min(self.clock.now() + time);
+        let progress = chores::run(self.store, self.clock, self.snapshot, until).await?;
+        *self.changes += progress.done;
+        self.store.notes().chore = None;
+        let unseen = self.store.notes().unseen.clone();
+        if unseen.iter().next().is_some() && refresh::apply(self.store, self.snapshot, &unseen).await?.is_some() {
+            self.store.notes().unseen = Default::default();
+        }
+        // Each go costs some, so that a clock which stands still cannot keep the pass here.
+        let left = until.since(self.clock.now()).checked_sub(chores::SLICE / 16);
+        Ok(left.filter(|_| progress.is_finished))
     }
 
     async fn try_change(&self, change: Change, config: &Config, now: Time) -> Tried {

@@ -35,6 +35,9 @@ pub struct Task {
     /// The wait before a failed trial runs again, 1 h at most. It doubles with each failure.
     #[schemars(extend("default" = "1s"))]
     pub retry_delay: Option<Span>,
+    /// The exit codes after which a failed trial runs again. Without it, any failure does.
+    #[schemars(length(min = 1), inner(range(min = 1, max = 255)))]
+    pub retry_on: Option<Vec<i32>>,
     /// From SIGTERM to SIGKILL.
     #[serde(default = "default_kill_grace")]
     pub kill_grace: Span,
@@ -86,6 +89,11 @@ impl Task {
     pub fn delay_after(&self, attempts: u32) -> Duration {
         let doublings = attempts.saturating_sub(1).min(MAX_DOUBLINGS);
         self.retry_delay.map_or(SECOND, |delay| delay.0).saturating_mul(1 << doublings)
+    }
+
+    /// Whether a failure may use one of the `retries`.
+    pub fn retries_after(&self, exit_code: Option<i32>) -> bool {
+        self.retry_on.as_ref().is_none_or(|codes| exit_code.is_some_and(|code| codes.contains(&code)))
     }
 
     pub fn allows_image(&self, image: &str) -> bool {

@@ -167,6 +167,11 @@ fn task(scope: &mut Scope, name: &str, task: &Task) {
         let most = show(MAX_RETRY_DELAY);
         scope.fail("retry_delay", format!("retry_delay: \"{delay}\" is not a wait of at most \"{most}\""));
     }
+    if let Some(codes) = &task.retry_on {
+        let is_valid = !codes.is_empty() && codes.iter().all(|code| (1..=255).contains(code));
+        scope.require("retry_on", is_valid, "must list exit codes from 1 to 255, such as [75]");
+        scope.require("retry_on", task.retries > 0, "does nothing without retries; set retries too");
+    }
     for (table, variables) in [("env", &task.env), ("secrets", &task.secrets)] {
         for (name, value) in variables {
             scope.within(&[table]).check(name, variable(name, value));

@@ -36,6 +36,10 @@ pub fn estimate(
         | Wait::BaseUnfit { .. }
         | Wait::Budget { .. }
         | Wait::BatchCancelled
+        | Wait::BatchHeld(_)
+        | Wait::ArrayCancelled
+        | Wait::Dependencies(_)
+        | Wait::Members
         | Wait::UnknownTask(_)
         | Wait::NoFit(_)
         | Wait::Destroyed(_)
@@ -79,6 +83,8 @@ fn behind_others(
     free_at.sort();
     let limits = snapshot.tenant(&entry.tenant);
     free_at.truncate(limits.max_running.map_or(usize::MAX, |limit| limit as usize));
+    let batch = entry.batch.as_ref().and_then(|name| snapshot.batches.get(name));
+    free_at.truncate(batch.and_then(|batch| batch.value.max_running).map_or(usize::MAX, |limit| limit as usize));
 
     let turn = (f64::from(ahead) * waiting_weight(snapshot, &entry.tenant) / limits.weight) as usize;
     let rounds = u32::try_from(turn.checked_div(free_at.len())?).ok()?;

@@ -7,6 +7,9 @@ use crate::basics::time::{Span, Time};
 use crate::basics::units::Dollars;
 use crate::model::trial::{Outcome, Trial};
 
+/// It goes into the task's `env` of an attempt's spec, so that an agent of any release sets it.
+pub const INDEX_VARIABLE: &str = "SPILLWAY_INDEX";
+
 /// What makes a trial the head of an array.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]

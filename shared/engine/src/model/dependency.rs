@@ -9,12 +9,14 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::basics::time::{MINUTE, Time};
+use crate::basics::time::{MINUTE, SECOND, Time};
 use crate::message::Submit;
-use crate::model::trial::{Trial, TrialState};
+use crate::model::trial::{Entry, Trial, TrialState};
 
 /// How long a trial waits for a name that has not come.
 pub const PATIENCE: Duration = MINUTE.saturating_mul(15);
+/// How often a trial that is stalled behind another looks for a cycle, after the first time.
+pub const CYCLE_LOOKS: Duration = MINUTE.saturating_mul(5);
 /// A longer list is kept in pages, so that the trial stays cheap to read and write.
 const INLINE_BYTES: usize = 1024;
 const PAGE_BYTES: usize = 48 * 1024;
@@ -79,6 +81,11 @@ pub struct Link {
     pub parent: Parent,
 }
 
+/// Nothing tells of a name that comes, so it is looked for: often at first, as messages overtake each other by little.
+pub fn next_look(since: Time, now: Time) -> Time {
+    now + (now.since(since) / 4).clamp(SECOND, MINUTE)
+}
+
 impl Parents {
     /// One that is in both lists must succeed.
     pub fn of(submit: &Submit) -> Parents {
@@ -125,8 +132,20 @@ impl Dependencies {
         self.pages.iter().copied().rfind(|start| *start <= position)
     }
 
+    /// The unlinked trial that it is stalled behind.
+    pub fn behind(&self) -> Option<&str> {
+        if let Some(Stall::Behind(id)) = &self.stall { Some(id) } else { None }
+    }
+
     pub fn is_linked(&self) -> bool {
         self.linked == self.count && self.stall.is_none()
+    }
+}
+
+impl Entry {
+    /// Time that it spent waiting for other trials is not the pools' to make up for.
+    pub fn waits_since(&self) -> Time {
+        self.ready_at.map_or(self.submitted_at, |at| at.max(self.submitted_at))
     }
 }
 

@@ -33,7 +33,8 @@ pub struct Event {
     /// The reason, for programs.
     #[schemars(extend("examples" = [
         "started", "succeeded", "exit_code", "signal", "timeout", "out_of_memory", "bad_output", "not_started",
-        "cancelled", "handed_back", "interrupted", "worker_lost", "no_fit", "unknown_task", "invalid_json",
+        "cancelled", "handed_back", "interrupted", "worker_lost", "no_fit", "unknown_task", "dependency_failed",
+        "invalid_json",
         "unknown_field", "missing_field", "invalid_field", "too_large", "args_not_accepted", "image_not_allowed",
         "source_not_allowed", "id_taken", "internal_error", "budget_warning", "budget_exceeded",
     ]))]
@@ -53,6 +54,9 @@ pub struct Event {
     /// The trial that this one runs again.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry_of: Option<String>,
+    /// Its place in its array, from 0. A retry has its original's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub index: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -6,6 +6,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::basics::json::Json;
 use crate::config::{Settings, selftest};
+use crate::message::Submit;
 
 /// What an attempt may ask of an agent, beyond running a command. A new key of its spec gets a name here, last.
 const FEATURES: &[&str] = &["env", "image", "resident", "role", "secrets", LINEUP, FILES];
@@ -74,6 +75,20 @@ impl<'de> Deserialize<'de> for Features {
 /// The trials of `spillway selftest`.
 pub const SELFTEST: &str = "selftest";
 
+/// Holding and resuming a batch.
+pub const BATCH_HOLDS: &str = "batch hold";
+
+type IsSet = fn(&Submit) -> bool;
+
+/// The fields of a submit that format 1 lacks. Its `intake` rejects them.
+const NEW_FIELDS: &[(&str, IsSet)] = &[
+    ("after", |submit| !submit.after.is_empty()),
+    ("after_any", |submit| !submit.after_any.is_empty()),
+    ("array", |submit| submit.array.is_some()),
+    ("max_running", |submit| submit.max_running.is_some()),
+    ("max_failures", |submit| submit.max_failures.is_some()),
+];
+
 type IsUsed = fn(&Settings) -> bool;
 
 /// The config keys that format 1 lacks. A function that meets a key that it does not know cannot read the config.
@@ -83,6 +98,7 @@ const NEW_KEYS: &[(&str, IsUsed)] = &[
     ("checkpoint_every", |settings| settings.tasks.values().any(|task| task.checkpoint_every.is_some())),
     ("files_retention", |settings| settings.files_retention.is_some()),
     ("retry_delay", |settings| settings.tasks.values().any(|task| task.retry_delay.is_some())),
+    ("retry_on", |settings| settings.tasks.values().any(|task| task.retry_on.is_some())),
     ("disk_key", |settings| settings.pools.values().any(|pool| pool.disk_key.is_some())),
     ("secret_keys", |settings| settings.secret_keys.is_some()),
 ];
@@ -95,6 +111,12 @@ pub fn new_keys_in(settings: &Settings) -> Vec<&'static str> {
 /// What every function must take before a trial of this task is sent.
 pub fn new_in_task(task: &str) -> Option<&'static str> {
     selftest::pool_of(task).map(|_| SELFTEST)
+}
+
+/// What every function must take before this is sent.
+pub fn new_in_submit(submit: &Submit) -> impl Iterator<Item = &'static str> {
+    let fields = NEW_FIELDS.iter().filter(|(_, is_set)| is_set(submit)).map(|(field, _)| *field);
+    fields.chain((!submit.files.is_empty()).then_some(FILES)).chain(new_in_task(&submit.task))
 }
 
 /// The payload that asks a function what it can take. One that does not know the question sees an empty batch or a
@@ -113,7 +135,13 @@ pub struct Abilities {
 impl Abilities {
     pub fn own() -> Abilities {
         Abilities {
-            takes: NEW_KEYS.iter().map(|(key, _)| *key).chain([SELFTEST]).map(str::to_owned).collect(),
+            takes: NEW_KEYS
+                .iter()
+                .map(|(key, _)| *key)
+                .chain(NEW_FIELDS.iter().map(|(field, _)| *field))
+                .chain([BATCH_HOLDS, SELFTEST])
+                .map(str::to_owned)
+                .collect(),
             bucket: None,
         }
     }

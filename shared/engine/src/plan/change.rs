@@ -8,7 +8,7 @@ use crate::model::decision::{Action, Decision};
 use crate::model::ledger::Usage;
 use crate::model::mailbox::AttemptReport;
 use crate::model::reason::Cause;
-use crate::model::trial::{Cancel, Entry, Outcome};
+use crate::model::trial::{Cancel, Entry, Outcome, Payload};
 use crate::model::worker::{BootFailure, Ended, Held, Parting, Worker, WorkerState};
 use crate::plan::draft::Draft;
 use crate::table::key::Key;
@@ -53,7 +53,7 @@ impl Change {
         let keys = self.steps.iter().flat_map(|step| match step {
             Step::Start(start) => {
                 let Entry { id, batch, .. } = &start.entry;
-                [Some(Key::trial(id)), Some(Key::payload(id)), batch_cancel(batch)]
+                [Some(Key::trial(id)), Some(start.entry.payload_key()), batch_cancel(batch)]
             }
             Step::Settle(end) => {
                 let output = end.has_output.then(|| Key::attempt_output(&end.mailbox, &end.held.attempt));
@@ -74,9 +74,9 @@ impl Change {
             writes.extend(match step {
                 Step::Start(start) => {
                     let Entry { id, batch, .. } = &start.entry;
-                    let stored = items.take(&Key::trial(id)).zip(items.take(&Key::payload(id)));
+                    let stored = items.take(&Key::trial(id)).zip(items.payload(&start.entry));
                     (stored.filter(|_| items.batch_cancel(batch).is_none()))
-                        .and_then(|(trial, payload)| transition::start(&start, trial, payload.value, config))
+                        .and_then(|(trial, payload)| transition::start(&start, trial, payload, config))
                         .ok_or_else(|| Stale(start.entry.key()))?
                 }
                 Step::Settle(end) => {
@@ -107,6 +107,11 @@ impl Fetched {
     fn take<T: TryFrom<Record>>(&mut self, key: &Key) -> Option<Versioned<T>> {
         let item = self.0.remove(key)?;
         T::try_from(item.record).ok().map(|value| Versioned { version: item.version, value })
+    }
+
+    /// An array's members share theirs.
+    fn payload(&self, entry: &Entry) -> Option<Payload> {
+        self.0.get(&entry.payload_key())?.record.clone().try_into().ok()
     }
 
     fn batch_cancel(&self, batch: &Option<String>) -> Option<Cancel> {

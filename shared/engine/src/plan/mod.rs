@@ -25,7 +25,7 @@ pub use self::provider::ec2::groups::launches_wanted;
 use self::provider::ec2::{actuate, groups, targets};
 use self::size::learning;
 pub(crate) use self::upkeep::billing::budget_warning;
-use self::upkeep::{billing, tidy, wake_timer};
+use self::upkeep::{batches, billing, tidy, wake_timer};
 pub use self::wait::{Block, Explanation, Misfit, Remedy, Wait};
 use crate::basics::time::Time;
 use crate::model::group::GroupCall;
@@ -56,7 +56,8 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
         .or_else(|| commit(newcomers::enrol(snapshot, now)))
         .or_else(|| commit(reports::observe(snapshot, now)))
         .or_else(|| commit(groups::observe(snapshot, now)))
-        .or_else(|| commit(false_starts::judge(snapshot, now)));
+        .or_else(|| commit(false_starts::judge(snapshot, now)))
+        .or_else(|| commit(batches::keep(snapshot, now)));
     if let Some(plan) = observed {
         return plan;
     }
@@ -93,7 +94,7 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
         .or_else(|| commit(tidy::tidy(snapshot, now)))
         .or_else(|| commit(crowd::note(snapshot, || placement.explain(&sizes.added, &targets.held_back))))
         .unwrap_or_else(|| {
-            let wake_at = [placement.wake_at, sizes.wake_at, wake_timer::next_deadline(snapshot, now)];
+            let wake_at = [placement.wake_at, sizes.wake_at, wake_timer::next_deadline(snapshot, now), snapshot.agenda];
             let wake_at = wake_at.into_iter().flatten().filter(|at| *at > now).min();
             commit(wake_timer::set(snapshot, wake_at, now)).unwrap_or(Plan::Rest { wake_at })
         })

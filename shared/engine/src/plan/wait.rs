@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use crate::basics::text::quote;
 use crate::basics::time::{Span, Time};
 use crate::basics::units::Dollars;
+use crate::model::dependency::{PATIENCE, Stall};
 use crate::model::group_state::{GroupState, LaunchBackoff};
 use crate::model::reason::{Cause, Reader, Shortfall};
 use crate::model::release::Features;
 use crate::model::switch::PoolMode;
-use crate::model::trial::Entry;
+use crate::model::trial::{Entry, Trial, TrialState};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
@@ -54,7 +56,16 @@ pub enum Wait {
         budget: Dollars,
     },
     MaxRunning(u32),
+    BatchMaxRunning(u32),
+    BatchHeld(Cause),
+    /// Its batch's record has just come, and the scaler has yet to act on it.
+    BatchMoving,
     BatchCancelled,
+    ArrayCancelled,
+    /// It comes after others. With the name that has not come, if that is what it waits for, and until when.
+    Dependencies(Option<(String, Time)>),
+    /// It is an array, and has members left.
+    Members,
     UnknownTask(String),
     NoFit(Vec<Shortfall>),
     ObserveOnly,
@@ -135,6 +146,18 @@ impl Explanation {
 }
 
 impl Wait {
+    /// Of a trial that waits in no queue, which the plan never sees.
+    pub fn of_unqueued(trial: &Trial) -> Option<Wait> {
+        (trial.state == TrialState::Waiting && !trial.is_queued()).then(|| match trial.blocked_by() {
+            Some(after) => Wait::Dependencies(match (&after.stall, after.missed_at) {
+                (Some(Stall::Missing(id)), Some(since)) => Some((id.clone(), since + PATIENCE)),
+                _ => None,
+            }),
+            None if trial.cancel.is_some() => Wait::ArrayCancelled,
+            None => Wait::Members,
+        })
+    }
+
     /// What a task wrote as it failed to start may be another tenant's.
     pub fn sentence(&self, reader: Reader) -> String {
         match self {
@@ -158,7 +181,7 @@ impl Wait {
 
     /// It is a limit on running trials, so a trial may be lined up behind one that counts against it.
     pub(in crate::plan) fn ends_with_a_trial_of_its_own(&self) -> bool {
-        matches!(self, Wait::MaxRunning(_))
+        matches!(self, Wait::MaxRunning(_) | Wait::BatchMaxRunning(_))
     }
 
     pub fn remedy(&self) -> Remedy {
@@ -166,6 +189,7 @@ impl Wait {
             Wait::NoBaseWorker
             | Wait::BaseUnfit { .. }
             | Wait::Held(_)
+            | Wait::BatchHeld(_)
             | Wait::Suspended
             | Wait::Budget { .. }
             | Wait::UnknownTask(_)
@@ -173,7 +197,9 @@ impl Wait {
             | Wait::ObserveOnly
             | Wait::Destroyed(_) => Remedy::Person,
             Wait::Blocked(blocks) => blocks.iter().map(|(_, block)| block.remedy()).min().unwrap_or(Remedy::Person),
-            Wait::MaxRunning(_) | Wait::BaseBusy => Remedy::Either,
+            Wait::MaxRunning(_) | Wait::BatchMaxRunning(_) | Wait::Dependencies(Some(_)) | Wait::BaseBusy => {
+                Remedy::Either
+            }
             Wait::Assigning { .. }
             | Wait::Booting { .. }
             | Wait::Launching { .. }
@@ -182,6 +208,10 @@ impl Wait {
             | Wait::Base
             | Wait::RetryDelay(_)
             | Wait::BatchCancelled
+            | Wait::BatchMoving
+            | Wait::ArrayCancelled
+            | Wait::Dependencies(None)
+            | Wait::Members
             | Wait::Queued => Remedy::Time,
         }
     }
@@ -199,13 +229,16 @@ impl Wait {
             Wait::Blocked(blocks) => blocks.first().map_or("no_worker", |(_, block)| block.code()),
             Wait::Suspended => "tenant_suspended",
             Wait::Budget { .. } => "budget",
-            Wait::MaxRunning(_) => "max_running",
-            Wait::BatchCancelled => "cancelling",
+            Wait::MaxRunning(_) | Wait::BatchMaxRunning(_) => "max_running",
+            Wait::BatchHeld(_) => "batch_held",
+            Wait::Dependencies(_) => "dependencies",
+            Wait::Members => "members",
+            Wait::BatchCancelled | Wait::ArrayCancelled => "cancelling",
             Wait::UnknownTask(_) => "unknown_task",
             Wait::NoFit(_) => "no_fit",
             Wait::ObserveOnly => "observe_only",
             Wait::Destroyed(_) => "not_deployed",
-            Wait::Queued => "queued",
+            Wait::Queued | Wait::BatchMoving => "queued",
         }
     }
 }
@@ -246,7 +279,7 @@ impl fmt::Display for Wait {
                     }
                 }
             }
-            Wait::Held(cause) => cause.fmt(f),
+            Wait::Held(cause) | Wait::BatchHeld(cause) => cause.fmt(f),
             Wait::RetryDelay(until) => write!(f, "its last attempt went wrong, and the next may start from {until}"),
             Wait::Blocked(blocks) => {
                 let sentences: Vec<String> = blocks.iter().map(|(pool, block)| block.sentence(pool)).collect();
@@ -255,6 +288,14 @@ impl fmt::Display for Wait {
             Wait::Suspended => f.write_str("its tenant is suspended"),
             Wait::Budget { spent, budget } => write!(f, "its tenant has spent {spent} of a monthly_budget of {budget}"),
             Wait::MaxRunning(limit) => write!(f, "its tenant is at max_running = {limit}"),
+            Wait::BatchMaxRunning(limit) => write!(f, "its batch is at max_running = {limit}"),
+            Wait::BatchMoving => f.write_str("its batch's limits are being put into effect"),
+            Wait::ArrayCancelled => f.write_str("its array is being cancelled"),
+            Wait::Dependencies(None) => f.write_str("it waits for the trials that it comes after"),
+            Wait::Dependencies(Some((id, until))) => {
+                write!(f, "it comes after {}, which has not come; it fails if that is still so at {until}", quote(id))
+            }
+            Wait::Members => f.write_str("it is an array, and not all of its members have ended"),
             Wait::BatchCancelled => f.write_str("its batch is being cancelled"),
             Wait::UnknownTask(task) => Cause::UnknownTask { task: task.clone() }.fmt(f),
             Wait::NoFit(pools) => Cause::NoFit { pools: pools.clone() }.fmt(f),

@@ -1,7 +1,9 @@
 //! The store as the engine sees it: versioned items, and writes that say what they expect to find.
 
+mod batches;
 mod changed;
 pub mod key;
+pub mod pipeline_keys;
 pub mod record;
 mod scaler_keys;
 mod shares;

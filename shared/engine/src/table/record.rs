@@ -8,8 +8,12 @@ use crate::basics::json::Json;
 use crate::basics::time::Time;
 use crate::config::{PastConfig, PushedConfig};
 use crate::model::adaptive::Learnt;
+use crate::model::array::{ArrayName, Outstanding};
+use crate::model::batch::{Batch, BatchFailure};
+use crate::model::chore::{Agenda, Chore};
 use crate::model::crowd::Crowd;
 use crate::model::decision::Decision;
+use crate::model::dependency::{Link, Parents};
 use crate::model::event::Event;
 use crate::model::files::access::Proof;
 use crate::model::group_state::GroupState;
@@ -59,6 +63,14 @@ records! {
     Output(Json),
     Member(String),
     Entry(Entry),
+    Parents(Parents),
+    Link(Link),
+    Outstanding(Outstanding),
+    ArrayName(ArrayName),
+    Batch(Batch),
+    BatchFailure(BatchFailure),
+    Chore(Chore),
+    Agenda(Agenda),
     Config(PushedConfig),
     PastConfig(PastConfig),
     Task(TaskState),
@@ -107,7 +119,7 @@ impl Record {
     /// The list of the index that this record is in, and its place there. Nothing safe rests on the index.
     pub fn listing(&self, key: &Key) -> Option<(String, String)> {
         match self {
-            Record::Trial(trial) if *key == Key::trial(&trial.id) => {
+            Record::Trial(trial) if *key == Key::trial(&trial.id) && trial.array.is_none() => {
                 Some((trial_list(trial.shown_state()), format!("{}#{}", trial.submitted_at.sortable(), trial.id)))
             }
             Record::Status(status) if status.joining => Some((JOINING.to_owned(), key.pk.clone())),

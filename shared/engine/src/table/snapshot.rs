@@ -8,6 +8,9 @@ use crate::basics::time::{MINUTE, Time};
 use crate::basics::units::Dollars;
 use crate::config::{Config, PushedConfig, Tenant, TenantSettings};
 use crate::model::adaptive::Learnt;
+use crate::model::array::ArrayName;
+use crate::model::batch::{Batch, BatchFailure};
+use crate::model::chore::Agenda;
 use crate::model::crowd::Crowd;
 use crate::model::group::Group;
 use crate::model::group_state::GroupState;
@@ -47,6 +50,11 @@ pub struct Snapshot {
     pub types: BTreeMap<String, TypeFacts>,
     pub expected_trials: BTreeMap<String, Versioned<ExpectedTrial>>,
     pub cancels_in_progress: BTreeMap<String, CancelProgress>,
+    pub cancelled_arrays: BTreeMap<String, ArrayName>,
+    pub batches: BTreeMap<String, Versioned<Batch>>,
+    pub batch_failures: BTreeMap<String, BatchFailure>,
+    /// When the next chore that the scaler knows of is due.
+    pub agenda: Option<Time>,
     pub provider_news: BTreeMap<String, ProviderNews>,
     pub learnt: BTreeMap<String, Learnt>,
     pub heartbeats: Heartbeats,
@@ -133,6 +141,10 @@ impl Snapshot {
             types: BTreeMap::new(),
             expected_trials: BTreeMap::new(),
             cancels_in_progress: BTreeMap::new(),
+            cancelled_arrays: BTreeMap::new(),
+            batches: BTreeMap::new(),
+            batch_failures: BTreeMap::new(),
+            agenda: None,
             provider_news: BTreeMap::new(),
             learnt: BTreeMap::new(),
             heartbeats: Heartbeats::default(),
@@ -225,6 +237,10 @@ impl Snapshot {
             "type" => keep(&mut self.types, name, plain(stored)),
             "notice" => keep(&mut self.expected_trials, name, versioned(stored)),
             "sweep" => keep(&mut self.cancels_in_progress, name, plain(stored)),
+            "stop" => keep(&mut self.cancelled_arrays, name, plain(stored)),
+            "batch" => keep(&mut self.batches, name, versioned(stored)),
+            "failure" => keep(&mut self.batch_failures, name, plain(stored)),
+            "agenda" => self.agenda = plain(stored).map(|Agenda(at)| at),
             "note" => keep(&mut self.provider_news, name, plain(stored)),
             "learnt" => keep(&mut self.learnt, name, plain(stored)),
             "watch" => self.heartbeats = plain(stored).unwrap_or_default(),

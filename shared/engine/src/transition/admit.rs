@@ -2,12 +2,17 @@
 
 use std::time::Duration;
 
-use super::{end, put_entry, put_member, put_trial};
+use super::array::{begin_elements, put_head, tend};
+use super::{StoredBatch, end, expire_payload, from_outside, put_entry, put_member, put_trial};
 use crate::basics::source::clash;
 use crate::basics::text::{closest, quote};
 use crate::basics::time::{MINUTE, Time};
 use crate::config::{Config, Task, selftest};
 use crate::message::{Expect, Rejection, RejectionCode, Submit};
+use crate::model::array::{Array, split_member_id};
+use crate::model::batch::{Batch, Limits};
+use crate::model::chore::{Chore, Due};
+use crate::model::dependency::{Dependencies, Parents};
 use crate::model::files::{Mark, Reader, Source};
 use crate::model::reason::Cause;
 use crate::model::trial::{Cancel, ExpectedTrial, Payload, Trial};
@@ -18,7 +23,18 @@ use crate::table::{Expected, Item, Versioned, Wake, Write};
 /// How long past its time a notice still holds machines.
 const NOTICE_PATIENCE: Duration = MINUTE.saturating_mul(15);
 
-/// No writes means a repeat. `stored` is the item at the trial's key.
+/// What a submit's admission depends on, beside the item at its own key.
+#[derive(Clone, Debug, Default)]
+pub struct Surroundings<'a> {
+    pub batch_cancel: Option<&'a Cancel>,
+    pub batch: StoredBatch,
+    /// The trial that it runs again.
+    pub original: Option<&'a Trial>,
+    /// If its id has the form of a member's, the trial that has the array's.
+    pub array: Option<&'a Trial>,
+}
+
+/// `admit_among`, for a submit that is no retry of an array's member and whose batch has no record.
 pub fn admit(
     submit: &Submit,
     stored: Option<&Item>,
@@ -26,31 +42,52 @@ pub fn admit(
     config: &Config,
     now: Time,
 ) -> Result<Vec<Write>, Rejection> {
+    admit_among(submit, stored, &Surroundings { batch_cancel, ..Surroundings::default() }, config, now)
+}
+
+/// No writes means a repeat. `stored` is the item at the trial's key.
+pub fn admit_among(
+    submit: &Submit,
+    stored: Option<&Item>,
+    around: &Surroundings,
+    config: &Config,
+    now: Time,
+) -> Result<Vec<Write>, Rejection> {
+    let id_taken = |at| reject(&submit.id, RejectionCode::IdTaken, &Cause::IdTaken { id: submit.id.clone(), at });
     let cancel = match stored.map(|item| &item.record) {
         // A repeat stays a repeat even if its task has since been removed.
         Some(Record::Trial(trial)) if trial.digest == submit.digest => return Ok(Vec::new()),
-        Some(Record::Trial(trial)) => {
-            let cause = Cause::IdTaken { id: submit.id.clone(), at: trial.submitted_at };
-            return Err(reject(&submit.id, RejectionCode::IdTaken, &cause));
-        }
+        Some(Record::Trial(trial)) => return Err(id_taken(trial.submitted_at)),
         Some(Record::Cancel(cancel)) => Some(cancel),
-        _ => batch_cancel,
+        _ => around.batch_cancel,
     };
+    if let Some((head, _)) = around.array.zip(split_member_id(&submit.id)).filter(|(head, id)| head.will_make(id.1)) {
+        return Err(id_taken(head.submitted_at));
+    }
     check(submit, config)?;
 
     let expect = Expected::read(stored.map(|item| item.version));
+    let (after, pages) = Dependencies::new(Parents::of(submit)).unzip();
+    let original = around.original.filter(|original| submit.array.is_none() && runs_again(submit, original));
+    let element = original.and_then(|original| original.element.clone());
+    let limits = set_limits(submit, &around.batch, now).filter(|_| cancel.is_none());
     let trial = Trial {
         id: submit.id.clone(),
         task: submit.task.clone(),
         tenant: submit.tenant.clone(),
         priority: submit.priority,
-        batch: submit.batch.clone(),
+        batch: submit.batch_name().map(str::to_owned),
         needs: submit.needs.class(),
         exact_needs: (submit.needs.class() != submit.needs).then(|| Box::new(submit.needs.clone())),
         image: submit.image.clone(),
         timeout: submit.timeout,
         retry_of: submit.retry_of.clone(),
         marks: Mark::of_all(&submit.tenant, &submit.files),
+        ready_at: (element.is_some() && after.is_none() && cancel.is_none()).then_some(now),
+        after: after.map(Box::new),
+        array: submit.array.map(|size| Box::new(Array { size, ..Array::default() })),
+        element,
+        is_set_apart: limits.is_some() || around.batch.current().is_some(),
         digest: submit.digest.clone(),
         submitted_at: now,
         cancel: cancel.cloned(),
@@ -58,26 +95,53 @@ pub fn admit(
     };
     let payload = Payload { input: submit.input.clone(), args: submit.args.clone(), files: submit.files.clone() };
     let payload = Write::put(Key::payload(&submit.id), Record::Payload(payload));
-    let Some(cancel) = cancel else {
-        let mut writes = vec![put_entry(&trial).waking(Wake::Scaler), payload];
-        writes.extend(put_member(&trial));
+    let starts = trial.after.iter().flat_map(|after| &after.pages);
+    let put_page = |(start, page): (&u32, _)| Write::put(Key::parents(&trial.id, *start), Record::Parents(page));
+    let mut writes = Vec::from_iter(starts.zip(pages.unwrap_or_default()).map(put_page));
+    writes.extend(limits.into_iter().flatten());
+    if let Some(cancel) = cancel.filter(|_| trial.array.is_none()) {
+        let ended = end(trial, expect, cancel.outcome(now), None, config.retention.0);
+        writes.extend(from_outside(ended).into_iter().filter(|write| write.key != payload.key));
+        writes.push(payload.expiring(now + config.retention.0));
+        return Ok(writes);
+    }
+    writes.extend([payload].into_iter().chain(put_member(&trial)));
+    if trial.is_queued() {
+        writes.extend([put_entry(&trial).waking(Wake::Scaler)].into_iter().chain(begin_elements(&trial)));
         writes.push(put_trial(trial, expect));
         return Ok(writes);
-    };
-    let mut writes = end(trial, expect, cancel.outcome(now), None, config.retention.0);
-    writes.retain(|write| write.key != payload.key);
-    writes.push(payload.expiring(now + config.retention.0));
+    }
+    let link = || Chore::Link { id: submit.id.clone(), search: None }.into_write(Due::AtOnce(now));
+    writes.extend(from_outside(match (cancel, &trial.after) {
+        (Some(_), _) => put_head(trial, expect, now),
+        (None, Some(_)) => vec![link(), put_trial(trial, expect)],
+        (None, None) => vec![tend(&submit.id, expect, now), put_trial(trial, expect)],
+    }));
     Ok(writes)
+}
+
+/// The limits of the last submit to be recorded stand. One that changes none writes nothing, so that a burst shares no
+/// item.
+fn set_limits(submit: &Submit, stored: &StoredBatch, now: Time) -> Option<Vec<Write>> {
+    let limits = Limits { max_running: submit.max_running, max_failures: submit.max_failures };
+    let name = submit.batch_name().filter(|_| limits != Limits::default())?;
+    let batch = stored.current().cloned().unwrap_or_else(|| Batch::named(name)).with(limits);
+    (stored.current() != Some(&batch)).then(|| from_outside(stored.replace(batch, now)))
+}
+
+fn runs_again(submit: &Submit, original: &Trial) -> bool {
+    submit.retry_of.as_ref() == Some(&original.id)
+        && submit.tenant == original.tenant
+        && original.state.outcome().is_some()
 }
 
 /// Tells an ended trial which submit runs it again, in the transaction that admits that. A put drops the expiry, so
 /// it is worked out as at the end, and for all of the trial's items, in case the retention has changed since.
 pub fn link_retry(submit: &Submit, original: Versioned<Trial>, retention: Duration) -> Vec<Write> {
     let Versioned { version, value: mut trial } = original;
-    let is_its_retry = submit.retry_of.as_ref() == Some(&trial.id) && submit.tenant == trial.tenant;
-    let Some(outcome) = trial.state.outcome().filter(|_| is_its_retry) else { return Vec::new() };
+    let Some(outcome) = trial.state.outcome().filter(|_| runs_again(submit, &trial)) else { return Vec::new() };
     let expires = outcome.at + retention;
-    let mut writes = vec![Write::expire(Key::payload(&trial.id), expires)];
+    let mut writes = Vec::from_iter(expire_payload(&trial, expires));
     writes.extend(trial.has_output.then(|| Write::expire(Key::output(&trial.id), expires)));
     writes.extend(put_member(&trial).map(|write| write.expiring(expires)));
     trial.retried_as = Some(submit.id.clone());

@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
+use super::herald::herald_later;
 use super::{end, next_event, put_entry, put_trial};
 use crate::basics::json::Json;
 use crate::basics::text::{clip, tail};
 use crate::basics::time::{Span, Time};
 use crate::config::Config;
 use crate::message::MAX_OUTPUT_BYTES;
+use crate::model::array::INDEX_VARIABLE;
 use crate::model::files::{AttemptFiles, OutputFiles, Stored};
 use crate::model::lineup::Behind;
 use crate::model::mailbox::{AttemptSpec, AttemptTask, Ending};
@@ -69,6 +71,7 @@ pub fn start(step: &Start, stored: Versioned<Trial>, payload: Payload, config: &
     let mut task = AttemptTask::from(config.task(&trial.task)?);
     task.timeout = step.held.timeout;
     task.image = trial.image.clone().or(task.image);
+    task.env.extend(trial.index().map(|index| (INDEX_VARIABLE.to_owned(), index.to_string())));
     let spec = AttemptSpec {
         attempt: step.held.attempt.clone(),
         trial: trial.id.clone(),
@@ -90,6 +93,7 @@ pub fn start(step: &Start, stored: Versioned<Trial>, payload: Payload, config: &
     let mut writes = vec![Write::delete(step.entry.key()), spec];
     writes
         .extend(step.behind.is_none().then(|| next_event(&mut trial, *started_at).of_start().into_write(*started_at)));
+    writes.extend(trial.has_dependants.then(|| herald_later(&trial.id, *started_at)));
     writes.push(put_trial(trial, Expected::Version(stored.version)));
     Some(writes)
 }
@@ -210,6 +214,9 @@ fn runs_again(trial: &mut Trial, outcome: &mut Outcome, config: &Config) -> bool
         Code::Succeeded | Code::Cancelled => return false,
         Code::WorkerLost => (&mut trial.losses, task.map_or(0, |task| task.lost_retries), Allowance::Lost),
         Code::Interrupted | Code::HandedBack => (&mut trial.interruptions, MAX_INTERRUPTIONS, Allowance::Interrupted),
+        _ if task.is_some_and(|task| !task.retries_after(outcome.exit_code)) => {
+            (&mut trial.failures, 0, Allowance::Failed)
+        }
         _ => (&mut trial.failures, task.map_or(0, |task| task.retries), Allowance::Failed),
     };
     *used += 1;

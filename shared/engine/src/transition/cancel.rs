@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use super::{end, put_trial, put_worker};
+use super::array::put_head;
+use super::{end, from_outside, put_trial, put_worker};
 use crate::basics::time::Time;
 use crate::model::trial::{Cancel, CancelProgress, Code, Outcome, Trial, TrialState};
 use crate::model::worker::Worker;
@@ -35,14 +36,13 @@ pub fn cancel_trial(
     };
     let trial = Trial { cancel: Some(cancel.clone()), ..trial.clone() };
     let expect = Expected::Version(item.version);
+    if trial.array.is_some() {
+        return from_outside(put_head(trial, expect, now));
+    }
     if trial.state == TrialState::Waiting {
-        let mut writes = vec![Write::delete(trial.entry().key())];
+        let mut writes = Vec::from_iter(trial.is_queued().then(|| Write::delete(trial.entry().key())));
         // The scaler is woken to withdraw the machine that it asked for.
-        writes.extend(
-            end(trial, expect, cancel.outcome(now), None, retention)
-                .into_iter()
-                .map(|write| if write.key == item.key { write.waking(Wake::Scaler) } else { write }),
-        );
+        writes.extend(from_outside(end(trial, expect, cancel.outcome(now), None, retention)));
         return writes;
     }
     // The order to stop is written here, so that it does not wait for the scaler. The slot stays taken, and the

@@ -116,6 +116,9 @@ impl Answers<'_> {
                 limits.max_running == Some(*limit) && running.count() + placed + world.due_later() >= *limit as usize
             }
             Wait::BatchCancelled => world.cancel_was_sent(trial),
+            Wait::ArrayCancelled | Wait::BatchMaxRunning(_) | Wait::BatchHeld(_) | Wait::BatchMoving => false,
+            // Such a trial is in no queue.
+            Wait::Dependencies(_) | Wait::Members => false,
             Wait::UnknownTask(task) => *task == trial.task && !world.config.tasks.contains_key(task),
             Wait::NoFit(_) => wanted.fits_nothing(&trial.tenant),
             Wait::ObserveOnly => world.config.observe_only,

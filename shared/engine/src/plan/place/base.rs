@@ -34,11 +34,11 @@ impl Placement<'_> {
             return;
         }
         // This round only finds the order, so what it counts is undone.
-        let (tenants, mut order) = (self.tenants.clone(), Vec::new());
+        let (counts, mut order) = ((self.tenants.clone(), self.batches.clone()), Vec::new());
         self.take_turns(expected, |placement, trial| {
             placement.backlog_for(trial).inspect(|_| order.push(trial)).is_some()
         });
-        self.tenants = tenants;
+        (self.tenants, self.batches) = counts;
 
         let (only_base, others): (Vec<TrialIndex>, Vec<TrialIndex>) =
             order.into_iter().partition(|trial| self.queues[trial.queue].pools.is_empty());
@@ -51,6 +51,7 @@ impl Placement<'_> {
                 self.wake_by(overdue_at);
             }
             self.put(trial, room, false);
+            self.batches.count_trial(self.queues[trial.queue].batch);
             self.tenants.count_absorbed(self.queues[trial.queue].tenant);
         }
     }
@@ -68,7 +69,7 @@ impl Placement<'_> {
         let cloud = self.queues[trial.queue].pools.iter().map(|(pool, _)| *pool);
         let pools = cloud.clone().chain(cloud.take(1).map(|_| self.supply[room].pool));
         let patience = pools.filter_map(|pool| self.supply[pool].settings.max_wait).min()?;
-        Some(self.queues.entry(trial).submitted_at + patience.0)
+        Some(self.queues.entry(trial).waits_since() + patience.0)
     }
 
     /// What keeps the trial off the base workers: that they are busy, or else what the nearest to fitting lacks.

@@ -129,7 +129,7 @@ impl<'a> Placement<'a> {
                 set.slots = set.slots.min(self.supply[room].capacity_for(&head.needs));
                 if !head.expected {
                     count_in(&mut set.waiting, head, 1);
-                    let is_overdue = self.now.since(entry.submitted_at) >= self.patience(head, pool, patience);
+                    let is_overdue = self.now.since(entry.waits_since()) >= self.patience(head, pool, patience);
                     overdue.extend(is_overdue.then_some(room));
                 } else if self.is_awaited(entry) {
                     set.notices.push((head.task_name, entry.submitted_at));

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use super::batches::Batches;
 use super::placement::{LaneHead, Placement};
 use super::queues::{QueueHead, Queues};
 use super::room::{MachineRoom, Stage, TenantSet, Use};
@@ -42,7 +43,9 @@ struct Restraints<'a, 'b> {
 impl<'a> Placement<'a> {
     pub(super) fn gather(snapshot: &'a Snapshot, spending: &Spending, now: Time) -> Placement<'a> {
         let (tenants, queues, supply) = (Tenants::default(), Queues::default(), Supply::new(snapshot, now));
-        let mut placement = Placement { snapshot, now, tenants, queues, supply, lanes: Vec::new(), wake_at: None };
+        let batches = Batches::of(snapshot, now);
+        let mut placement =
+            Placement { snapshot, now, tenants, batches, queues, supply, lanes: Vec::new(), wake_at: None };
         snapshot.all_workers().filter(|worker| worker.state.is_live()).for_each(|worker| placement.add_worker(worker));
         placement.supply.sort_rooms();
         let has_lineup = |worker: &&Worker| worker.attempts.iter().any(|held| !held.turn.has_begun());
@@ -94,15 +97,14 @@ impl<'a> Placement<'a> {
     }
 
     fn add_queue(&mut self, name: &'a str, queue: &'a Queue, restraints: &Restraints<'a, '_>) {
-        let (snapshot, now) = (self.snapshot, self.now);
-        let is_cancelled =
-            |entry: &&Entry| entry.batch.as_ref().is_some_and(|batch| snapshot.cancels_in_progress.contains_key(batch));
-        let (cancelled, entries): (Vec<&Entry>, Vec<&Entry>) = queue.entries.values().partition(is_cancelled);
+        let now = self.now;
+        let (mut leaving, mut entries) = (Vec::new(), Vec::from_iter(queue.entries.values()));
+        entries.retain(|&entry| self.why_leaving(entry).map(|wait| leaving.push((entry.id.as_str(), wait))).is_none());
         let due_at = |entry: &Entry| entry.setback.as_ref().map_or(now, |setback| setback.until);
         let (delayed, entries): (Vec<&Entry>, Vec<&Entry>) = entries.iter().partition(|entry| due_at(entry) > now);
         let last = entries.last().copied().or(queue.entries.values().next_back());
         let head_for = |placement: &mut Self, like: &'a Entry| {
-            let mut head = placement.head(&like.tenant, &like.task, like.needs_as_sent(), restraints);
+            let mut head = placement.head_of(like, restraints);
             head.features = head.features.and(Features::named((!like.marks.is_empty()).then_some(FILES)));
             head
         };
@@ -122,14 +124,14 @@ impl<'a> Placement<'a> {
             name,
             has_more: queue.more_after.is_some(),
             may_hide_smaller: last.is_some_and(|last| last.exact_needs.is_some()) && queue.entries.len() < LOOK_PAST,
-            cancelled: cancelled.into_iter().map(|entry| entry.id.as_str()).collect(),
+            leaving,
             delayed: delayed.iter().map(|entry| (entry.id.as_str(), due_at(entry))).collect(),
             ..last.map(|last| head_for(self, last)).unwrap_or_default()
         };
         self.add_head(head, like_last);
         for entry in delayed {
             self.wake_by(due_at(entry));
-            let head = self.head(&entry.tenant, &entry.task, entry.needs_as_sent(), restraints);
+            let head = self.head_of(entry, restraints);
             self.expect(head, Entry { submitted_at: due_at(entry), ..entry.clone() });
         }
     }
@@ -141,11 +143,29 @@ impl<'a> Placement<'a> {
         self.queues.add(QueueHead { entries: entries.into_iter().map(Cow::Borrowed).collect(), ..head });
     }
 
+    fn why_leaving(&self, entry: &Entry) -> Option<Wait> {
+        let Snapshot { cancels_in_progress: batches, cancelled_arrays: arrays, .. } = self.snapshot;
+        if batches.contains_key(entry.batch.as_ref()?) {
+            Some(Wait::BatchCancelled)
+        } else if !arrays.is_empty() && entry.member_of().is_some_and(|array| arrays.contains_key(array)) {
+            Some(Wait::ArrayCancelled)
+        } else {
+            self.batches.withholds(entry)
+        }
+    }
+
+    /// `head` for the queue that this entry is in.
+    fn head_of(&mut self, entry: &'a Entry, restraints: &Restraints<'a, '_>) -> QueueHead<'a> {
+        let head = self.head(&entry.tenant, &entry.task, entry.needs_as_sent(), restraints);
+        let batch = entry.batch.as_deref().filter(|_| entry.is_set_apart);
+        QueueHead { batch, rest: self.batches.restraint(entry).or(head.rest), ..head }
+    }
+
     fn add_lanes(&mut self, worker: &'a Worker, restraints: &Restraints<'a, '_>) {
         for first in worker.running() {
             let Some(last) = worker.lane_of(first).last().filter(|last| !last.turn.has_begun()) else { continue };
             let head = self.head(&last.tenant, &last.task, last.needs.as_deref().unwrap_or(&NO_NEEDS), restraints);
-            self.lanes.push(LaneHead { worker, first, head, is_at_limit: false });
+            self.lanes.push(LaneHead { worker, first, head });
         }
     }
 

@@ -75,6 +75,7 @@ impl<'a> Placement<'a> {
             let pace = worker.pace(&first.task).filter(is_due).or(is_storing.then_some(Pace(Duration::MAX)))?;
             let depth = pace.depth(worker.slots as usize);
             let (depth, only_to_fetch) = (depth.max(1), depth == 0 && !is_storing);
+            let depth = depth.min(self.batches.most_lined_up(first.batch.as_deref()));
             let (tenant, lined_up) = (self.tenants.id(&first.tenant), worker.lined_up_behind(first).count());
             let is_open = lined_up < depth
                 && first.stop.is_none()
@@ -138,7 +139,7 @@ impl<'a> Placement<'a> {
             let head = &self.queues[*queue];
             match head.entries.get(dealt.taken.get(queue).copied().unwrap_or(0)) {
                 Some(entry) => fronts.push((*queue, entry.as_ref())),
-                None if head.has_more && head.cancelled.is_empty() => {
+                None if head.has_more && head.leaving.is_empty() => {
                     dealt.to_read.insert(head.name.to_owned());
                     return None;
                 }

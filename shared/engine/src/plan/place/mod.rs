@@ -7,6 +7,7 @@
 
 mod assign;
 mod base;
+mod batches;
 mod cloud;
 mod demand;
 mod gather;

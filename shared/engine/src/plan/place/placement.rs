@@ -1,5 +1,6 @@
 //! The working state of one placement, and the moves that concern tenants, queues and supply at once.
 
+use super::batches::Batches;
 use super::ids::{PoolId, RoomId, TrialIndex};
 use super::queues::{QueueHead, Queues};
 use super::room::{MachineRoom, Stage};
@@ -20,6 +21,7 @@ pub(in crate::plan) struct Placement<'a> {
     pub(super) snapshot: &'a Snapshot,
     pub(super) now: Time,
     pub(super) tenants: Tenants<'a>,
+    pub(super) batches: Batches<'a>,
     pub(super) queues: Queues<'a>,
     pub(super) supply: Supply<'a>,
     pub(super) lanes: Vec<LaneHead<'a>>,
@@ -32,8 +34,6 @@ pub(super) struct LaneHead<'a> {
     pub first: &'a Held,
     /// What its last trial asks for. With `rest` set, none of them should start.
     pub head: QueueHead<'a>,
-    /// Its batch may run no more trials at once, so a free slot is of no use to them.
-    pub is_at_limit: bool,
 }
 
 impl<'a> LaneHead<'a> {

@@ -34,8 +34,10 @@ pub(super) struct QueueHead<'a> {
     pub entries: Vec<Cow<'a, Entry>>,
     /// For each entry: whether it has a place.
     pub placed: Vec<bool>,
-    /// Those whose batch is being cancelled. They are not among the `entries`.
-    pub cancelled: Vec<&'a str>,
+    /// Those that the scaler is taking out of the queue, each with the reason. They are not among the `entries`.
+    pub leaving: Vec<(&'a str, Wait)>,
+    /// Set if the queue is this batch's own.
+    pub batch: Option<&'a str>,
     /// Those that wait out their `retry_delay`, each with its end. They are not among the `entries` either.
     pub delayed: Vec<(&'a str, Time)>,
     pub has_more: bool,
@@ -60,12 +62,12 @@ impl QueueHead<'_> {
         self.pools.iter().any(|(fitting, _)| *fitting == pool)
     }
 
-    /// While a batch is being cancelled out of a queue, reading on would only find more of it.
+    /// While a batch is being taken out of a queue, reading on would only find more of it.
     pub fn must_be_read_on(&self) -> bool {
         let refusing = matches!(self.rest, Some(Wait::NoFit(_) | Wait::UnknownTask(_))) && !self.entries.is_empty();
         let is_too_large = matches!(self.rest, Some(Wait::BaseUnfit { why: Misfit::Lacks(_), .. }));
         let is_done = self.placed.iter().all(|placed| *placed) || is_too_large && self.may_hide_smaller;
-        self.has_more && self.cancelled.is_empty() && !refusing && is_done
+        self.has_more && self.leaving.is_empty() && !refusing && is_done
     }
 
     /// Whether the worker could run the trial once it is empty.

@@ -55,12 +55,13 @@ impl Placement<'_> {
         let may_go_on = worker.state == WorkerState::Ready
             && lane.head.rest.is_none()
             && self.may_line_up(worker, first, lane.head.tenant);
-        if may_go_on { 2 * worker.pace(&first.task).map_or(0, |pace| pace.depth(1)).max(1) } else { 0 }
+        let depth = 2 * worker.pace(&first.task).map_or(0, |pace| pace.depth(1)).max(1);
+        if may_go_on { depth.min(self.batches.most_lined_up(first.batch.as_deref())) } else { 0 }
     }
 
     fn would_start(&self, lane: &LaneHead, room: &MachineRoom) -> bool {
         let entry = Entry { timeout: Some(lane.first.timeout), ..Entry::default() };
-        !lane.is_at_limit
+        self.batches.reached_limit(lane.first.batch.as_deref()).is_none()
             && self.tenants[lane.head.tenant].may_run_more()
             && room.has_room_for(&lane.head.needs)
             && self.could_use(room, &lane.head, &entry)

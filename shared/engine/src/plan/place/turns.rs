@@ -35,7 +35,10 @@ impl Placement<'_> {
         while let Some(Reverse((.., tenant))) = turns.pop() {
             let trials = waiting.entry(tenant).or_default();
             let Some(Reverse((.., trial))) = trials.pop() else { continue };
-            if self.tenants[tenant].may_run_more() && serve(self, trial) {
+            let batch = self.queues[trial.queue].batch;
+            if self.tenants[tenant].may_run_more() && self.batches.reached_limit(batch).is_none() && serve(self, trial)
+            {
+                self.batches.count_trial(batch);
                 self.tenants.count_trial(tenant);
                 trials.extend(self.next_of(trial.queue, trial.position + 1));
             }
@@ -47,11 +50,12 @@ impl Placement<'_> {
     pub(super) fn note_max_running(&mut self) {
         for queue in self.queues.ids() {
             let head = &self.queues[queue];
+            let of_batch = self.batches.reached_limit(head.batch).map(Wait::BatchMaxRunning);
             if head.rest.is_none()
                 && head.unplaced().next().is_some()
-                && let Some(limit) = self.tenants[head.tenant].limits.max_running
+                && let Some(wait) = of_batch.or(self.tenants[head.tenant].limits.max_running.map(Wait::MaxRunning))
             {
-                self.queues.close(queue, Wait::MaxRunning(limit));
+                self.queues.close(queue, wait);
             }
         }
     }

@@ -62,8 +62,9 @@ impl Placement<'_> {
                 }
                 rest => explanation.by_queue.extend(rest.map(|wait| (head.name.to_owned(), wait))),
             }
-            explanation.by_trial.extend(head.cancelled.iter().map(|id| ((*id).to_owned(), Wait::BatchCancelled)));
-            let delayed = head.delayed.iter().filter(|_| !matches!(head.rest, Some(Wait::Held(_))));
+            explanation.by_trial.extend(head.leaving.iter().map(|(id, wait)| ((*id).to_owned(), wait.clone())));
+            let delayed =
+                head.delayed.iter().filter(|_| !matches!(head.rest, Some(Wait::Held(_) | Wait::BatchHeld(_))));
             explanation.by_trial.extend(delayed.map(|(id, until)| ((*id).to_owned(), Wait::RetryDelay(*until))));
         }
         explanation

@@ -30,7 +30,7 @@ fn learn_in(pool: &PoolSupply, snapshot: &Snapshot, placement: &Placement, now: 
 
     let first_tries = placement.arrivals(pool).filter(|entry| entry.attempt == 1);
     let arrived =
-        first_tries.filter(|entry| is_news(entry.submitted_at, before.seen.submits, &mut seen.submits)).count();
+        first_tries.filter(|entry| is_news(entry.waits_since(), before.seen.submits, &mut seen.submits)).count();
     // A submit deletes its notice, so as many arrivals were announced as notices have gone.
     let sent = pool
         .expected_trials
