@@ -72,10 +72,10 @@ bench-policy:
 bench-ui: $(NODE_TOOLS)
 	$(WITH_CLIENTS) cargo bench --workspace --locked --profile dev --bench ui
 
-# FIGURES may be any of: latency burst cost agent resident functions. The last needs `make dist`.
+# FIGURES may be any of: latency burst cost agent resident files files-memory functions. The last needs `make dist`.
 FIGURES ?= latency
-bench: build
-	cargo bench --workspace --locked --profile dev --bench stack -- $(FIGURES)
+bench: build $(if $(filter files files=%,$(FIGURES)),$(CLIENTS)/ready)
+	$(WITH_CLIENTS) cargo bench --workspace --locked --profile dev --bench stack -- $(FIGURES)
 
 dist: $(CARGO_LAMBDA)/ready
 	PATH="$(CARGO_LAMBDA)/bin:$$PATH" DO_NOT_TRACK=1 .ci/dist.sh $(ARCHITECTURES)

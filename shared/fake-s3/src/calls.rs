@@ -13,6 +13,8 @@ use crc_fast::CrcAlgorithm::Crc32IsoHdlc;
 use crate::Store;
 
 const SMALLEST_PART: u64 = 5 << 20;
+/// By a store that discards.
+const LARGEST_KEPT: usize = 4096;
 /// Fewer than S3's 1,000, so that a small test has pages.
 const PAGE: usize = 100;
 
@@ -79,7 +81,7 @@ impl Store {
 
     fn object(&mut self, bytes: &Bytes) -> Object {
         let (size, crc32) = (bytes.len() as u64, crc_fast::checksum(Crc32IsoHdlc, bytes));
-        Object { bytes: (!self.discards).then(|| bytes.clone()), size, crc32, etag: self.version() }
+        Object { bytes: Some(bytes.clone()), size, crc32, etag: self.version() }
     }
 
     pub(crate) fn write(&mut self, path: &str, bytes: &Bytes) {
@@ -161,7 +163,14 @@ impl Store {
     }
 
     fn put(&mut self, call: &Call, upload: Option<&String>) -> Response {
-        let object = self.object(&call.body);
+        let claimed = call.header("x-amz-checksum-crc32").and_then(|text| BASE64_STANDARD.decode(text).ok());
+        let claimed = claimed.and_then(|bytes| Some(u32::from_be_bytes(bytes.try_into().ok()?).into()));
+        let object = match claimed {
+            Some(crc32) if self.discards && call.body.len() > LARGEST_KEPT => {
+                Object { bytes: None, size: call.body.len() as u64, crc32, etag: self.version() }
+            }
+            _ => self.object(&call.body),
+        };
         let there = self.objects.get(&call.path).map(|there| there.etag.as_str());
         match (call.header("if-match"), call.header("if-none-match"), there) {
             _ if call.header("content-length").is_none() => return refusal(411, "MissingContentLength"),
@@ -171,7 +180,7 @@ impl Store {
             (_, Some(_), Some(_)) => return refusal(412, "PreconditionFailed"),
             _ => {}
         }
-        if call.header("x-amz-checksum-crc32").is_some_and(|claimed| claimed != encode(object.crc32)) {
+        if claimed.is_some_and(|claimed| claimed != object.crc32) {
             return refusal(400, "BadDigest");
         }
         let headers = [("etag", object.etag.clone()), ("x-amz-checksum-crc32", encode(object.crc32))];

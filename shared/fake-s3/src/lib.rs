@@ -45,7 +45,7 @@ pub struct Store {
     pub is_down: bool,
     /// The buckets that are not in us-east-1.
     pub regions: BTreeMap<String, String>,
-    /// Objects keep only their size and checksum, and are read back as zeros.
+    /// Large objects keep only their size and the checksum that came with them, and are read back as zeros.
     pub discards: bool,
     versions: u64,
 }

@@ -25,6 +25,8 @@ use crate::{Address, Error, Fault, Result};
 pub(crate) const PIECE_BYTES: u64 = 8 << 20;
 /// How much is read from the disk, or written to it, at a time.
 pub(crate) const BUFFER_BYTES: usize = 256 << 10;
+/// Of pieces that are larger than that. S3 gives each about 90 MB/s, and each takes over 1 MB of memory.
+const BULK_AT_ONCE: usize = 16;
 
 pub(crate) fn pieces(size: u64) -> impl Iterator<Item = Range<u64>> + Send {
     let step = PIECE_BYTES.max(size.div_ceil(10_000));
@@ -42,6 +44,7 @@ pub struct S3 {
     /// For buckets in other regions.
     abroad: Arc<Mutex<BTreeMap<String, Client>>>,
     permits: Arc<Semaphore>,
+    bulk_permits: Arc<Semaphore>,
     /// Grows whenever bytes move. On a slow line one call may well wait long for the others.
     pub(crate) pulse: Arc<AtomicU64>,
 }
@@ -66,7 +69,8 @@ impl S3 {
 
     fn of(config: Builder, patience: Duration, stall: Duration) -> S3 {
         let (client, permits) = (Client::from_conf(config.build()), Arc::new(Semaphore::new(AT_ONCE)));
-        S3 { patience, stall, client, abroad: Arc::default(), permits, pulse: Arc::default() }
+        let bulk_permits = Arc::new(Semaphore::new(BULK_AT_ONCE));
+        S3 { patience, stall, client, abroad: Arc::default(), permits, bulk_permits, pulse: Arc::default() }
     }
 
     fn abroad(&self) -> MutexGuard<'_, BTreeMap<String, Client>> {
@@ -114,6 +118,18 @@ impl S3 {
             pause = (pause * 2).min(SECOND * 10);
         };
         Err(error.within(format_args!("cannot {verb} {address}")))
+    }
+
+    /// The same for a call that moves this many bytes.
+    pub(crate) async fn carry<T, F: Future<Output = Result<T, Failure>>>(
+        &self,
+        bytes: u64,
+        verb: &str,
+        address: &Address,
+        try_once: impl Fn(Client) -> F,
+    ) -> Result<T> {
+        let _permit = self.bulk_permits.acquire_many(u32::from(bytes > BUFFER_BYTES as u64)).await;
+        self.call(verb, address, try_once).await
     }
 
     async fn unless_stalled<T>(&self, call: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {

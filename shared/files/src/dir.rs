@@ -77,8 +77,12 @@ impl Dir {
 
     /// To the same path in the other folder.
     pub fn move_to(&self, path: &str, other: &Dir) -> io::Result<()> {
-        let (parent, name) = self.parent_of(path)?;
-        Ok(renameat(&parent.fd, name, &other.make_folder(split(path).0)?.fd, name)?)
+        self.rename(path, other, path)
+    }
+
+    pub fn rename(&self, path: &str, other: &Dir, new_path: &str) -> io::Result<()> {
+        let ((parent, name), (new_parents, new_name)) = (self.parent_of(path)?, split(new_path));
+        Ok(renameat(&parent.fd, name, &other.make_folder(new_parents)?.fd, new_name)?)
     }
 
     pub fn move_all_to(&self, other: &Dir) -> io::Result<()> {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use aws_sdk_s3::Client;
+use aws_sdk_s3::operation::get_object::GetObjectOutput;
 use aws_sdk_s3::primitives::{ByteStream, DateTime};
 use aws_sdk_s3::types::ChecksumMode;
 use bytes::Bytes;
@@ -49,18 +50,16 @@ impl S3 {
         let Address { bucket, key } = address;
         let head = self.call("read", address, |client| async move {
             match client.head_object().bucket(bucket).key(key).checksum_mode(ChecksumMode::Enabled).send().await {
-                Ok(head) => Ok(head),
+                Ok(head) => Ok((stored(head.content_length, head.e_tag(), head.last_modified()), Checksum::of(&head))),
                 // The refusal of a HEAD has no body, so only a GET tells its cause.
                 Err(error) if error.raw_response().is_some_and(|answer| answer.status().is_client_error()) => {
-                    client.get_object().bucket(bucket).key(key).range("bytes=0-0").send().await?;
-                    Err(Failure::Passing("it came just now".to_owned()))
+                    let get = client.get_object().bucket(bucket).key(key).send().await?;
+                    Ok((stored(get.content_length, get.e_tag(), get.last_modified()), None))
                 }
                 Err(error) => Err(error.into()),
             }
         });
-        let head = head.await?;
-        let file = stored(head.content_length, head.e_tag(), head.last_modified());
-        Ok((file, Checksum::of(&head)))
+        head.await
     }
 
     /// By a listing, since S3 may refuse the reading of a missing object just as it does that of a forbidden one.
@@ -117,7 +116,8 @@ impl S3 {
         for _ in 0..2 {
             let fetch = |range: Range<u64>| async move {
                 let try_once = |client| self.get_piece(client, object, range.clone(), algorithm, into, meter);
-                Ok((range.start, range.end - range.start, self.call("read", address, try_once).await?))
+                let length = range.end - range.start;
+                Ok((range.start, length, self.carry(length, "read", address, try_once).await?))
             };
             let mut fetched = all(pieces(file.size).map(fetch)).await?;
             fetched.sort_unstable();
@@ -147,7 +147,10 @@ impl S3 {
             true => get.set_checksum_mode(algorithm.is_none().then_some(ChecksumMode::Enabled)),
             false => get.range(format!("bytes={}-{}", range.start, range.end - 1)),
         };
-        let mut body = get.send().await?.body;
+        let GetObjectOutput { mut body, content_length, .. } = get.send().await?;
+        if content_length.is_some_and(|length| length.cast_unsigned() != range.end - range.start) {
+            return Err(Error::new(Fault::Changed, "it has another size than was stored").into());
+        }
         let (tally, mut digest, mut at) = (Tally::new(meter), algorithm.map(Digest::new), range.start);
         let mut has_more = true;
         while has_more {

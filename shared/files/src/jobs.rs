@@ -5,7 +5,7 @@ use futures::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use crate::Result;
 
-/// S3 gives a connection about 90 MB/s or 50 small files a second. Each costs up to 1 MB of memory.
+/// S3 gives a connection about 50 small files a second.
 pub(crate) const AT_ONCE: usize = 32;
 
 /// The results come in any order. The first failure ends the other jobs.

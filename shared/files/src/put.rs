@@ -105,7 +105,7 @@ impl S3 {
     }
 
     async fn put_whole(&self, source: &Source, to: &Address, meter: &Meter) -> Result<(Option<String>, u64)> {
-        let put = self.call("store", to, |client| async move {
+        let put = self.carry(source.stamp.size, "store", to, |client| async move {
             let (size, tally) = (source.stamp.size, Arc::new(Tally::new(meter)));
             let (crc32, body) = self.body(source, 0..size, &tally).await?;
             let put = client.put_object().bucket(&to.bucket).key(&to.key).content_length(size.cast_signed());
@@ -138,7 +138,7 @@ impl S3 {
         meter: &Meter,
     ) -> Result<(Option<String>, u64)> {
         let send = |(number, Range { start, end }): (i32, Range<u64>)| {
-            self.call("store", to, move |client| async move {
+            self.carry(end - start, "store", to, move |client| async move {
                 let tally = Arc::new(Tally::new(meter));
                 let (crc32, body) = self.body(source, start..end, &tally).await?;
                 let part = client.upload_part().bucket(&to.bucket).key(&to.key).upload_id(id).part_number(number);

@@ -7,13 +7,14 @@ use spillway_engine::basics::text::quote;
 use spillway_engine::model::files::{Stored, layout, sha256};
 
 use crate::checksum::{CRC32, encode_crc32};
-use crate::{Address, Entry, Error, Fault, Local, Manifest, Meter, Result, S3, Tree, all, blocking, names};
+use crate::{Address, Entry, Error, Fault, Listing, Local, Manifest, Meter, Result, S3, Tree, all, blocking, names};
 
 impl S3 {
     /// Makes a stored folder at `root`. What the tree has refused is the caller's to tell.
-    pub async fn store(&self, tree: &Tree, root: &Address, meter: &Meter) -> Result<Stored> {
-        let manifest = self.put_tree(tree, &Address::new(&root.bucket, layout::files(&root.key)), meter).await?;
-        self.put_manifest(&manifest, root).await
+    pub async fn store(&self, tree: &Tree, root: &Address, meter: &Meter) -> Result<(Stored, Listing)> {
+        let prefix = Address::new(&root.bucket, layout::files(&root.key));
+        let manifest = self.put_tree(tree, &prefix, meter).await?;
+        Ok((self.put_manifest(&manifest, root).await?, Listing { folder: String::new(), prefix, manifest }))
     }
 
     /// Stores each file as it was when it was scanned, under the prefix by its path. The manifest is still to be written.

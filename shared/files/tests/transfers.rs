@@ -59,7 +59,7 @@ impl Rig {
     }
 
     async fn put_folder(&self) -> Result<Stored> {
-        self.s3.store(&self.scan(None), &at("f/"), &self.meter).await
+        Ok(self.s3.store(&self.scan(None), &at("f/"), &self.meter).await?.0)
     }
 
     async fn fetch(&self, origin: Origin) -> Result<()> {
@@ -296,6 +296,8 @@ async fn an_attachment_is_named_by_its_content_and_held_to_it() {
     let file = Origin::Object { address: at("a"), sha256: Some(file) };
     assert_fails(rig.s3.fetch(&file, rig.dir.path(), "a", &rig.meter).await, Fault::Changed, "checksum");
     assert_fails(rig.fetch(folder.clone()).await, Fault::Changed, "checksum");
+    rig.fake.put("b/f/files/a", "longer");
+    assert_fails(rig.fetch(folder.clone()).await, Fault::Changed, "another size");
     rig.put_folder().await.unwrap();
     assert_fails(rig.fetch(folder).await, Fault::Changed, "not the one that was stored");
 }

@@ -1,8 +1,9 @@
-//! Figures from the local stack. Name those wanted: `latency`, `burst`, `cost`, `functions`, `agent`, `resident`.
+//! Figures from the local stack. Name those wanted, as the Makefile lists them.
 
 mod agent;
 mod burst;
 mod cost;
+mod files;
 mod functions;
 mod latency;
 mod measure;
@@ -17,6 +18,8 @@ fn main() {
             "latency" => latency::run(count.unwrap_or(40)),
             "burst" => burst::run(count.unwrap_or(10_000)),
             "cost" => cost::run(count.unwrap_or(1000)),
+            "files" => files::speed(count.unwrap_or(100)),
+            "files-memory" => files::memory(count.unwrap_or(10_000)),
             "functions" => functions::run(count.unwrap_or(1000)),
             "agent" => agent::run(count.unwrap_or(40)),
             "resident" => agent::resident(count.unwrap_or(20)),

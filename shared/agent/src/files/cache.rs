@@ -1,102 +1,38 @@
 //! Inputs that were fetched before. A file is found only by its tenant and a version that the source has just named, and
 //! a trial gets a copy. The list is in memory, so a file that anything else has touched is noticed and fetched again.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::fs::File;
 use std::sync::{Arc, Mutex, Once, Weak};
 
 use spillway_engine::basics::time::SECOND;
 use spillway_engine::basics::units::Size;
 use spillway_engine::model::files::{MAX_MARKS, Mark, Marks, sha256};
-use spillway_files::{Meter, Object, Result, S3, Stamp, StoredFile, blocking};
+use spillway_files::{Listing, Local, Meter, Object, Result, S3, Stamp, StoredFile, Tree, blocking};
 
+use super::index::{Index, Kind, Slot};
 use super::job::leave_to_run;
 use super::shelf::{Room, Shelves, copy, unusable};
 use crate::base::disk::{open_plain, remove_or_warn};
 use crate::base::lock;
 
 const FOLDER: &str = "cache";
-/// Each takes about 300 bytes of memory.
-const MOST_FILES: usize = 100_000;
+/// A smaller file of an output is fetched about as fast as it is found.
+const SMALLEST_OUTPUT: u64 = 1 << 20;
 
 pub struct Cache {
     shelves: Arc<Shelves>,
     limit: u64,
     index: Mutex<Index>,
     /// From the latest, each with its source's largest file.
-    marks: Mutex<VecDeque<(Mark, Weak<Slot>)>>,
+    marks: Mutex<VecDeque<(Mark, Kind, Weak<Slot>)>>,
     watching: Once,
-}
-
-#[derive(Default)]
-struct Index {
-    /// With when each was last used.
-    slots: BTreeMap<String, (u64, Arc<Slot>)>,
-    by_use: BTreeMap<u64, String>,
-    uses: u64,
-    bytes: u64,
-    /// What the limit and the disk allow.
-    budget: u64,
-}
-
-/// Whoever holds one keeps it from being dropped.
-struct Slot {
-    number: u64,
-    size: u64,
-    /// Set once the file is whole. It is locked during the download, so attempts that want one file fetch it once.
-    stamp: tokio::sync::Mutex<Option<Stamp>>,
 }
 
 /// `None` for an object whose version is not known.
 fn key_of(tenant: &str, Object { address, file }: &Object) -> Option<String> {
     let version = file.sha256.clone().or_else(|| Some(format!("{address:?} {:?}", file.etag.as_ref()?)))?;
     Some(sha256(format!("{tenant:?} {} {version}", file.size)))
-}
-
-impl Index {
-    /// Drops the least recently used until there is room for a file of this size. Returns their numbers.
-    fn make_room(&mut self, size: u64) -> Vec<u64> {
-        let (mut dropped, mut from) = (Vec::new(), 0);
-        while !self.has_room(size) {
-            let is_idle = |(_, key): &(&u64, &String)| Arc::strong_count(&self.slots[*key].1) == 1;
-            let Some((&used, _)) = self.by_use.range(from..).find(is_idle) else { break };
-            if let Some((_, slot)) = self.by_use.remove(&used).and_then(|key| self.slots.remove(&key)) {
-                self.bytes -= slot.size;
-                dropped.push(slot.number);
-            }
-            from = used;
-        }
-        dropped
-    }
-
-    fn has_room(&self, size: u64) -> bool {
-        self.bytes + size <= self.budget && self.slots.len() < MOST_FILES
-    }
-
-    /// `None` if the file is not here and does not fit.
-    fn claim(&mut self, key: String, size: u64) -> (Option<Arc<Slot>>, Vec<u64>) {
-        self.uses += 1;
-        let mut dropped = Vec::new();
-        let slot = match self.slots.remove(&key) {
-            Some((used, slot)) => {
-                self.by_use.remove(&used);
-                slot
-            }
-            None => {
-                if size <= self.budget {
-                    dropped = self.make_room(size);
-                }
-                if !self.has_room(size) {
-                    return (None, dropped);
-                }
-                self.bytes += size;
-                Arc::new(Slot { number: self.uses, size, stamp: Default::default() })
-            }
-        };
-        self.by_use.insert(self.uses, key.clone());
-        self.slots.insert(key, (self.uses, slot.clone()));
-        (Some(slot), dropped)
-    }
 }
 
 impl Cache {
@@ -106,7 +42,7 @@ impl Cache {
     }
 
     pub fn bytes(&self) -> u64 {
-        lock(&self.index).bytes
+        lock(&self.index).bytes()
     }
 
     /// Shrinks so that the disk can take this many bytes more, and still leave the trials their headroom.
@@ -114,8 +50,7 @@ impl Cache {
         let Room { free, headroom } = self.shelves.room();
         let dropped = {
             let index = &mut *lock(&self.index);
-            index.budget = (free + index.bytes).saturating_sub(bytes.saturating_add(headroom)).min(self.limit);
-            index.make_room(0)
+            index.set_budget((free + index.bytes()).saturating_sub(bytes.saturating_add(headroom)).min(self.limit))
         };
         self.remove(dropped).await;
     }
@@ -142,6 +77,13 @@ impl Cache {
         });
     }
 
+    async fn claim(self: &Arc<Self>, tenant: &str, object: &Object, kind: Kind) -> Option<Arc<Slot>> {
+        let key = key_of(tenant, object).filter(|_| object.file.size > 0)?;
+        let (slot, dropped) = lock(&self.index).claim(key, object.file.size, kind);
+        self.remove(dropped).await;
+        slot.inspect(|_| self.watching.call_once(|| self.watch_the_disk()))
+    }
+
     /// Writes the object into an empty file.
     pub async fn fill(
         self: &Arc<Self>,
@@ -151,13 +93,9 @@ impl Cache {
         into: &Arc<File>,
         meter: &Meter,
     ) -> Result<()> {
-        let size = object.file.size;
-        let claim = key_of(tenant, object).filter(|_| size > 0).map(|key| lock(&self.index).claim(key, size));
-        let (slot, dropped) = claim.unwrap_or_default();
-        self.remove(dropped).await;
-        let Some(slot) = slot else { return s3.get(object, into, meter).await };
-        self.watching.call_once(|| self.watch_the_disk());
-
+        let Some(slot) = self.claim(tenant, object, Kind::Input).await else {
+            return s3.get(object, into, meter).await;
+        };
         let uncounted = Meter::default();
         let (file, stamp, counts) = {
             let mut stamp = slot.stamp.lock().await;
@@ -167,7 +105,7 @@ impl Cache {
             };
             (Arc::new(found.0), *stamp.insert(found.1), counts)
         };
-        copy(&file, into, size, counts).await?;
+        copy(&file, into, object.file.size, counts).await?;
         match Stamp::of(&file).is_ok_and(|now| now == stamp) {
             true => Ok(()),
             false => s3.get(object, into, &uncounted).await,
@@ -190,16 +128,49 @@ impl Cache {
         self.open(slot).await
     }
 
-    /// The source counts as cached for as long as this file of it is.
-    pub fn mark(&self, mark: Mark, tenant: &str, largest: &Object) {
-        let slot = key_of(tenant, largest).and_then(|key| Some(Arc::downgrade(&lock(&self.index).slots.get(&key)?.1)));
+    /// Takes over the larger files of an output that has just been stored, as the next step may well run here.
+    pub async fn keep_output(self: &Arc<Self>, mark: Mark, tenant: &str, tree: &Tree, listing: &Listing) {
+        let mut large: Vec<_> = listing.manifest.files().filter(|(_, file)| file.size >= SMALLEST_OUTPUT).collect();
+        if large.is_empty() {
+            return;
+        }
+        large.sort_by_key(|(_, file)| file.size);
+        self.leave_room(0).await;
+        for (path, file) in large {
+            let (object, Some(&Local::File(sent))) = (file.under(&listing.prefix, path), tree.entries.get(path)) else {
+                continue;
+            };
+            let Some(slot) = self.claim(tenant, &object, Kind::Output).await else { continue };
+            let (shelves, root, path) = (self.shelves.clone(), tree.root.clone(), path.to_owned());
+            let name = slot.number.to_string();
+            let take = move || {
+                let file = root.open_file(&path).ok().filter(|file| Stamp::of(file).is_ok_and(|now| now == sent))?;
+                root.rename(&path, &shelves.open(FOLDER, None).ok()?, &name).ok()?;
+                Stamp::of(&file).ok().filter(|now| now.modified_ms() == sent.modified_ms())
+            };
+            let mut stamp = slot.stamp.lock().await;
+            *stamp = blocking(take).await;
+            if stamp.is_some() {
+                self.mark(mark, tenant, &object, Kind::Output);
+            }
+        }
+    }
+
+    /// The source counts as cached for as long as this file of it is. Outputs get half of the marks at most.
+    pub fn mark(&self, mark: Mark, tenant: &str, largest: &Object, kind: Kind) {
+        let slot = key_of(tenant, largest).and_then(|key| lock(&self.index).find(&key));
         let marks = &mut *lock(&self.marks);
-        marks.retain(|(known, slot)| *known != mark && slot.strong_count() > 0);
-        slot.into_iter().for_each(|slot| marks.push_front((mark, slot)));
+        marks.retain(|(known, _, slot)| *known != mark && slot.strong_count() > 0);
+        slot.into_iter().for_each(|slot| marks.push_front((mark, kind, slot)));
+        let mut outputs = 0;
+        marks.retain(|(_, kind, _)| {
+            outputs += usize::from(*kind == Kind::Output);
+            *kind == Kind::Input || outputs <= MAX_MARKS / 2
+        });
         marks.truncate(MAX_MARKS);
     }
 
     pub fn marks(&self) -> Marks {
-        lock(&self.marks).iter().filter(|(_, slot)| slot.strong_count() > 0).map(|(mark, _)| *mark).collect()
+        lock(&self.marks).iter().filter(|(_, _, slot)| slot.strong_count() > 0).map(|(mark, ..)| *mark).collect()
     }
 }

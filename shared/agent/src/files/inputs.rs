@@ -9,6 +9,7 @@ use spillway_engine::model::files::Mark;
 use spillway_engine::model::files::access::{Cursor, Input, Want};
 use spillway_files::{Error, Fault, Listing, Meter, S3, all, show_bytes};
 
+use super::index::Kind;
 use super::job::Job;
 use super::scope::Scope;
 use super::shelf::{Room, Shelf};
@@ -136,7 +137,7 @@ fn mark(scope: &Scope, found: &[Found]) {
         let is_of_it = |rest: &str| rest.is_empty() || rest.starts_with('/');
         let parts = found.iter().filter(|found| found.input.path.strip_prefix(name).is_some_and(is_of_it));
         if let Some(largest) = parts.flat_map(|found| found.listing.objects()).max_by_key(|object| object.file.size) {
-            scope.parts.cache.mark(Mark::of(&scope.tenant, source), &scope.tenant, &largest);
+            scope.parts.cache.mark(Mark::of(&scope.tenant, source), &scope.tenant, &largest, Kind::Input);
         }
     }
 }

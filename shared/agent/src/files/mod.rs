@@ -4,6 +4,7 @@
 mod access;
 mod cache;
 mod checkpoint;
+mod index;
 mod inputs;
 mod job;
 mod scope;

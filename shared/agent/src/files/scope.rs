@@ -14,6 +14,7 @@ use crate::log::Notes;
 pub struct Scope {
     pub parts: Arc<Parts>,
     pub attempt: AttemptId,
+    pub trial: String,
     pub number: u32,
     pub tenant: String,
     pub files: AttemptFiles,
@@ -31,6 +32,7 @@ impl Scope {
         Arc::new(Scope {
             parts: parts.clone(),
             attempt: spec.attempt.clone(),
+            trial: spec.trial.clone(),
             number: spec.number,
             tenant: spec.tenant.clone(),
             files: spec.files.clone().unwrap_or_default(),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use spillway_engine::basics::text::count;
-use spillway_engine::model::files::FilesReport;
+use spillway_engine::model::files::{FilesReport, Mark, Source};
 use spillway_files::{Dir, Error, Listing, Meter, show_bytes};
 use tokio::sync::watch;
 
@@ -186,7 +186,11 @@ impl TrialFiles {
         if !tree.entries.is_empty() {
             let store = async move {
                 let (s3, root) = scope.reach(&scope.files.output).await?;
-                let stored = s3.store(&tree, &root, &meter).await?;
+                let (stored, listing) = s3.store(&tree, &root, &meter).await?;
+                if has_succeeded {
+                    let mark = Mark::of(&scope.tenant, &Source::Trial { trial: scope.trial.clone() });
+                    scope.parts.cache.keep_output(mark, &scope.tenant, &tree, &listing).await;
+                }
                 scope.notes.add(&format!(
                     "stored {}, {}",
                     count(stored.count as usize, "file"),
@@ -203,7 +207,7 @@ impl TrialFiles {
         if !holds_any(place, CHECKPOINT_DIR) {
             return Ok(());
         }
-        let unknown = || Trouble::OfTrial("the command was killed, perhaps while it wrote it".to_owned());
+        let unknown = || Trouble::Trial("the command was killed, perhaps while it wrote it".to_owned());
         let (writers, place, meter) = (self.writers.clone().ok_or_else(unknown)?, place.clone(), self.meter.clone());
         meter.reset();
         let tree = Job::blocking(move || place.scan(CHECKPOINT_DIR)).await?;

@@ -7,19 +7,19 @@ use spillway_files::{Error, Fault};
 pub enum Trouble {
     /// It says nothing of the task or the worker.
     #[error("{0}")]
-    OfTrial(String),
+    Trial(String),
     /// One of the task's own `files`, so its other trials will fail too.
     #[error("{0}")]
-    OfTask(String),
+    Task(String),
     /// Another worker may do better.
     #[error("{0}")]
-    OfWorker(String),
+    Worker(String),
 }
 
 impl Trouble {
     pub(super) fn of_input(error: Error, is_of_task: bool) -> Trouble {
         match error.into() {
-            Trouble::OfTrial(cause) if is_of_task => Trouble::OfTask(cause),
+            Trouble::Trial(cause) if is_of_task => Trouble::Task(cause),
             trouble => trouble,
         }
     }
@@ -28,9 +28,9 @@ impl Trouble {
 impl From<Error> for Trouble {
     fn from(error: Error) -> Trouble {
         match error.fault {
-            Fault::Unavailable => Trouble::OfWorker(error.to_string()),
+            Fault::Unavailable => Trouble::Worker(error.to_string()),
             // If it is the disk that is broken, the health check that follows any failure hands the trial back.
-            _ => Trouble::OfTrial(error.to_string()),
+            _ => Trouble::Trial(error.to_string()),
         }
     }
 }
@@ -38,8 +38,8 @@ impl From<Error> for Trouble {
 impl From<Refusal> for Trouble {
     fn from(refusal: Refusal) -> Trouble {
         match refusal {
-            Refusal::BadInput(cause) | Refusal::NotSetUp(cause) => Trouble::OfTrial(cause),
-            Refusal::Passing(_) | Refusal::NotCurrent => Trouble::OfWorker(refusal.to_string()),
+            Refusal::BadInput(cause) | Refusal::NotSetUp(cause) => Trouble::Trial(cause),
+            Refusal::Passing(_) | Refusal::NotCurrent => Trouble::Worker(refusal.to_string()),
         }
     }
 }

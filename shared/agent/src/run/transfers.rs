@@ -51,10 +51,10 @@ pub async fn fetch(attempt: &mut Running<'_>, files: &mut TrialFiles, with_task_
     attempt.clear_progress();
     attempt.cutoff.restart();
     fetched.map_err(|trouble| {
-        files.report.bad_input = matches!(trouble, Trouble::OfTrial(_));
+        files.report.bad_input = matches!(trouble, Trouble::Trial(_));
         match trouble {
-            Trouble::OfTrial(cause) | Trouble::OfTask(cause) => Ending::NotStarted(cause),
-            Trouble::OfWorker(cause) => Ending::HandedBack(cause),
+            Trouble::Trial(cause) | Trouble::Task(cause) => Ending::NotStarted(cause),
+            Trouble::Worker(cause) => Ending::HandedBack(cause),
         }
     })
 }
@@ -121,7 +121,7 @@ pub async fn store(attempt: &mut Running<'_>, files: &mut TrialFiles, ending: &m
             stored = &mut store => break stored.err().map(|trouble| {
                 let cause = format!("the output folder was not stored whole: {trouble}");
                 attempt.log.note(&cause);
-                if let Trouble::OfWorker(_) = trouble { Ending::HandedBack(cause) } else { Ending::BadOutput(cause) }
+                if let Trouble::Worker(_) = trouble { Ending::HandedBack(cause) } else { Ending::BadOutput(cause) }
             }),
             order = out_of_time => {
                 attempt.log.note(&format!("there was no time to store all files, only {meter}"));

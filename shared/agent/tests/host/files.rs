@@ -213,6 +213,20 @@ fn the_cache_drops_the_least_recently_used_and_does_not_outlive_the_agent() {
 }
 
 #[test]
+fn the_next_step_finds_a_large_output_where_it_was_made() {
+    let mut rig = Rig::ready();
+    let first = rig.start(rig.shell_with(&[], "cd $SPILLWAY_OUTPUT_DIR; seq 200000 > large; echo small > small"));
+    assert_eq!(rig.ending(&first), Ending::Exited(0));
+    assert_eq!(rig.state().cached, [Mark::of("default", &Source::Trial { trial: "t-1".into() })].into());
+    let second = rig.shell_with(&[("a", "")], "cd $SPILLWAY_INPUT_DIR/a; tail -n 1 large; cat small");
+    let manifest = rig.report(&first).files.stored.unwrap().manifest;
+    let origin = Origin::Stored { root: Address::new("own", "out/a-1/"), manifest };
+    rig.services().grants.inputs.get_mut(&second.attempt).unwrap()[0].origin = origin;
+    assert_eq!(rig.said(second), "200000 small");
+    assert_eq!(["manifest", "large", "small"].map(|name| rig.s3().count(&format!("GET {name}"))), [1, 0, 1]);
+}
+
+#[test]
 fn a_source_that_is_replaced_in_mid_fetch_is_fetched_again() {
     let mut rig = Rig::ready();
     rig.s3().put("data/a", "old");
