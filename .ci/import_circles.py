@@ -35,8 +35,9 @@ LAYERS = {
         "process": "base",
         "log": "base",
         "machine": "base process",
-        "run": "base process log machine",
-        "host": "base process log machine run",
+        "files": "base log",
+        "run": "base process log machine files",
+        "host": "base process log machine files run",
     },
 }
 

@@ -10,13 +10,44 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use crc_fast::CrcAlgorithm::Crc32IsoHdlc;
 
-use crate::Store;
-
 const SMALLEST_PART: u64 = 5 << 20;
 /// By a store that discards.
 const LARGEST_KEPT: usize = 4096;
 /// Fewer than S3's 1,000, so that a small test has pages.
 const PAGE: usize = 100;
+
+/// What is done to one call in place of answering it well.
+pub enum Fault {
+    /// A status and a code.
+    Refuse(u16, &'static str),
+    /// The call is carried out, and answered with a 500.
+    LoseAnswer,
+    /// The connection breaks after half of the answer's body.
+    Cut,
+    /// The last byte of the request's body, or else of the answer's, is changed.
+    Damage,
+    /// The call is recorded, and waits until `release`.
+    Hold,
+}
+
+#[derive(Default)]
+pub struct Store {
+    /// By `BUCKET/KEY`.
+    pub(crate) objects: BTreeMap<String, Object>,
+    pub(crate) uploads: BTreeMap<String, Upload>,
+    /// Each as `GET BUCKET/KEY`, then any range, part or other detail.
+    pub calls: Vec<String>,
+    /// The access key of each call.
+    pub keys: Vec<String>,
+    /// Each is given once, to the first call that has all its words.
+    pub(crate) faults: Vec<(String, Fault)>,
+    pub is_down: bool,
+    /// The buckets that are not in us-east-1.
+    pub regions: BTreeMap<String, String>,
+    /// Large objects keep only their size and the checksum that came with them, and are read back as zeros.
+    pub discards: bool,
+    versions: u64,
+}
 
 #[derive(Clone)]
 pub struct Object {

@@ -15,40 +15,8 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use tokio::sync::watch;
 
-use self::calls::{Call, Object, Upload, refusal};
-
-/// What is done to one call in place of answering it well.
-pub enum Fault {
-    /// A status and a code.
-    Refuse(u16, &'static str),
-    /// The call is carried out, and answered with a 500.
-    LoseAnswer,
-    /// The connection breaks after half of the answer's body.
-    Cut,
-    /// The last byte of the request's body, or else of the answer's, is changed.
-    Damage,
-    /// The call is recorded, and waits until `release`.
-    Hold,
-}
-
-#[derive(Default)]
-pub struct Store {
-    /// By `BUCKET/KEY`.
-    objects: BTreeMap<String, Object>,
-    uploads: BTreeMap<String, Upload>,
-    /// Each as `GET BUCKET/KEY`, then any range, part or other detail.
-    pub calls: Vec<String>,
-    /// The access key of each call.
-    pub keys: Vec<String>,
-    /// Each is given once, to the first call that has all its words.
-    faults: Vec<(String, Fault)>,
-    pub is_down: bool,
-    /// The buckets that are not in us-east-1.
-    pub regions: BTreeMap<String, String>,
-    /// Large objects keep only their size and the checksum that came with them, and are read back as zeros.
-    pub discards: bool,
-    versions: u64,
-}
+use self::calls::{Call, refusal};
+pub use self::calls::{Fault, Store};
 
 #[derive(Clone, Default)]
 pub struct FakeS3 {

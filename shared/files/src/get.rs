@@ -17,14 +17,7 @@ use crate::checksum::{CRC32, Checksum, combine, sha256_of};
 use crate::client::{BUFFER_BYTES, PIECE_BYTES, pieces};
 use crate::error::Failure;
 use crate::meter::Tally;
-use crate::{Address, Entry, Error, Fault, Manifest, Meter, Result, S3, StoredFile, all, blocking, names};
-
-/// One version of an object.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Object {
-    pub address: Address,
-    pub file: StoredFile,
-}
+use crate::{Address, Entry, Error, Fault, Manifest, Meter, Object, Result, S3, StoredFile, all, blocking, names};
 
 fn stored(size: Option<i64>, etag: Option<&str>, modified: Option<&DateTime>) -> StoredFile {
     StoredFile {

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use spillway_engine::basics::text::quote;
 
 use crate::names::{self, check_path};
-use crate::{Address, Error, Fault, Object, Result};
+use crate::{Address, Error, Fault, Result};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
@@ -41,6 +41,13 @@ pub struct StoredFile {
     /// Its key after the folder's prefix, if that is not its path.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub object: Option<String>,
+}
+
+/// One version of an object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Object {
+    pub address: Address,
+    pub file: StoredFile,
 }
 
 impl StoredFile {

@@ -9,12 +9,11 @@ use spillway_engine::model::files::Mark;
 use spillway_engine::model::files::access::{Cursor, Input, Want};
 use spillway_files::{Error, Fault, Listing, Meter, S3, all, show_bytes};
 
+use super::Trouble;
 use super::index::Kind;
 use super::job::Job;
-use super::scope::Scope;
+use super::scope::{Parts, Scope};
 use super::shelf::{Room, Shelf};
-use super::{Parts, Trouble};
-use crate::base::lock;
 
 /// In all of one attempt's inputs. Their list is held in memory.
 const MOST_ENTRIES: usize = 500_000;
@@ -114,13 +113,13 @@ async fn find(scope: &Scope) -> Result<Vec<Found>, Trouble> {
 
 /// Clears the way for this many bytes, or says that they do not fit. `subject` is such as `the checkpoint has`.
 pub async fn make_room(scope: &Scope, subject: &str, bytes: u64, urgency: Urgency) -> Result<(), Error> {
-    let Parts { cache, shelves, expected, .. } = &*scope.parts;
+    let Parts { cache, shelves, drop_prefetches, .. } = &*scope.parts;
     let room = || {
         let Room { free, headroom } = shelves.room();
         if urgency == Urgency::Now { free + cache.bytes() } else { free.saturating_sub(headroom) / 2 }
     };
     if bytes > room() && urgency == Urgency::Now {
-        expected.upgrade().inspect(|expected| lock(expected).clear());
+        drop_prefetches();
         shelves.let_files_leave().await;
     }
     if bytes > room() {

@@ -4,6 +4,7 @@
 mod access;
 mod cache;
 mod checkpoint;
+mod folders;
 mod index;
 mod inputs;
 mod job;
@@ -24,8 +25,9 @@ use tokio::sync::Semaphore;
 
 use self::access::Access;
 use self::cache::Cache;
+pub use self::folders::{CHECKPOINT_DIR, INPUT_DIR, OUTPUT_DIR};
 use self::inputs::Prefetch;
-use self::scope::Scope;
+use self::scope::{Parts, Scope};
 use self::shelf::Shelves;
 pub use self::trial::{TaskFiles, TrialFiles};
 pub use self::trouble::Trouble;
@@ -33,39 +35,25 @@ use crate::base::disk::StateDir;
 use crate::base::{Clock, Settings, lock};
 use crate::log::Notes;
 
-/// The names of the three folders in a command's own.
-pub const INPUT_DIR: &str = "input";
-pub const OUTPUT_DIR: &str = "output";
-pub const CHECKPOINT_DIR: &str = "checkpoint";
-
 /// Attempts that are only expected take turns, so that the first in line is ready first.
 const PREFETCHES_AT_ONCE: usize = 4;
 
 pub struct Files {
     parts: Arc<Parts>,
-    expected: Arc<Expected>,
-}
-
-type Expected = Mutex<BTreeMap<AttemptId, Prefetch>>;
-
-struct Parts {
-    access: Arc<Access>,
-    cache: Arc<Cache>,
-    shelves: Arc<Shelves>,
-    turns: Semaphore,
-    /// Weak, since each prefetch holds these parts.
-    expected: std::sync::Weak<Expected>,
+    expected: Arc<Mutex<BTreeMap<AttemptId, Prefetch>>>,
 }
 
 impl Files {
     pub fn new(settings: &Arc<Settings>, aws: &SdkConfig, disk: Arc<StateDir>, clock: Clock) -> Files {
-        let (shelves, expected) = (Arc::new(Shelves::new(settings, disk)), Arc::default());
+        let (shelves, expected) = (Arc::new(Shelves::new(settings, disk)), Arc::new(Mutex::new(BTreeMap::new())));
+        // Weak, since each prefetch holds the parts.
+        let prefetches = Arc::downgrade(&expected);
         let parts = Parts {
             access: Arc::new(Access::new(settings.clone(), aws.clone(), clock)),
             cache: Arc::new(Cache::new(shelves.clone(), settings.cache_size)),
             shelves,
             turns: Semaphore::new(PREFETCHES_AT_ONCE),
-            expected: Arc::downgrade(&expected),
+            drop_prefetches: Box::new(move || prefetches.upgrade().iter().for_each(|all| lock(all).clear())),
         };
         Files { parts: Arc::new(parts), expected }
     }

@@ -6,10 +6,23 @@ use spillway_engine::model::files::AttemptFiles;
 use spillway_engine::model::files::access::{Refusal, Want};
 use spillway_engine::model::mailbox::{AttemptId, AttemptSpec};
 use spillway_files::{Address, S3};
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, Semaphore};
 
-use super::Parts;
+use super::access::Access;
+use super::cache::Cache;
+use super::shelf::Shelves;
 use crate::log::Notes;
+
+/// What all attempts share.
+pub struct Parts {
+    pub access: Arc<Access>,
+    pub cache: Arc<Cache>,
+    pub shelves: Arc<Shelves>,
+    /// Of attempts that are only expected.
+    pub turns: Semaphore,
+    /// Takes back the room that those use.
+    pub drop_prefetches: Box<dyn Fn() + Send + Sync>,
+}
 
 pub struct Scope {
     pub parts: Arc<Parts>,

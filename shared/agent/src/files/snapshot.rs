@@ -9,7 +9,7 @@ use spillway_engine::basics::text::quote;
 use spillway_engine::basics::time::millis;
 use spillway_files::{Dir, Error, Fault, Local, Meter, Result, Stamp, StoredFile, Tree, all, blocking};
 
-use super::CHECKPOINT_DIR;
+use super::folders::CHECKPOINT_DIR;
 use super::shelf::{Shelf, Shelves, copy, unusable};
 use super::writers::{self, Writers, Writing};
 

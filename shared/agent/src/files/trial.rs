@@ -8,17 +8,19 @@ use std::sync::Arc;
 
 use spillway_engine::basics::text::count;
 use spillway_engine::model::files::{FilesReport, Mark, Source};
+use spillway_engine::model::mailbox::Ending;
 use spillway_files::{Dir, Error, Listing, Meter, show_bytes};
 use tokio::sync::watch;
 
+use super::Trouble;
 use super::checkpoint::{Saver, restore};
+use super::folders::{CHECKPOINT_DIR, INPUT_DIR, OUTPUT_DIR};
 use super::inputs::{self, Arrival, Prefetch, Urgency};
 use super::job::Job;
 use super::scope::Scope;
 use super::shelf::{Shelf, unusable};
 use super::snapshot::{Entries, Place};
 use super::writers::{self, Writers};
-use super::{CHECKPOINT_DIR, INPUT_DIR, OUTPUT_DIR, Trouble};
 
 /// Of the things that an output folder leaves out, as many are named in the log.
 const MOST_NOTES: usize = 10;
@@ -98,12 +100,14 @@ impl TrialFiles {
     }
 
     /// Moves what was fetched into a command's folder, and begins to watch for checkpoints.
-    pub async fn install(&mut self, folder: &Path, known_as: PathBuf) -> Result<(), Error> {
-        let place = Place { dir: Dir::open(folder, self.scope.parts.shelves.owner).map_err(unusable)?, known_as };
+    pub async fn install(&mut self, folder: &Path, known_as: PathBuf) -> Result<(), Ending> {
+        let hand_back = |error: Error| Ending::HandedBack(error.to_string());
+        let dir = Dir::open(folder, self.scope.parts.shelves.owner).map_err(unusable).map_err(hand_back)?;
+        let place = Place { dir, known_as };
         let (arrival, restored, mut seen) = (self.arrival.take(), self.restored.take().flatten(), Entries::new());
         if arrival.is_some() || restored.is_some() {
             let (scope, place) = (self.scope.clone(), place.clone());
-            seen = Job::blocking(move || move_in(&scope, &place, arrival, restored)).await?;
+            seen = Job::blocking(move || move_in(&scope, &place, arrival, restored)).await.map_err(hand_back)?;
         }
         self.saver = self.scope.can_store.then(|| {
             let (tell, ending) = watch::channel(false);

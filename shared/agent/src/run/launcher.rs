@@ -11,7 +11,7 @@ use super::ending::{judge, unwritable};
 use super::environment::{Environment, locate, trial_args};
 use super::provision::provision;
 use super::running::Running;
-use super::{Folder, Folders, exchange, transfers};
+use super::{Folder, Folders, exchange};
 use crate::base::Settings;
 use crate::files::TrialFiles;
 use crate::log::Transcript;
@@ -57,7 +57,7 @@ impl Launcher {
         // Any progress so far told of a wait that is over.
         attempt.clear_progress();
         let access = access?;
-        transfers::install(attempt, files, folder).await?;
+        files.install(&folder.path, environment.root.clone()).await?;
         tokio::select! {
             biased;
             ending = attempt.cutoff.reached() => Err(ending),

@@ -59,9 +59,10 @@ pub async fn fetch(attempt: &mut Running<'_>, files: &mut TrialFiles, with_task_
     })
 }
 
+/// For a command that is up already.
 pub async fn install(attempt: &Running<'_>, files: &mut TrialFiles, folder: &Folder) -> Result<(), Ending> {
     let known_as = if attempt.spec.task.image.is_some() { MOUNT.into() } else { folder.path.clone() };
-    files.install(&folder.path, known_as).await.map_err(|error| Ending::HandedBack(error.to_string()))
+    files.install(&folder.path, known_as).await
 }
 
 /// As `Run::end`, and takes the attempt's files out of the command's folder. A kill may leave a file of the checkpoint

@@ -58,7 +58,7 @@ fn inputs_come_in_and_an_output_goes_on_to_the_next_trial() {
     rig.services().grants.inputs.get_mut(&second.attempt).unwrap()[0].origin = origin;
     assert_eq!(rig.said(second), "bias");
     rig.close();
-    assert_eq!(kept(&rig, "*"), [PathBuf::new(); 0]);
+    assert_eq!(kept(&rig, "*"), Vec::<PathBuf>::new());
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The real host, running real processes, with a loopback stand-in for AWS and scripts in place of `nvidia-smi`.
 
 mod access;
+mod bucket;
 mod checkpoints;
 mod commands;
 mod containers;
