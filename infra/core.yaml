@@ -15,6 +15,9 @@ Parameters:
     Type: String
     AllowedValues: [x86_64, arm64]
     Default: x86_64
+  FilesBucket:
+    Type: String
+    Description: The storage stack's output of that name.
   Reads:
     Type: String
     Description: The ARNs of the buckets and objects that the tasks' `reads` and `files` name, with commas between.
@@ -417,7 +420,7 @@ Resources:
       Environment:
         Variables:
           SPILLWAY_DEPLOYMENT: !Ref Name
-          SPILLWAY_FILES_BUCKET: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:files"}}
+          SPILLWAY_FILES_BUCKET: !Ref FilesBucket
           SPILLWAY_FILES_ROLE: !GetAtt FilesRole.Arn
 
   GrantsLogs:
@@ -466,12 +469,8 @@ Resources:
                   - s3:ListMultipartUploadParts
                   - s3:PutObject
                 Resource:
-                  - !Sub
-                    - arn:${AWS::Partition}:s3:::${Files}
-                    - Files: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:files"}}
-                  - !Sub
-                    - arn:${AWS::Partition}:s3:::${Files}/tenants/*
-                    - Files: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:files"}}
+                  - !Sub arn:${AWS::Partition}:s3:::${FilesBucket}
+                  - !Sub arn:${AWS::Partition}:s3:::${FilesBucket}/tenants/*
               - !If
                 - HasReads
                 - Sid: Reads

@@ -127,6 +127,6 @@ Outputs:
   Bucket:
     Value: !Ref Bucket
     Export: {Name: !Sub "spillway:${Name}:bucket"}
+  # No export: while the core stack imported it, this stack could not go back to a release without it.
   FilesBucket:
     Value: !If [MakesFiles, !Ref Files, !Ref KeptFilesBucket]
-    Export: {Name: !Sub "spillway:${Name}:files"}

@@ -94,6 +94,7 @@ resource "aws_cloudformation_stack" "core" {
   parameters = {
     Name         = var.name
     Architecture = var.architecture
+    FilesBucket  = aws_cloudformation_stack.storage.outputs["FilesBucket"]
     Reads        = join(",", formatlist("arn:*:s3:::%s", distinct(local.reads)))
   }
 }

@@ -57,7 +57,7 @@ class Stack:
         declared = self.source["Parameters"]
         assert self.parameters.keys() <= declared.keys()
         self.values = {key: str(about["Default"]) for key, about in declared.items() if "Default" in about}
-        self.values |= {"Name": NAME, **self.parameters}
+        self.values |= {"Name": NAME, "FilesBucket": FILES, **self.parameters}
         for key, about in declared.items():
             if not re.fullmatch(about.get("AllowedPattern", ".*"), self.values[key]):
                 raise ValueError(f"the parameter {key} is refused")
@@ -103,7 +103,6 @@ class Stack:
     def imported(self, export: str) -> str:
         table = self.arn("dynamodb", f"table/spillway-{NAME}")
         exports = {"table": table, "stream": f"{table}/stream/2026-01-01T00:00:00.000", "bucket": BUCKET}
-        exports["files"] = FILES
         return exports[export.removeprefix(f"spillway:{NAME}:")]
 
     def evaluate(self, node: Any) -> Any:

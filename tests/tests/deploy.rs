@@ -132,6 +132,7 @@ fn an_update_under_load_loses_nothing_and_undoes_no_upgrade() {
     let template = fs::read_to_string(repository_file("infra/core.yaml")).unwrap();
     let update = aws_sdk_cloudformation::Client::new(&stack.aws).update_stack().stack_name("spillway-lab-core");
     let update = update.parameters(Parameter::builder().parameter_key("Name").parameter_value("lab").build());
+    let update = update.parameters(Parameter::builder().parameter_key("FilesBucket").use_previous_value(true).build());
     let update = update.template_body(template.replace("MemorySize: 128", "MemorySize: 256"));
     stack.block_on(update.capabilities(Capability::CapabilityIam).send()).unwrap();
     wait_until("the other template to apply", || function(&stack, "notifier").1 == 256);

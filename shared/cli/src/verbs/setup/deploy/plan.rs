@@ -29,6 +29,8 @@ use crate::verbs::setup::losses;
 /// CloudFormation's rate limit is shared by the whole account.
 const STACKS_AT_ONCE: usize = 4;
 const MAX_WORKERS: &str = "MaxWorkers";
+/// An output of the storage stack, and a parameter of the core.
+const FILES_BUCKET: &str = "FilesBucket";
 
 pub struct Plan {
     aws: SdkConfig,
@@ -163,7 +165,10 @@ impl Plan {
         let (stacks, groups) = (Stacks::new(&self.aws, self.progress), Groups::new(&self.aws, self.name()));
         let storage = stacks.apply(&self.storage).await?;
         let bucket = Bucket::new(&self.aws, storage.get("Bucket").context("the storage stack names no bucket")?);
-        let mut endpoints = self.apply_core(&stacks, &bucket).await?;
+        let files = storage.get(FILES_BUCKET).context("the storage stack names no bucket for files")?;
+        let mut core = self.core.clone();
+        core.parameters.insert(FILES_BUCKET.to_owned(), files.clone());
+        let mut endpoints = self.apply_core(&stacks, &core, &bucket).await?;
 
         future::try_join_all(self.agents.iter().map(|agent| bucket.upload_agent(agent))).await?;
         let current = groups.by_pool().await?;
@@ -232,14 +237,14 @@ impl Plan {
         Ok(())
     }
 
-    async fn apply_core(&self, stacks: &Stacks, bucket: &Bucket) -> Result<Endpoints> {
-        let is_new = stacks.change(&self.core).await? == Change::Create;
+    async fn apply_core(&self, stacks: &Stacks, core: &Wanted, bucket: &Bucket) -> Result<Endpoints> {
+        let is_new = stacks.change(core).await? == Change::Create;
         let stale = if is_new { self.functions.iter().collect() } else { self.stale_functions(bucket).await? };
         for function in &stale {
             self.progress.say(format_args!("uploading {}", function.name));
             bucket.upload_function(function).await?;
         }
-        let outputs = stacks.apply(&self.core).await?;
+        let outputs = stacks.apply(core).await?;
         future::try_join_all(stale.iter().map(|function| async move {
             if !is_new {
                 let name = names::function(self.name(), function.name);
