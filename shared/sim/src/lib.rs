@@ -4,11 +4,13 @@
 //! number.
 //!
 //! `world` is what is so, `oracle` holds the promises against it, `actors` change it, `scenario` is what a seed stands
-//! for, and `simulation` plays one. Each knows only those before it.
+//! for, and `simulation` plays one. `traffic` plays a steady load.
+//! Each knows only those before it.
 
 pub mod actors;
 pub mod coverage;
 pub mod oracle;
 pub mod scenario;
 pub mod simulation;
+pub mod traffic;
 pub mod world;

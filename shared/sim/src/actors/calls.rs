@@ -1,10 +1,12 @@
 //! The traits that the real code calls. Every call waits before and after its effect, so that all others may come in
 //! between, and any of them may be struck by a fault.
 
+use std::slice::from_ref;
 use std::time::Duration;
 
+use futures::future::join_all;
 use spillway_control::cloud::{Clock, CloudError, Described, Events, Fleet, Machines};
-use spillway_control::store::{Page, Query, Store, StoreError};
+use spillway_control::store::{DELETES_A_CALL, Page, Query, Store, StoreError};
 use spillway_engine::basics::needs::Hardware;
 use spillway_engine::basics::time::Time;
 use spillway_engine::model::event::Event;
@@ -15,6 +17,7 @@ use spillway_engine::table::{Expected, Item, Write};
 use super::poison::panic_if_marked;
 use crate::coverage::{Fault, Recovery};
 use crate::oracle;
+use crate::world::capacity::Demand;
 use crate::world::computer::hardware_of;
 use crate::world::executor::TaskId;
 use crate::world::platform::Caller;
@@ -183,10 +186,12 @@ impl Clock for Process {
 impl Store for Process {
     async fn get(&self, key: &Key) -> Result<Option<Item>, StoreError> {
         panic_if_marked(key, PANICS_ON_READ);
+        self.within_limits(|world| Demand::of_keys(&world.table, from_ref(key))).await?;
         self.read(|world| world.table.get_now(key)).await
     }
 
     async fn glance(&self, key: &Key) -> Result<Option<Item>, StoreError> {
+        self.within_limits(|world| Demand::of_keys(&world.table, from_ref(key)).eventually_consistent()).await?;
         self.read(|world| world.glance(key)).await
     }
 
@@ -194,20 +199,41 @@ impl Store for Process {
         if self.caller == Caller::Function("intake") {
             keys.iter().for_each(|key| panic_if_marked(key, PANICS_ON_READ));
         }
+        self.within_limits(|world| Demand::of_keys(&world.table, keys)).await?;
         self.read(|world| world.table.get_many_now(keys)).await
     }
 
     async fn query(&self, query: &Query) -> Result<Page, StoreError> {
+        self.within_limits(|world| Demand::of_page(&query.partition, &world.table.query_now(query).items)).await?;
         self.read(|world| world.shorten(query, world.table.query_now(query))).await
     }
 
     async fn list(&self, query: &Query) -> Result<Page, StoreError> {
+        let page = |world: &World| Demand::of_page(&query.partition, &world.table.list_now(query).items);
+        self.within_limits(|world| page(world).eventually_consistent()).await?;
         self.read(|world| if world.strikes(Fault::StaleIndex) { Page::default() } else { world.table.list_now(query) })
             .await
     }
 
     async fn commit(&self, writes: &[Write]) -> Result<(), StoreError> {
         writes.iter().for_each(|write| panic_if_marked(&write.key, PANICS_ON_WRITE));
+        self.within_limits(|world| Demand::of_writes(&world.table, writes, writes.len() > 1)).await?;
+        self.write(writes).await
+    }
+
+    /// A batch is no transaction, but any fault that strikes it here strikes all of its items.
+    async fn delete_all(&self, keys: &[Key]) -> Result<(), StoreError> {
+        let batches = keys.chunks(DELETES_A_CALL).map(|keys| async move {
+            let deletes = Vec::from_iter(keys.iter().cloned().map(Write::delete));
+            self.within_limits(|world| Demand::of_writes(&world.table, &deletes, false)).await?;
+            self.write(&deletes).await
+        });
+        join_all(Vec::from_iter(batches)).await.into_iter().collect()
+    }
+}
+
+impl Process {
+    async fn write(&self, writes: &[Write]) -> Result<(), StoreError> {
         let effect = |world: &mut World| {
             if world.strikes(Fault::Collision) {
                 return Err(StoreError::Conflict);
@@ -289,7 +315,9 @@ impl Events for Process {
                 world.events.push(event.clone());
                 Ok(())
             };
-            events.iter().map(send).collect()
+            let results = events.iter().map(send).collect();
+            world.capacity.iter_mut().for_each(|it| it.used.event_batches += events.len().div_ceil(10) as u64);
+            results
         };
         self.ask(Service::Other, send_each).await.unwrap_or_else(|error| vec![Err(error); events.len()])
     }

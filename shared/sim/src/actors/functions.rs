@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use spillway_control::cloud::Clock;
 use spillway_control::intake::{self, Delivery};
-use spillway_control::{lifecycle, notifier, scaler};
+use spillway_control::{lifecycle, metrics, notifier, scaler};
 use spillway_engine::basics::text::clip;
 use spillway_engine::basics::time::{MINUTE, SECOND, Time};
 use spillway_engine::model::news::ProviderNews;
@@ -22,6 +22,10 @@ use crate::world::promise::Invariant;
 const FUNCTION_TIMEOUT: Duration = SECOND.saturating_mul(30);
 const VISIBILITY: Duration = SECOND.saturating_mul(180);
 const BATCH: usize = 10;
+/// The template's default.
+const INTAKES_AT_ONCE: usize = 4;
+/// For Lambda's poller to delete one batch and receive the next.
+const BETWEEN_BATCHES: Duration = Duration::from_millis(40);
 
 impl World {
     /// Returns the message's id.
@@ -44,6 +48,9 @@ impl World {
     }
 
     fn receive(&mut self) {
+        if self.platform.busy_intakes == INTAKES_AT_ONCE {
+            return;
+        }
         let now = self.now();
         let visible = self.platform.queue.iter_mut().filter(|(_, (_, from))| *from <= now).take(BATCH);
         let hide = |(receipt, (delivery, from)): (&u64, &mut (Delivery, Time))| {
@@ -55,12 +62,20 @@ impl World {
             return;
         }
         self.after(VISIBILITY, World::receive);
+        let is_counted = self.capacity.is_some();
+        self.platform.busy_intakes += usize::from(is_counted);
         self.invoke(Caller::Function("intake"), |process, deadline| async move {
             let again = intake::record_all(&process, &process, &batch, deadline).await;
             let world = &mut *process.sim.world();
             for (receipt, delivery) in receipts.iter().zip(&batch).filter(|(_, d)| !again.contains(&d.message_id)) {
                 world.platform.queue.remove(receipt);
                 oracle::consumed(world, delivery);
+            }
+            if is_counted {
+                world.after(BETWEEN_BATCHES, |world| {
+                    world.platform.busy_intakes -= 1;
+                    world.receive();
+                });
             }
         });
     }
@@ -74,7 +89,12 @@ impl World {
         let task = self.spawn(|sim, task| {
             let process = Process { sim: sim.clone(), task, caller: caller.clone(), skew_ms };
             let deadline = process.now() + FUNCTION_TIMEOUT - scaler::WIND_DOWN;
+            let began = sim.runtime.now();
             AssertUnwindSafe(handler(process, deadline)).catch_unwind().map(move |ended| {
+                if let Some(capacity) = &mut sim.world().capacity {
+                    let (runs, waited) = capacity.used.runs.entry(caller.kind()).or_default();
+                    (*runs, *waited) = (*runs + 1, *waited + sim.runtime.now().since(began));
+                }
                 if ended.is_err() {
                     sim.world().violate(Invariant::PoisonIsContained, format!("{caller:?} ends in a panic"));
                 }
@@ -151,6 +171,12 @@ impl World {
                 let jitter = self.seconds(0..=8);
                 self.after(jitter, function);
             }
+        }
+        // It changes nothing, so it matters only to the limits and the bill.
+        if self.capacity.is_some() {
+            self.invoke(Caller::Function("metrics"), |process, deadline| async move {
+                let _ = metrics::collect(&process, &process, deadline).await;
+            });
         }
         self.after(MINUTE, World::tick);
     }

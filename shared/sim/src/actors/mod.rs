@@ -7,6 +7,7 @@ mod functions;
 mod hosts;
 mod incidents;
 mod instances;
+mod limits;
 pub mod poison;
 mod scalers;
 mod warm_pool;

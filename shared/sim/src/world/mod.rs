@@ -1,8 +1,8 @@
 //! What is really so in a simulation: the table, AWS, the machines, and luck. It knows neither who changes it nor who
 //! checks it.
 
+pub mod capacity;
 pub mod computer;
-
 pub mod executor;
 pub mod group;
 pub mod platform;
@@ -22,6 +22,7 @@ use spillway_engine::config::Config;
 use spillway_engine::model::event::Event;
 use spillway_engine::table::Write;
 
+use self::capacity::Capacity;
 use self::computer::Computer;
 use self::executor::{Runtime, TaskId};
 use self::group::{AutoScalingGroup, Quirks};
@@ -46,6 +47,8 @@ pub struct World {
     pub config: Config,
     pub config_pushed_at: Time,
     pub table: MemoryStore,
+    /// Set where DynamoDB's limits and intake's concurrency hold, and what is used is counted.
+    pub capacity: Option<Capacity>,
     pub quirks: Quirks,
     pub groups: BTreeMap<String, AutoScalingGroup>,
     /// By worker name. Those that have ended stay.
@@ -80,6 +83,7 @@ impl Sim {
                 config,
                 config_pushed_at: runtime.now(),
                 table: MemoryStore::without_size_checks(),
+                capacity: None,
                 quirks,
                 groups: BTreeMap::new(),
                 computers: BTreeMap::new(),

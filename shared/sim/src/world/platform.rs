@@ -17,11 +17,23 @@ pub enum Caller {
     Agent(String),
 }
 
+impl Caller {
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Caller::Scaler(_) => "scaler",
+            Caller::Function(name) => name,
+            Caller::Agent(_) => "agent",
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Platform {
     /// Messages that are not yet deleted, each with the time from which it can be received.
     pub queue: BTreeMap<u64, (Delivery, Time)>,
     pub(crate) sent: u64,
+    /// Counted only in a world with limits.
+    pub(crate) busy_intakes: usize,
     /// Whom the stream is about to invoke, the scaler aside. Further records join that batch.
     pub(crate) due: Vec<Wake>,
     /// The stream's shard for the outbox waits for one invocation before it starts the next.
