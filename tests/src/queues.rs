@@ -29,13 +29,20 @@ impl Stack {
 
     /// Every event so far, in the order of arrival, repeats included. This empties the events queue.
     pub fn events(&self) -> Vec<Value> {
-        let (sqs, queue) = (self.sqs(), &self.env["SPILLWAY_EVENTS_URL"]);
         let mut events = self.events.lock().unwrap();
+        events.extend(self.take_events());
+        events.clone()
+    }
+
+    /// Empties the events queue, and keeps nothing for `events`.
+    pub fn take_events(&self) -> Vec<Value> {
+        let (sqs, queue) = (self.sqs(), &self.env["SPILLWAY_EVENTS_URL"]);
+        let mut events = Vec::new();
         loop {
             let received = self.block_on(sqs.receive_message().queue_url(queue).max_number_of_messages(10).send());
             let messages = received.unwrap().messages.unwrap_or_default();
             if messages.is_empty() {
-                return events.clone();
+                return events;
             }
             let mut delete = sqs.delete_message_batch().queue_url(queue);
             for message in messages {

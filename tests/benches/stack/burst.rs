@@ -9,6 +9,8 @@ use aws_sdk_sqs::types::QueueAttributeName::{ApproximateNumberOfMessages, Approx
 use serde_json::json;
 use spillway_tests::{Stack, wait_for_within};
 
+use crate::measure::Cpu;
+
 const PATIENCE: Duration = Duration::from_secs(3 * 3600);
 
 pub const CONFIG: &str = r#"
@@ -22,15 +24,16 @@ instance_types = ["g5.12xlarge"]
 idle_timeout = "5s"
 "#;
 
+/// Trials that print nothing, as AWS makes only 50 log streams a second.
 pub fn run(trials: usize) {
-    let stack = Stack::start(&format!("{CONFIG}max_workers = 2\nslots = 32"));
-    let began = Instant::now();
+    let stack = Stack::start(&format!("{}max_workers = 2\nslots = 4", CONFIG.replace(" echo done;", "")));
+    let (began, before, mut outcomes) = (Instant::now(), Cpu::so_far(), Outcomes::default());
     stack.send_all((0..trials).chain((0..trials).step_by(10)).map(submit));
-    let recorded = recorded_trials(&stack);
-    println!("{recorded} trials were in the table when the queue was empty, after {:.0?}.", began.elapsed());
-    assert_eq!(recorded, trials);
-    let outcomes = wait_for_outcomes(&stack, trials);
-    let took = began.elapsed().as_secs_f64();
+    outcomes.wait_for(&stack, trials);
+    let (took, cpu) = (began.elapsed().as_secs_f64(), Cpu::so_far().since(before));
+    assert_eq!(recorded_trials(&stack), trials);
+    outcomes.read(&stack);
+    let outcomes = outcomes.0;
 
     let runs = std::fs::read_to_string(stack.path("runs")).unwrap();
     let distinct = runs.lines().collect::<BTreeSet<_>>().len();
@@ -43,6 +46,7 @@ pub fn run(trials: usize) {
         trials - distinct,
         runs.lines().count() - distinct,
     );
+    println!("The emulator took {:.0} s of CPU, and all else {:.0} s.", cpu.emulator, cpu.rest);
     assert_eq!((succeeded, distinct, runs.lines().count(), ended_twice), (trials, trials, trials, 0));
 }
 
@@ -65,22 +69,27 @@ pub fn submit(n: usize) -> serde_json::Value {
 }
 
 /// Each trial's endings, as `seq` and state. An event may be delivered twice, and that counts once.
-pub fn wait_for_outcomes(stack: &Stack, trials: usize) -> BTreeMap<String, BTreeSet<(u64, String)>> {
-    let mut shown = Instant::now();
-    wait_for_within(PATIENCE, "every trial to end", || {
-        let mut outcomes = BTreeMap::<_, BTreeSet<_>>::new();
-        for event in stack.events().iter().filter(|event| event["state"] != "running") {
+#[derive(Default)]
+pub struct Outcomes(BTreeMap<String, BTreeSet<(u64, String)>>);
+
+impl Outcomes {
+    pub fn wait_for(&mut self, stack: &Stack, trials: usize) {
+        let mut shown = Instant::now();
+        wait_for_within(PATIENCE, "every trial to end", || {
+            self.read(stack);
+            if shown.elapsed() > Duration::from_secs(30) {
+                eprintln!("{} of {trials} have ended", self.0.len());
+                shown = Instant::now();
+            }
+            (self.0.len() == trials).then_some(())
+        });
+    }
+
+    fn read(&mut self, stack: &Stack) {
+        for event in stack.take_events().iter().filter(|event| event["state"] != "running") {
             let id = event["id"].as_str().unwrap_or_else(|| panic!("a message was refused: {event}"));
             let ending = (event["seq"].as_u64().unwrap(), event["state"].as_str().unwrap().to_owned());
-            outcomes.entry(id.to_owned()).or_default().insert(ending);
+            self.0.entry(id.to_owned()).or_default().insert(ending);
         }
-        if shown.elapsed() > Duration::from_secs(30) {
-            eprintln!("{} of {trials} have ended", outcomes.len());
-            shown = Instant::now();
-        }
-        (outcomes.len() == trials).then_some(outcomes).or_else(|| {
-            std::thread::sleep(Duration::from_secs(2));
-            None
-        })
-    })
+    }
 }

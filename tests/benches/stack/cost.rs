@@ -43,7 +43,7 @@ pub fn run(trials: usize) {
 
     idle.record_calls();
     idle.send_all((0..trials).map(burst::submit));
-    burst::wait_for_outcomes(&idle, trials);
+    burst::Outcomes::default().wait_for(&idle, trials);
     wait_until("the machines to go", || idle.machines("gpu").is_empty());
     let mut busy = count(&idle.calls(), 1.0);
     // What the application and Lambda's poller add, at one message to a request: a send, a receive and a delete for
@@ -74,13 +74,20 @@ fn count(calls: &[Call], scale: f64) -> Counts {
                 add("Lambda runs", 1.0);
                 add("Lambda seconds at 128 MB", call.seconds);
             }
-            "GetItem" | "Query" => add("DynamoDB read units", call.response_bytes.div_ceil(4096).max(1) as f64),
+            "GetItem" | "Query" => {
+                let share = if call.request["ConsistentRead"] == true { 1.0 } else { 0.5 };
+                add("DynamoDB read units", call.response_bytes.div_ceil(4096).max(1) as f64 * share);
+            }
             "BatchGetItem" => {
                 let tables = call.request["RequestItems"].as_object().into_iter().flat_map(|tables| tables.values());
                 let keys: usize = tables.map(|table| table["Keys"].as_array().map_or(0, Vec::len)).sum();
                 add("DynamoDB read units", (keys as u64 + call.response_bytes / 4096) as f64);
             }
             "PutItem" | "UpdateItem" | "DeleteItem" => add("DynamoDB write units", write_units(&call.request, 1.0)),
+            "BatchWriteItem" => {
+                let tables = call.request["RequestItems"].as_object().into_iter().flat_map(|tables| tables.values());
+                add("DynamoDB write units", tables.filter_map(Value::as_array).map(Vec::len).sum::<usize>() as f64);
+            }
             "TransactWriteItems" => {
                 let writes = call.request["TransactItems"].as_array().unwrap().iter();
                 let writes = writes.flat_map(|write| write.as_object().unwrap().values());

@@ -22,7 +22,7 @@ pub fn run(trials: usize) {
     let stack = Stack::start(&format!("{}max_workers = 2\nslots = 32", burst::CONFIG));
     stack.send_all((0..trials).map(burst::submit));
     stack.tick("metrics");
-    burst::wait_for_outcomes(&stack, trials);
+    burst::Outcomes::default().wait_for(&stack, trials);
     let list = json!({"rawPath": "/trials", "requestContext": {"http": {"method": "GET"}}});
     assert!(stack.invoke("api", &list).contains("trial-"));
 

@@ -1,11 +1,11 @@
 //! How long after SendMessage begins a machine is asked for, a command starts, and a command gets its signal.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use serde_json::json;
 use spillway_tests::{Stack, wait_for, wait_until};
 
-use crate::measure::percentile;
+use crate::measure::{now, percentile};
 
 const TASK: &str = r#"
 name = "bench"
@@ -71,7 +71,7 @@ fn start_and_cancel(samples: usize) -> (Vec<f64>, Vec<f64>) {
 /// The pause spreads the samples over the agent's polling cycle. Returns the time at which sending began.
 fn send_at_random(stack: &Stack, message: serde_json::Value) -> f64 {
     std::thread::sleep(Duration::from_millis(fastrand::u64(200..2200)));
-    let began = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs_f64();
+    let began = now();
     stack.send(message);
     began
 }

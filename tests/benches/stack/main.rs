@@ -7,6 +7,7 @@ mod files;
 mod functions;
 mod latency;
 mod measure;
+mod peers;
 
 use procfs::{Current, LoadAverage};
 
@@ -17,6 +18,8 @@ fn main() {
         match name {
             "latency" => latency::run(count.unwrap_or(40)),
             "burst" => burst::run(count.unwrap_or(10_000)),
+            "peers" => peers::run(count.unwrap_or(2000), ""),
+            "noops" => peers::run(count.unwrap_or(2000), "Spillway"),
             "cost" => cost::run(count.unwrap_or(1000)),
             "files" => files::speed(count.unwrap_or(100)),
             "files-memory" => files::memory(count.unwrap_or(10_000)),

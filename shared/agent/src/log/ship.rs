@@ -17,6 +17,8 @@ use crate::base::Clock;
 
 /// Lines gather for this long, so that a chatty trial costs two calls a second.
 const GATHER: Duration = Duration::from_millis(500);
+/// This many bytes wait for no more.
+const WORTH_A_CALL: u64 = 16 * 1024;
 /// How long a finished log waits out failures before it is dropped to spare the disk.
 const PATIENCE: Duration = HOUR.saturating_mul(2);
 /// Bounds the memory that batches take, however many slots there are.
@@ -60,16 +62,14 @@ impl Courier {
                     return;
                 }
                 spool.grown.notified().await;
-                let closed = async {
-                    while !spool.is_closed() {
-                        spool.grown.notified().await;
-                    }
-                };
-                let _ = timeout(GATHER, closed).await;
+                gather(spool).await;
                 continue;
             }
             let Err(cause) = self.send(spool, stream, &mut exists).await else {
                 failing_since = None;
+                if (1..WORTH_A_CALL).contains(&spool.unsent()) {
+                    gather(spool).await;
+                }
                 continue;
             };
             let failing_for = failing_since.get_or_insert_with(|| {
@@ -114,4 +114,13 @@ impl Courier {
         spool.note_sent(&batch);
         Ok(())
     }
+}
+
+async fn gather(spool: &Spool) {
+    let closed = async {
+        while !spool.is_closed() {
+            spool.grown.notified().await;
+        }
+    };
+    let _ = timeout(GATHER, closed).await;
 }

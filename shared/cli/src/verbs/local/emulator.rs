@@ -14,7 +14,7 @@ use super::machine::Machine;
 use super::{environment, keeper};
 use crate::support::python_tool;
 
-const SOURCES: [(&str, &str); 7] = [
+const SOURCES: [(&str, &str); 8] = [
     ("main.py", include_str!("emulator/main.py")),
     ("access.py", include_str!("emulator/access.py")),
     ("calls.py", include_str!("emulator/calls.py")),
@@ -22,6 +22,7 @@ const SOURCES: [(&str, &str); 7] = [
     ("fleet.py", include_str!("emulator/fleet.py")),
     ("quotas.py", include_str!("emulator/quotas.py")),
     ("resources.py", include_str!("emulator/resources.py")),
+    ("speed.py", include_str!("emulator/speed.py")),
 ];
 
 #[derive(Deserialize)]

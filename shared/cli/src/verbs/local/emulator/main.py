@@ -57,6 +57,7 @@ def main() -> None:
     import ministack.app
     import quotas
     import resources
+    import speed
 
     fleet.install(boot_seconds=boot_seconds, announce=announce)
     resources.install()
@@ -64,6 +65,7 @@ def main() -> None:
     calls.install()
     quotas.install()
     facts.install()
+    speed.install()
 
     config = hypercorn.Config()
     config.bind = [f"fd://{listener.detach()}"]
