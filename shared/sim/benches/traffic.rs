@@ -1,4 +1,5 @@
 //! What a busy month costs, and how many trials a second DynamoDB's limits let through. Name `bill`, `rate` or neither.
+//! `rate` may be followed by cases of your own, such as `1,20,16,1,200`.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -21,8 +22,13 @@ const CPU_A_RUN: Duration = Duration::from_millis(10);
 /// The memory at which a function has a whole core.
 const MB_A_CORE: f64 = 1769.0;
 
+/// The template's defaults.
 fn memory_mb(function: &str) -> f64 {
-    if function == "scaler" { 512.0 } else { 256.0 }
+    match function {
+        "scaler" => 512.0,
+        "intake" | "notifier" => 256.0,
+        _ => 128.0,
+    }
 }
 
 fn bill() {
@@ -54,20 +60,25 @@ fn bill() {
     println!("| together | | {:.2} |\n", rows.values().map(|(_, dollars)| dollars).sum::<f64>());
 }
 
-fn rate() {
+/// Tenants, a trial's mean milliseconds, workers, slots on each, and trials offered a second.
+type Case = [u64; 5];
+
+const CASES: [Case; 6] = [
+    [1, 20, 16, 1, 200],
+    [1, 20, 16, 1, 300],
+    [1, 20, 1, 8, 200],
+    [1, 1000, 30, 8, 200],
+    [1, 30_000, 250, 8, 60],
+    [200, 1000, 30, 8, 100],
+];
+
+fn rate(cases: &[Case]) {
     println!(
         "| trials | slots | offered a second | ended | table calls each | throttled | conflicts | hottest partition |"
     );
     println!("|---|--:|--:|--:|--:|--:|--:|---|");
-    for (tenants, millis, workers, slots, a_second) in [
-        (1, 20, 4, 4, 200.0),
-        (1, 20, 4, 4, 300.0),
-        (1, 1000, 30, 8, 100.0),
-        (1, 1000, 30, 8, 200.0),
-        (1, 30_000, 250, 8, 60.0),
-        (200, 20, 4, 4, 50.0),
-        (200, 1000, 30, 8, 50.0),
-    ] {
+    for &[tenants, millis, workers, slots, a_second] in cases {
+        let (workers, slots, a_second) = (workers as usize, slots as usize, a_second as f64);
         let (trial_length, counted) = (Duration::from_millis(millis), SECOND * 20);
         let warm_up = SECOND * 10 + trial_length * 3 / 2;
         let (_, Carried { ended, used, .. }) =
@@ -86,9 +97,13 @@ fn rate() {
 
 fn main() {
     let named = Vec::from_iter(std::env::args().skip(1).filter(|argument| !argument.starts_with('-')));
-    for (name, part) in [("bill", bill as fn()), ("rate", rate)] {
-        if named.is_empty() || named.iter().any(|it| it == name) {
-            part();
-        }
+    let is_wanted = |part: &str| named.is_empty() || named.iter().any(|name| name == part);
+    if is_wanted("bill") {
+        bill();
+    }
+    let case = |text: &String| Vec::from_iter(text.split(',').filter_map(|number| number.parse().ok())).try_into().ok();
+    let cases = Vec::from_iter(named.iter().filter_map(case));
+    if is_wanted("rate") {
+        rate(if cases.is_empty() { &CASES } else { &cases });
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde_json::json;
+use spillway_engine::agent::AgentOptions;
 use spillway_engine::basics::time::{MINUTE, SECOND};
 
 use crate::simulation::Simulation;
@@ -40,7 +41,8 @@ impl Traffic {
              instance_types = ['g5.12xlarge']\nprice_per_hour = 5.672\nidle_timeout = '1h'\nslots = {slots}\n\
              min_workers = {workers}\nmax_workers = {workers}"
         );
-        let mut simulation = Simulation::new(&config, Quirks::default(), 1, false);
+        let agent_poll = AgentOptions::new("", "", "").poll;
+        let mut simulation = Simulation::new(&config, Quirks { agent_poll, ..Quirks::default() }, 1, false);
         let advance = |simulation: &mut Simulation, time| simulation.advance(time).expect("no promise is broken");
         let is_ready = |world: &World| world.seen.workers.values().filter(|it| it.first_ready_at.is_some()).count();
         while is_ready(&simulation.world()) < workers {
