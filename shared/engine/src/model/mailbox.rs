@@ -18,8 +18,9 @@ use crate::model::files::{Address, AttemptFiles, FilesReport, Marks};
 use crate::model::lineup::{Behind, Lane};
 use crate::model::release::{FILES, Features};
 
-/// An agent writes its status at least this often. The item's version is its heartbeat.
-pub const HEARTBEAT: std::time::Duration = SECOND.saturating_mul(15);
+/// An agent writes its status at least this often. The item's version is its heartbeat. Each costs as much as five
+/// seconds of polling.
+pub const HEARTBEAT: std::time::Duration = SECOND.saturating_mul(30);
 
 /// Names one attempt of one trial. It is plain enough for keys, file names and log streams.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -68,8 +68,8 @@ fn silence() {
     check(
         "silence",
         [
-            ("under three heartbeats", silent().after("44s")),
-            ("three heartbeats", silent().after("45s")),
+            ("a heartbeat that is a little late", silent().after("44s")),
+            ("one that is 15 s late", silent().after("45s")),
             ("just within worker_grace", silent().after("2m 59s")),
             ("at worker_grace", silent().after("3m")),
             ("a worker that is heard again keeps its attempt", silent().after("2m").status("rig", |_| ())),

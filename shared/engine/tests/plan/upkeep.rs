@@ -31,20 +31,20 @@ fn bills() {
     check(
         "bills",
         [
-            ("a meter is left for five minutes", busy().after("4m 59s")),
-            ("and then goes to the ledger", busy().after("5m")),
-            ("an idle machine is overhead", shown(GPU).with(machine("i-1", "gpu")).after("5m")),
+            ("a meter is left for half an hour", busy().after("29m 59s")),
+            ("and then goes to the ledger", busy().after("30m")),
+            ("an idle machine is overhead", shown(GPU).with(machine("i-1", "gpu")).after("30m")),
             (
                 "unless it is a tenant's own",
                 shown(&format!("{GPU}; tenants.a.dedicated = true"))
                     .with(machine("i-1", "gpu").owned_by("a"))
-                    .after("5m"),
+                    .after("30m"),
             ),
             (
                 "a trial pays for its slot",
                 shown(&format!("{}, slots = 4 }}", GPU.trim_end_matches(" }")))
                     .with(machine("i-1", "gpu").running(trial("x").needs(r#"{"gpus": 0}"#)))
-                    .after("5m"),
+                    .after("30m"),
             ),
             ("under 80% of a budget", spent(7999, "stop")),
             ("at 80%", spent(8000, "stop")),

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use spillway_engine::basics::time::{MINUTE, SECOND, Time};
+use spillway_engine::model::mailbox::HEARTBEAT;
 use spillway_engine::model::worker::Worker;
 
 use crate::coverage::Fault;
@@ -67,7 +68,11 @@ pub(super) fn audit(world: &mut World) {
     let (now, calm_from) = (world.now(), world.calm_from());
     let reported_at = |worker: &Worker| world.computers[&worker.name].reported_at();
     let live = || world.seen.workers.values().filter(|worker| worker.state.is_live() && worker.session.is_some());
-    let are_many = live().filter(|worker| now.since(reported_at(worker)) > MAY_BE_SILENT).count() >= MANY;
+    let may_be_silent = |worker: &&Worker| {
+        let is_hindered = world.computers[&worker.name].hindered.last().is_some_and(|at| *at >= reported_at(worker));
+        now.since(reported_at(worker)) > if is_hindered { MAY_BE_SILENT } else { HEARTBEAT + SECOND * 3 }
+    };
+    let are_many = live().filter(may_be_silent).count() >= MANY;
     let excused_at = if are_many { now } else { world.seen.many_silent_at };
     let is_overdue = |worker: &&Worker| {
         let from = reported_at(worker).max(calm_from);

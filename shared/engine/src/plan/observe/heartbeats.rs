@@ -14,12 +14,12 @@ use crate::table::key::Key;
 use crate::table::record::Record;
 use crate::table::snapshot::{Groups, Snapshot};
 
-/// Busy passes come many times a second, and need not all write.
-const UPDATE_EVERY: Duration = SECOND.saturating_mul(10);
+/// Busy passes come many times a second, and need not all read every status and write.
+const UPDATE_EVERY: Duration = SECOND.saturating_mul(15);
 /// The schedule is a minute, and imprecise. A longer gap than this was an absence.
 const LONGEST_GAP: Duration = SECOND.saturating_mul(100);
 /// After this a worker gets no more trials.
-const DOUBT: Duration = HEARTBEAT.saturating_mul(3);
+const DOUBT: Duration = HEARTBEAT.saturating_add(SECOND.saturating_mul(15));
 /// No excuse keeps a silent worker's attempts for longer. It outlasts an outage of an hour.
 pub(in crate::plan) const CEILING: Duration = MINUTE.saturating_mul(75);
 /// This many, if they are half of all, point at the network and not at the workers.

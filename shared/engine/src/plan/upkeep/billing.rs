@@ -16,8 +16,9 @@ use crate::table::snapshot::Snapshot;
 use crate::table::{Expected, Write};
 use crate::transition::put_worker;
 
-/// Budgets and `spillway usage` read the meters too, so this bounds only how many writes billing costs.
-const BILL_EVERY: Duration = MINUTE.saturating_mul(5);
+/// Budgets and `spillway usage` read the meters too, so this bounds only how many writes billing costs, against
+/// how many lines a worker's record gathers.
+const BILL_EVERY: Duration = MINUTE.saturating_mul(30);
 /// Each line writes a row and an account, and with the workers they must stay within one transaction.
 const MAX_LINES: usize = 35;
 const MAX_WORKERS: usize = 25;
