@@ -23,8 +23,8 @@ use crate::{contain, load, side_by_side};
 
 /// A change that fails this often, though nobody else touched its records, is left to the next pass.
 const TRIES: u32 = 3;
-/// A step may hold an input of 256 KiB several times over, and the function has 128 MB.
-const STEPS_AT_ONCE: usize = 16;
+/// A step may hold an input of 256 KiB several times over, so this many may take 80 MB.
+const STEPS_AT_ONCE: usize = 64;
 /// Silence is counted on no older statuses.
 const FRESH: Duration = SECOND.saturating_mul(5);
 
