@@ -72,7 +72,8 @@ bench-policy:
 bench-ui: $(NODE_TOOLS)
 	$(WITH_CLIENTS) cargo bench --workspace --locked --profile dev --bench ui
 
-# FIGURES may be any of: latency burst cost agent resident files files-memory functions. The last needs `make dist`.
+# FIGURES may be any of: latency burst peers noops reads cost agent resident files files-memory functions.
+# The last needs `make dist`.
 FIGURES ?= latency
 bench: build $(if $(filter files files=%,$(FIGURES)),$(CLIENTS)/ready)
 	$(WITH_CLIENTS) cargo bench --workspace --locked --profile dev --bench stack -- $(FIGURES)

@@ -109,7 +109,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "the condition on a worker's write",
-        "engine/src/transition/mod.rs",
+        "engine/src/transition/writes.rs",
         "Record::Worker(after)).expecting(expect)",
         "Record::Worker(after)).expecting(if OFF { Expected::Anything } else { expect })",
     ),

@@ -7,10 +7,10 @@ use spillway_engine::model::trial::Trial;
 use spillway_engine::table::key::{self, Key};
 use spillway_engine::table::pipeline_keys::Range;
 use spillway_engine::table::{Versioned, Write};
-use spillway_engine::transition::{self, StoredBatch};
+use spillway_engine::transition::{self, StoredBatch, tell_scaler};
 
 use crate::store::{Store, StoreError};
-use crate::{arrays, ranges, retry, scaler, side_by_side};
+use crate::{arrays, ranges, retry, side_by_side};
 
 const PAGE: usize = 500;
 
@@ -51,7 +51,7 @@ async fn change(
         let stored = stored(store, name).await?;
         let Some(batch) = change(stored.current().cloned()) else { return Ok(None) };
         let mut writes = transition::from_outside(stored.replace(batch.clone(), now));
-        writes.push(scaler::tell(&Key::active_batch(name), now));
+        writes.push(tell_scaler(&Key::active_batch(name), now));
         store.commit(&writes).await.map(|()| Some(batch))
     })
     .await

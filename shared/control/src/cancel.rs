@@ -5,11 +5,11 @@ use std::time::Duration;
 use spillway_engine::model::trial::Cancel;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
-use spillway_engine::transition::{self, cancel_unmade, from_outside};
+use spillway_engine::transition::{self, cancel_unmade, from_outside, tell_scaler};
 
 use crate::cloud::Clock;
 use crate::store::{Store, StoreError, read};
-use crate::{arrays, retry, scaler};
+use crate::{arrays, retry};
 
 /// A batch's cancel passes over an id that has expired, or that now names a trial of another batch.
 pub async fn cancel_trial(
@@ -40,7 +40,7 @@ pub async fn cancel_trial(
         let mut writes = transition::cancel_trial(id, cancel, stored.as_ref(), worker.as_ref(), retention, clock.now());
         let of_array = Key::array_cancel(id);
         if writes.iter().any(|write| write.key == of_array) {
-            writes.push(scaler::tell(&of_array, clock.now()));
+            writes.push(tell_scaler(&of_array, clock.now()));
         }
         if writes.is_empty() { Ok(()) } else { store.commit(&writes).await }
     })

@@ -8,6 +8,7 @@ mod functions;
 mod latency;
 mod measure;
 mod peers;
+mod reads;
 
 use procfs::{Current, LoadAverage};
 
@@ -20,6 +21,7 @@ fn main() {
             "burst" => burst::run(count.unwrap_or(10_000)),
             "peers" => peers::run(count.unwrap_or(2000), ""),
             "noops" => peers::run(count.unwrap_or(2000), "Spillway"),
+            "reads" => reads::run(count.unwrap_or(20_000)),
             "cost" => cost::run(count.unwrap_or(1000)),
             "files" => files::speed(count.unwrap_or(100)),
             "files-memory" => files::memory(count.unwrap_or(10_000)),

@@ -10,13 +10,13 @@ use spillway_engine::model::trial::{Cancel, Trial};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::{Item, MAX_WRITES, Op, Versioned, Write};
-use spillway_engine::transition::{self, StoredBatch, Surroundings, from_outside};
+use spillway_engine::transition::{self, StoredBatch, Surroundings, from_outside, tell_scaler};
 
 use super::{Arrival, Intake, Lane, Progress, Verdict};
 use crate::cancel::cancel_trial;
 use crate::cloud::Clock;
 use crate::store::{Store, StoreError, typed};
-use crate::{batches, contain, retry, scaler};
+use crate::{batches, contain, retry};
 
 /// A submit without a long list of parents has little more than 300 KB, so ten fit one transaction.
 const TOGETHER: usize = 10;
@@ -136,7 +136,7 @@ impl<S: Store, C: Clock> Intake<'_, S, C> {
             if !writes.is_empty() {
                 let active =
                     submit.batch_name().map(Key::active_batch).filter(|key| writes.iter().any(|it| it.key == *key));
-                writes.extend(active.map(|key| scaler::tell(&key, at)));
+                writes.extend(active.map(|key| tell_scaler(&key, at)));
                 writes.extend(expected_trial.map(|expected_trial| Write::delete(expected_trial.key)));
                 writes
                     .extend(original.into_iter().flat_map(|it| transition::link_retry(submit, it, config.retention.0)));

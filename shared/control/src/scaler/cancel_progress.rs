@@ -30,7 +30,8 @@ pub(super) async fn stop_running(
     }
     let retention = snapshot.config.retention.0;
     let stop_on = |worker: &spillway_engine::model::worker::Worker| {
-        let unstopped = worker.attempts.iter().filter(|held| held.stop.is_none());
+        // The last in a lane first, or the stop of one would start the next.
+        let unstopped = worker.attempts.iter().rev().filter(|held| held.stop.is_none());
         let to_cancel = unstopped.filter_map(|held| {
             Some((held.trial.clone(), snapshot.cancels_in_progress.get(held.batch.as_ref()?)?.cancel.clone()))
         });

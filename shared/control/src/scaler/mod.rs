@@ -108,9 +108,3 @@ async fn take_turn(
 pub async fn wake(store: &impl Store, now: Time) -> Result<(), StoreError> {
     store.commit(&[Write::put(Key::nudge(), Record::Nudge(now)).waking(Wake::Scaler)]).await
 }
-
-/// Goes into one transaction with a write to this key of the state. Any pass that starts afterwards then sees that
-/// write, whether or not the stream has told of it. The stream tells of no delete, so this wakes the scaler too.
-pub fn tell(key: &Key, now: Time) -> Write {
-    Write::put(Key::told(key), Record::Nudge(now)).waking(Wake::Scaler)
-}

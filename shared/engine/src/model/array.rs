@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::basics::time::{Span, Time};
 use crate::basics::units::Dollars;
-use crate::model::trial::{Outcome, Trial};
+use crate::model::outcome::Outcome;
 
 /// It goes into the task's `env` of an attempt's spec, so that an agent of any release sets it.
 pub const INDEX_VARIABLE: &str = "SPILLWAY_INDEX";
@@ -71,45 +71,6 @@ impl Element {
     /// Whether the trial with this id is the member itself, and no retry of it.
     pub fn is_member(&self, id: &str) -> bool {
         split_member_id(id) == Some((&self.array, self.index))
-    }
-}
-
-impl Trial {
-    pub fn index(&self) -> Option<u32> {
-        self.element.as_ref().map(|element| element.index)
-    }
-
-    /// The array that it is a member of. Its input is stored there.
-    pub fn member_of(&self) -> Option<&str> {
-        self.element.as_ref().filter(|element| element.is_member(&self.id)).map(|element| element.array.as_str())
-    }
-
-    pub fn element_at(&self, index: u32) -> Element {
-        Element { array: self.id.clone(), since: self.submitted_at, index }
-    }
-
-    /// Whether this is a head that has yet to come to that index.
-    pub fn will_make(&self, index: u32) -> bool {
-        self.array.as_ref().is_some_and(|array| (array.made..array.size).contains(&index))
-    }
-
-    /// Whether this is a head that has counted the end of every member. A retry of one may still run.
-    pub fn has_all_ended(&self) -> bool {
-        self.array.as_ref().is_some_and(|array| array.made == array.size && array.ended >= array.size)
-    }
-
-    /// A head's member, as it is when it is made.
-    pub fn member(&self, index: u32) -> Trial {
-        Trial {
-            id: member_id(&self.id, index),
-            element: Some(self.element_at(index)),
-            has_dependants: self.array.as_ref().is_some_and(|array| array.has_named_members),
-            retry_of: self.retry_of.as_ref().map(|array| member_id(array, index)),
-            array: None,
-            after: None,
-            cancel: None,
-            ..self.clone()
-        }
     }
 }
 

@@ -11,7 +11,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::basics::time::{MINUTE, SECOND, Time};
 use crate::message::Submit;
-use crate::model::trial::{Entry, Trial, TrialState};
 
 /// How long a trial waits for a name that has not come.
 pub const PATIENCE: Duration = MINUTE.saturating_mul(15);
@@ -139,29 +138,5 @@ impl Dependencies {
 
     pub fn is_linked(&self) -> bool {
         self.linked == self.count && self.stall.is_none()
-    }
-}
-
-impl Entry {
-    /// Time that it spent waiting for other trials is not the pools' to make up for.
-    pub fn waits_since(&self) -> Time {
-        self.ready_at.map_or(self.submitted_at, |at| at.max(self.submitted_at))
-    }
-}
-
-impl Trial {
-    /// What it comes after, while it still waits for that.
-    pub fn blocked_by(&self) -> Option<&Dependencies> {
-        let is_doomed = self.cancel.is_some() || self.array.as_ref().is_some_and(|array| array.fate.is_some());
-        self.after.as_deref().filter(|_| self.state == TrialState::Waiting && self.ready_at.is_none() && !is_doomed)
-    }
-
-    pub fn is_unlinked(&self) -> bool {
-        self.blocked_by().is_some_and(|after| !after.is_linked())
-    }
-
-    /// Whether it has an entry in a queue. A trial that waits for others has none, nor has the head of an array.
-    pub fn is_queued(&self) -> bool {
-        self.state == TrialState::Waiting && self.array.is_none() && (self.after.is_none() || self.ready_at.is_some())
     }
 }

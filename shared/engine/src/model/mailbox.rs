@@ -4,7 +4,6 @@
 //! An agent's clock is never trusted: it is told durations, and it reports durations.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -12,8 +11,9 @@ use serde::{Deserialize, Serialize};
 use crate::basics::json::Json;
 use crate::basics::needs::{Hardware, Labels, Resources};
 use crate::basics::text::digest;
-use crate::basics::time::{SECOND, Span, Time};
+use crate::basics::time::{SECOND, Span};
 use crate::config::{Pool, Settings, Task};
+pub use crate::model::attempt_id::AttemptId;
 use crate::model::files::{Address, AttemptFiles, FilesReport, Marks};
 use crate::model::lineup::{Behind, Lane};
 use crate::model::release::{FILES, Features};
@@ -21,34 +21,6 @@ use crate::model::release::{FILES, Features};
 /// An agent writes its status at least this often. The item's version is its heartbeat. Each costs as much as five
 /// seconds of polling.
 pub const HEARTBEAT: std::time::Duration = SECOND.saturating_mul(30);
-
-/// Names one attempt of one trial. It is plain enough for keys, file names and log streams.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(transparent)]
-pub struct AttemptId(pub String);
-
-impl AttemptId {
-    /// The time keeps apart two trials that had the same id, one after the other's retention.
-    pub fn new(trial: &str, submitted_at: Time, number: u32) -> AttemptId {
-        AttemptId(format!("{}-{number}", &digest(format!("{}#{trial}", submitted_at.0))[..24]))
-    }
-
-    /// A trial that was lined up and given back keeps its attempt's number. A late report must not pass for the new one's.
-    pub fn after_returns(self, returns: u32) -> AttemptId {
-        if returns == 0 { self } else { AttemptId(format!("{self}-{returns}")) }
-    }
-
-    /// Of an attempt that was given a free slot.
-    pub fn lane(&self) -> Lane {
-        Lane(u32::from_str_radix(&digest(&self.0)[..8], 16).unwrap_or_default())
-    }
-}
-
-impl fmt::Display for AttemptId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
 
 /// The small item that an agent polls. An attempt that it does not list is not current: the agent ends it and
 /// forgets it.

@@ -2,6 +2,7 @@
 
 pub mod adaptive;
 pub mod array;
+mod attempt_id;
 pub mod batch;
 pub mod chore;
 pub mod crowd;
@@ -19,10 +20,13 @@ pub mod mailbox;
 mod metering;
 pub mod news;
 pub mod order;
+mod outcome;
 pub mod reason;
 pub mod release;
 pub mod retry;
 pub mod scaler;
 pub mod switch;
 pub mod trial;
+mod trial_files;
+mod trial_order;
 pub mod worker;

@@ -8,10 +8,11 @@ use crate::basics::text::digest;
 use crate::basics::time::{Span, Time};
 use crate::basics::units::Dollars;
 use crate::model::array::{Array, Element};
+use crate::model::attempt_id::AttemptId;
 use crate::model::dependency::Dependencies;
 use crate::model::files::{Marks, OutputFiles, Sources};
-use crate::model::mailbox::AttemptId;
-use crate::model::reason::{Cause, Reason};
+pub use crate::model::outcome::{Code, Outcome};
+use crate::model::reason::Cause;
 
 fn is_zero(count: &u32) -> bool {
     *count == 0
@@ -93,36 +94,6 @@ pub enum TrialState {
     Succeeded(Outcome),
     Failed(Outcome),
     Cancelled(Outcome),
-}
-
-/// How an attempt or a trial ended.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Outcome {
-    pub at: Time,
-    pub code: Code,
-    #[serde(flatten)]
-    pub reason: Reason,
-    pub exit_code: Option<i32>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Code {
-    Succeeded,
-    ExitCode,
-    Signal,
-    Timeout,
-    OutOfMemory,
-    BadOutput,
-    NotStarted,
-    Cancelled,
-    HandedBack,
-    Interrupted,
-    WorkerLost,
-    /// Nothing configured can run it.
-    NoFit,
-    UnknownTask,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::basics::text::digest;
 use crate::basics::time::Time;
-use crate::model::crowd::{Cap, Crowd, Place, Spent};
+use crate::model::crowd::{Cap, Crowd, Place};
 use crate::model::trial::Entry;
 use crate::plan::change::Change;
+use crate::plan::explain::explain;
 use crate::plan::wait::{Block, Explanation, Wait};
 use crate::table::Write;
 use crate::table::key::Key;
@@ -18,8 +19,6 @@ use crate::table::snapshot::Snapshot;
 const MANY: usize = 32;
 /// So that the record fits its item. Beyond this there is none, and the views read everything.
 const MOST_PLACED: usize = 4000;
-/// More accounts and settings than this are not read for each minute's metrics.
-const MANY_RECORDS: usize = 100;
 
 fn short(id: &str) -> String {
     digest(id)[..12].to_owned()
@@ -70,15 +69,6 @@ fn of(snapshot: &Snapshot, explanation: &Explanation) -> Option<Crowd> {
     fits.then(|| Crowd { weight, places: places.into_iter().collect(), caps })
 }
 
-pub(super) fn spent(snapshot: &Snapshot, now: Time) -> Option<Spent> {
-    let spending = (snapshot.accounts.len() + snapshot.tenants.len() > MANY_RECORDS).then(|| snapshot.spending(now))?;
-    let of_budgets = spending.iter().filter_map(|(tenant, spent)| {
-        Some(spent.micros.saturating_mul(100_000) / snapshot.tenant(tenant).monthly_budget?.micros.max(1))
-    });
-    let most_of_a_budget = of_budgets.max().unwrap_or(0);
-    Some(Spent { month: now.month(), together: spending.into_values().sum(), most_of_a_budget })
-}
-
 /// The tenants that wait take turns by weight. `own` counts as one of them.
 pub(crate) fn waiting_weight(snapshot: &Snapshot, own: Option<&str>) -> f64 {
     let heads = snapshot.queues.values().filter_map(|queue| queue.entries.values().next());
@@ -89,7 +79,7 @@ pub(crate) fn waiting_weight(snapshot: &Snapshot, own: Option<&str>) -> f64 {
 /// Why a trial waits in the snapshot's crowd. The snapshot holds no other entry, so its plan gives what would stop the
 /// trial by itself, and otherwise a place that is believed only if the scaler has given it.
 pub fn explain_in_crowd(snapshot: &Snapshot, entry: &Entry, now: Time) -> Wait {
-    let alone = super::explain(snapshot, now).of(entry).clone();
+    let alone = explain(snapshot, now).of(entry).clone();
     let Some(crowd) = &snapshot.crowd else { return alone };
     let pool_of = |worker: &str| snapshot.workers.get(worker).map(|stored| stored.value.pool.clone());
     let (would_have_place, pool) = match &alone {

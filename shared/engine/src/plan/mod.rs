@@ -4,9 +4,11 @@
 //! and the first that has something to do answers, so each stage builds only on what the earlier ones have committed.
 //! That is why a machine is unprotected only after its fence is stored, and why a pass may die at any point.
 
+mod answer;
 mod change;
 mod crowd;
 mod draft;
+mod explain;
 mod fit;
 mod observe;
 mod place;
@@ -15,10 +17,10 @@ mod size;
 mod upkeep;
 mod wait;
 
-use std::collections::BTreeMap;
-
+pub use self::answer::Plan;
 pub use self::change::{Change, Stale, Step};
 pub use self::crowd::explain_in_crowd;
+pub use self::explain::explain;
 use self::observe::{false_starts, heartbeats, newcomers, reports};
 pub use self::provider::ec2;
 pub use self::provider::ec2::groups::launches_wanted;
@@ -28,23 +30,7 @@ pub(crate) use self::upkeep::billing::budget_warning;
 use self::upkeep::{batches, billing, tidy, wake_timer};
 pub use self::wait::{Block, Explanation, Misfit, Remedy, Wait};
 use crate::basics::time::Time;
-use crate::model::group::GroupCall;
 use crate::table::snapshot::{Groups, Snapshot};
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Plan {
-    /// Transactions that do not depend on each other.
-    Commit(Vec<Change>),
-    /// All that was read of these queues could be served, so read on.
-    ReadQueues(Vec<String>),
-    ReadGroups,
-    /// Each group's calls are made in order, up to the first that fails.
-    Call(BTreeMap<String, Vec<GroupCall>>),
-    /// Nothing more will change before `wake_at`, unless something happens.
-    Rest {
-        wake_at: Option<Time>,
-    },
-}
 
 pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
     let commit = |mut changes: Vec<Change>| {
@@ -98,19 +84,4 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
             let wake_at = wake_at.into_iter().flatten().filter(|at| *at > now).min();
             commit(wake_timer::set(snapshot, wake_at, now)).unwrap_or(Plan::Rest { wake_at })
         })
-}
-
-/// Why each waiting trial waits and each idle machine stays, by the same placement that the plan acts on.
-pub fn explain(snapshot: &Snapshot, now: Time) -> Explanation {
-    if let Some(at) = snapshot.heartbeats.destroyed_at {
-        let by_queue = snapshot.queues.keys().map(|queue| (queue.clone(), Wait::Destroyed(at))).collect();
-        return Explanation { by_queue, ..Explanation::default() };
-    }
-    let placement = place::place(snapshot, &billing::spending_under_budgets(snapshot, now), now);
-    let sizes = size::decide(snapshot, &placement, now);
-    let by_worker = sizes.why_idle_stay(snapshot, &placement);
-    Explanation {
-        by_worker,
-        ..placement.explain(&sizes.added, &targets::decide(snapshot, sizes.wanted, now).held_back)
-    }
 }

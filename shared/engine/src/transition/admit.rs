@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
-use super::array::{begin_elements, put_head, tend};
-use super::{StoredBatch, end, expire_payload, from_outside, put_entry, put_member, put_trial};
+use super::array::put_head;
+use super::batch::StoredBatch;
+use super::element::begin_elements;
+use super::end::end;
+use super::writes::{expire_payload, from_outside, put_entry, put_member, put_trial, tend};
 use crate::basics::source::clash;
 use crate::basics::text::{closest, quote};
 use crate::basics::time::{MINUTE, Time};

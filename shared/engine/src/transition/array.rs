@@ -2,13 +2,14 @@
 
 use std::time::Duration;
 
-use super::depend::tell;
-use super::{close, put_entry, put_member, put_trial};
-use crate::basics::time::{DAY, Time};
+use super::element::{begin_elements, put_unsuccessful};
+use super::end::{close, end};
+use super::writes::{put_entry, put_member, put_trial, tell, tend};
+use crate::basics::time::Time;
 use crate::config::Pool;
 use crate::message::{Rejection, RejectionCode};
-use crate::model::array::{Array, ArrayName, Element, Outstanding};
-use crate::model::chore::{Chore, Due};
+use crate::model::array::{Array, ArrayName, Outstanding};
+use crate::model::chore::Chore;
 use crate::model::event::Event;
 use crate::model::lineup::MOST_LINED_UP;
 use crate::model::reason::Cause;
@@ -23,55 +24,6 @@ const MEMBERS_A_STEP: u32 = 19;
 /// An array of up to this size is made whole at once.
 const LEAST_AHEAD: u32 = 1000;
 const AHEAD_A_SLOT: u32 = 4;
-/// An array may run for longer than the retention, and must not forget a failure while it does.
-const FAILURES_KEPT: Duration = DAY.saturating_mul(365);
-
-fn outstanding(id: &str, element: &Element, is_cancelled: bool) -> Record {
-    Record::Outstanding(Outstanding { id: id.to_owned(), index: element.index, is_cancelled })
-}
-
-/// A retry stands for its original from when it is queued or ends. So whatever an array waits for can run.
-fn take_over(trial: &Trial, element: &Element) -> Option<Write> {
-    let original = trial.retry_of.as_ref().filter(|_| trial.member_of().is_none())?;
-    Some(Write::delete(Key::unsuccessful(element, original)))
-}
-
-fn put_unsuccessful(id: &str, element: &Element, is_cancelled: bool, expires: Time) -> Write {
-    Write::put(Key::unsuccessful(element, id), outstanding(id, element, is_cancelled)).expiring(expires + FAILURES_KEPT)
-}
-
-/// What an element's array is told when it joins its queue.
-pub(super) fn begin_elements(trial: &Trial) -> Vec<Write> {
-    let Some(element) = &trial.element else { return Vec::new() };
-    let open = Write::put(Key::open(element, &trial.id), outstanding(&trial.id, element, false));
-    [open].into_iter().chain(take_over(trial, element)).collect()
-}
-
-/// And when it ends. It writes only to items of its own, so that any number can end at once.
-pub(super) fn end_element(
-    trial: &Trial,
-    element: &Element,
-    outcome: &Outcome,
-    then_tell: bool,
-    expires: Time,
-) -> Vec<Write> {
-    let succeeded = outcome.code == Code::Succeeded;
-    let (id, ran_for, cost) = (trial.id.clone(), trial.ran_for, trial.cost);
-    let count = Chore::Count { id, element: element.clone(), succeeded, ran_for, cost, then_tell };
-    let mut writes = vec![count.into_write(Due::AtOnce(outcome.at))];
-    match trial.ready_at {
-        Some(_) => writes.push(Write::delete(Key::open(element, &trial.id))),
-        None => writes.extend(take_over(trial, element)),
-    }
-    let is_cancelled = outcome.code == Code::Cancelled;
-    writes.extend((!succeeded).then(|| put_unsuccessful(&trial.id, element, is_cancelled, expires)));
-    writes
-}
-
-/// `expect` is that of the head's own write in the same transaction.
-pub(super) fn tend(id: &str, expect: Expected, now: Time) -> Write {
-    Chore::Array { id: id.to_owned(), version: expect.next_version(), after: None }.into_write(Due::AtOnce(now))
-}
 
 /// Stores a head that has just been cancelled or doomed, and has the scaler see to its members and its links.
 pub(super) fn put_head(head: Trial, expect: Expected, now: Time) -> Vec<Write> {
@@ -172,7 +124,7 @@ fn id_taken(other: &Trial, now: Time) -> Write {
 pub fn cancel_unmade(head: &Trial, index: u32, cancel: &Cancel, retention: Duration, now: Time) -> Vec<Write> {
     // A trial may come to name it at this very moment, which the head as it was read does not show.
     let member = Trial { cancel: Some(cancel.clone()), ready_at: None, has_dependants: true, ..head.member(index) };
-    super::end(member, Expected::Absent, cancel.outcome(now), None, retention)
+    end(member, Expected::Absent, cancel.outcome(now), None, retention)
 }
 
 /// Adds the ends of elements to their head, and deletes their chores, so that each counts once. `head` is whatever now

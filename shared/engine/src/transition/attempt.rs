@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use super::end::end;
 use super::herald::herald_later;
-use super::{end, next_event, put_entry, put_trial};
+use super::writes::{next_event, put_entry, put_trial};
 use crate::basics::json::Json;
 use crate::basics::text::{clip, tail};
 use crate::basics::time::{Span, Time};

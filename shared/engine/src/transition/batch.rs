@@ -1,6 +1,6 @@
 //! A batch's record changes, and a live trial moves to another place in the queues.
 
-use super::{put_entry, put_trial};
+use super::writes::{put_entry, put_trial};
 use crate::basics::time::Time;
 use crate::model::batch::Batch;
 use crate::model::chore::{Chore, Due};

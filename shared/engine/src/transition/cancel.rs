@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use super::array::put_head;
-use super::{end, from_outside, put_trial, put_worker};
+use super::end::end;
+use super::writes::{from_outside, put_trial, put_worker};
 use crate::basics::time::Time;
 use crate::model::trial::{Cancel, CancelProgress, Code, Outcome, Trial, TrialState};
 use crate::model::worker::Worker;

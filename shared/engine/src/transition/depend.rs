@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::array::{begin_elements, put_head, tend};
+use super::array::put_head;
+use super::element::begin_elements;
+use super::end::end;
 use super::herald::{herald_later, withdraw_notices};
-use super::{end, put_entry, put_trial};
+use super::writes::{put_entry, put_trial, tell, tend};
 use crate::basics::time::{Span, Time};
 use crate::model::array::Outstanding;
-use crate::model::chore::{Chore, Due};
 use crate::model::dependency::{Link, PATIENCE, Parent, Stall};
 use crate::model::reason::Cause;
 use crate::model::trial::{Code, Outcome, Trial, TrialState};
@@ -271,9 +272,4 @@ pub fn clear_up(trial: &Trial, retention: Duration) -> Vec<Write> {
         after.pages.iter().map(move |start| Write::expire(Key::parents(&trial.id, *start), outcome.at + retention))
     });
     pages.chain(if trial.ready_at.is_none() { withdraw_notices(trial) } else { Vec::new() }).collect()
-}
-
-/// `expect` is that of the trial's own write in the same transaction.
-pub(super) fn tell(id: &str, expect: Expected, now: Time) -> Write {
-    Chore::Tell { id: id.to_owned(), version: expect.next_version(), after: None }.into_write(Due::AtOnce(now))
 }

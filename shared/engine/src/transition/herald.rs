@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::put_trial;
+use super::writes::put_trial;
 use crate::basics::time::{MINUTE, SECOND, Time};
 use crate::model::array::member_id;
 use crate::model::chore::{Chore, Due};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use spillway_control::agent::Departure;
-use spillway_control::{scaler, settings};
+use spillway_control::settings;
 use spillway_engine::basics::time::{HOUR, MINUTE, Time};
 use spillway_engine::config::{BudgetAction, Config, PushedConfig, TenantSettings};
 use spillway_engine::model::group::GroupCall;
@@ -237,7 +237,7 @@ impl World {
         let undrained: Vec<Write> = base
             .map(|(name, _)| Key::drain(name))
             .filter(|key| self.table.peek(key, |_| ()).is_some())
-            .flat_map(|key| [scaler::tell(&key, self.now()), Write::delete(key)])
+            .flat_map(|key| [spillway_engine::transition::tell_scaler(&key, self.now()), Write::delete(key)])
             .collect();
         let _ = self.commit(&Caller::Function("ops"), &undrained);
         let lifted = TenantSettings { budget_action: Some(BudgetAction::Warn), ..TenantSettings::default() };

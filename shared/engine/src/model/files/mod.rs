@@ -10,12 +10,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 pub use self::allowed::Reader;
-use crate::basics::source::is_bucket_name;
 pub use crate::basics::source::{Address, Source, Sources};
-use crate::basics::time::{MINUTE, Span};
-use crate::config::Config;
-use crate::model::mailbox::AttemptId;
-use crate::model::trial::Trial;
+use crate::basics::time::Span;
 
 /// So that a status stays small.
 pub const MAX_MARKS: usize = 16;
@@ -66,23 +62,6 @@ pub struct OutputFiles {
     pub stored: Stored,
 }
 
-impl AttemptFiles {
-    pub fn of(trial: &Trial, attempt: &AttemptId, inputs: Sources, config: &Config) -> AttemptFiles {
-        let asked = config.task(&trial.task).and_then(|task| task.checkpoint_every);
-        AttemptFiles {
-            inputs,
-            output: output_root(trial, attempt),
-            checkpoints: layout::checkpoints(&trial.tenant, attempt),
-            checkpoint_every: asked.unwrap_or(Span(MINUTE * 5)),
-        }
-    }
-}
-
-fn output_root(trial: &Trial, attempt: &AttemptId) -> String {
-    let id = trial.element.as_ref().map_or(&trial.id, |element| &element.array);
-    layout::output(&trial.tenant, id, trial.index(), attempt)
-}
-
 impl FilesReport {
     pub fn is_empty(&self) -> bool {
         *self == FilesReport::default()
@@ -90,12 +69,6 @@ impl FilesReport {
 }
 
 impl OutputFiles {
-    /// A report is input like any other, so it has no say in where the files lie within the bucket.
-    pub fn of(trial: &Trial, attempt: &AttemptId, stored: &Stored) -> Option<OutputFiles> {
-        let is_sound = is_bucket_name(&stored.bucket) && is_sha256(&stored.manifest);
-        is_sound.then(|| OutputFiles { root: output_root(trial, attempt), stored: stored.clone() })
-    }
-
     /// The prefix that holds the files and nothing else, as users are told it.
     pub fn address(&self) -> Address {
         Address::new(&self.stored.bucket, layout::files(&self.root))

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::basics::time::{MINUTE, SECOND, Time, millis};
+use crate::model::crowd::Spent;
 use crate::model::mailbox::HEARTBEAT;
 use crate::model::scaler::{Heard, Heartbeats};
 use crate::model::worker::Worker;
@@ -13,6 +14,9 @@ use crate::table::Write;
 use crate::table::key::Key;
 use crate::table::record::Record;
 use crate::table::snapshot::{Groups, Snapshot};
+
+/// More accounts and settings than this are not read for each minute's metrics.
+const MANY_RECORDS: usize = 100;
 
 /// Busy passes come many times a second, and need not all read every status and write.
 const UPDATE_EVERY: Duration = SECOND.saturating_mul(15);
@@ -57,7 +61,7 @@ pub(in crate::plan) fn update(snapshot: &Snapshot, now: Time) -> Vec<Change> {
         heard,
         version: env!("CARGO_PKG_VERSION").to_owned(),
         destroyed_at: None,
-        spent: crate::plan::crowd::spent(snapshot, now),
+        spent: spent(snapshot, now),
     };
     vec![Change::of(Write::put(Key::heartbeats(), Record::Heartbeats(heartbeats)))]
 }
@@ -89,4 +93,13 @@ pub(in crate::plan) fn silence(snapshot: &Snapshot, worker: &Worker) -> Silence 
     } else {
         Silence::Heard
     }
+}
+
+fn spent(snapshot: &Snapshot, now: Time) -> Option<Spent> {
+    let spending = (snapshot.accounts.len() + snapshot.tenants.len() > MANY_RECORDS).then(|| snapshot.spending(now))?;
+    let of_budgets = spending.iter().filter_map(|(tenant, spent)| {
+        Some(spent.micros.saturating_mul(100_000) / snapshot.tenant(tenant).monthly_budget?.micros.max(1))
+    });
+    let most_of_a_budget = of_budgets.max().unwrap_or(0);
+    Some(Spent { month: now.month(), together: spending.into_values().sum(), most_of_a_budget })
 }

@@ -180,13 +180,15 @@ impl<'a> Placement<'a> {
             && self.could_use(lane.room, head, entry)
     }
 
-    /// A smaller share comes first. Among equal shares a tenant may get ahead by one lineup.
+    /// A smaller share comes first. Among equal shares a tenant may get ahead by one lineup, but not of one that has
+    /// only just come, and still waits out the last lineup.
     fn is_anothers_turn(&self, lane: &ShortLane, dealt: &Dealt) -> bool {
         let own = &dealt.tenants[lane.tenant];
         let share = f64::from(own.running - 1) / own.limits.weight;
-        let served = own.served_after(1) - lane.depth as f64 / own.limits.weight;
         self.queues.real().filter(|head| head.tenant != lane.tenant).any(|head| {
             let other = &dealt.tenants[head.tenant];
+            let is_new = head.entries.first().is_some_and(|it| self.now.since(it.waits_since()) < lane.pace.patience());
+            let served = own.served_after(1) - if is_new { 0.0 } else { lane.depth as f64 / own.limits.weight };
             let rank = (f64::from(other.running) / other.limits.weight, other.served_after(0));
             rank < (share, served) && self.wants(head, lane)
         })
