@@ -71,13 +71,8 @@ fn difference(world: &World, mut kept: Snapshot, mut full: Snapshot) -> Option<S
     if let Some(worker) = full.all_workers().find(is_behind) {
         return Some(format!("the kept status of {} is older than its last counted heartbeat", worker.name));
     }
-    // Heartbeats and progress wake nobody. A pass reads them before it counts silence, which is due every ten seconds.
+    // Heartbeats and progress wake nobody. A pass reads them before it counts silence, which is due every 15 seconds.
     kept.statuses.clone_from(&full.statuses);
-    let now = full.heartbeats.at;
-    let (planned, expected) = (plan(&kept, now), plan(&full, now));
-    if planned != expected {
-        return Some(format!("the kept snapshot gives {planned:?}, and a full read {expected:?}"));
-    }
     let records = |snapshot: &Snapshot| {
         let Snapshot { task_states, drains, tenants, accounts, types, pool_switches, group_states, .. } = snapshot;
         let Snapshot { expected_trials, cancels_in_progress, provider_news, shares, config_pushed_at, .. } = snapshot;
@@ -88,8 +83,13 @@ fn difference(world: &World, mut kept: Snapshot, mut full: Snapshot) -> Option<S
         == (&full.workers, &full.share_buckets, &full.crowd)
         && kept.heartbeats == full.heartbeats
         && kept.learnt == full.learnt;
-    let [kept, full] = [&kept, &full].map(records);
-    (!is_same || kept != full).then(|| format!("the kept records differ (workers alike: {is_same}): {kept} {full}"))
+    let [old, new] = [&kept, &full].map(records);
+    if !is_same || old != new {
+        return Some(format!("the kept records differ (workers alike: {is_same}): {old} {new}"));
+    }
+    let now = full.heartbeats.at;
+    let (planned, expected) = (plan(&kept, now), plan(&full, now));
+    (planned != expected).then(|| format!("the kept snapshot gives {planned:?}, and a full read {expected:?}"))
 }
 
 fn to_the_same_depth(world: &World, name: &str, kept: &Queue) -> Queue {
