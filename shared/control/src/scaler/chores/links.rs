@@ -30,13 +30,13 @@ impl<S: Store, C: Clock> Chores<'_, S, C> {
         while let Some(child) = self.blocked(&id).await? {
             let Some(after) = child.value.blocked_by() else { break };
             // First the links of the last step, whoever made it.
-            let mut from = after.linked.saturating_sub(LINKS_A_STEP as u32);
-            while after.linked > 0 {
+            let mut next = (after.linked > 0).then(|| after.linked.saturating_sub(LINKS_A_STEP as u32));
+            while let Some(from) = next {
                 match self.review(&child, None, from, LINKS_A_STEP).await? {
                     Review::Waits => break,
                     Review::Decided => return Ok(Left::Nothing),
                     Review::ReadOn if from == 0 && self.is_out_of_time() => return Ok(Left::More(again())),
-                    Review::ReadOn => from = 0,
+                    Review::ReadOn => next = Some(0),
                 }
             }
             if after.is_linked() {
