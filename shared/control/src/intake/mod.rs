@@ -207,9 +207,9 @@ impl<S: Store, C: Clock> Intake<'_, S, C> {
         };
         tracing::info!(id, "cancelling");
         cancel_trial(self.store, self.clock, id, &cancel, retention).await?;
-        if self.get(Key::expected_trial(id)).await?.is_some() {
-            self.store.commit(&[Write::delete(Key::expected_trial(id))]).await?;
-            crate::scaler::wake(self.store, self.clock.now()).await?;
+        let notice = Key::expected_trial(id);
+        if self.get(notice.clone()).await?.is_some() {
+            self.store.commit(&[transition::tell_scaler(&notice, self.clock.now()), Write::delete(notice)]).await?;
         }
         Ok(())
     }

@@ -174,7 +174,7 @@ fn many_tenants_take_turns_and_their_metrics_need_no_account() {
     assert_eq!(deployment.count("a", "waiting"), 0);
     deployment.until(|d| d.count("b", "succeeded") == LARGE);
     deployment.until(|d| d.machines() == 0);
-    deployment.pass(SECOND * 70);
+    deployment.pass(SECOND * 130);
 
     let (snapshot, table) = (deployment.snapshot(), deployment.world().table.clone());
     let now = deployment.world().now();
@@ -185,7 +185,8 @@ fn many_tenants_take_turns_and_their_metrics_need_no_account() {
         .sum();
     let before = table.counts().items_read;
     let published = block_on(metrics::collect(&table, &Still(now), now + HOUR)).unwrap();
-    assert!(table.counts().items_read - before < 30);
+    let read = table.counts().items_read - before;
+    assert!(read < 30, "{read} items");
     let value = |name: &str| published.iter().find(|metric| metric.name == name).unwrap().value;
     assert!((value("MonthSpend") - spent).abs() < 1e-4 && spent > 0.0, "{spent} {published:?}");
     let most = snapshot.spending(now).into_values().map(f64::from).fold(0.0, f64::max);
