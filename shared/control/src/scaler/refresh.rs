@@ -33,10 +33,10 @@ pub(super) async fn apply(
     let workers: Vec<String> = reads.keys.iter().filter_map(|key| Some(key.worker_name()?.to_owned())).collect();
     let read = reads.make(store, snapshot).await?;
 
-    // Only now is it known which mailboxes new workers have, and whose heartbeats another process has counted.
+    // Only now is it known which mailboxes new workers have, and whose silence another process has counted.
     let is_behind = |worker: &&Worker| {
         let version = snapshot.statuses.get(&worker.mailbox).map_or(0, |status| status.version);
-        heard_anew && snapshot.heartbeats.heard.get(&worker.name).is_some_and(|heard| heard.0 != version)
+        heard_anew && snapshot.heartbeats.heard.get(&worker.name).is_some_and(|heard| heard.1 > 0 && heard.0 != version)
     };
     let workers = workers.iter().filter_map(|name| snapshot.workers.get(name)).map(|stored| &stored.value);
     let statuses = workers.chain(snapshot.all_workers().filter(is_behind)).map(|worker| Key::status(&worker.mailbox));

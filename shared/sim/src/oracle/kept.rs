@@ -66,12 +66,12 @@ fn difference(world: &World, mut kept: Snapshot, mut full: Snapshot) -> Option<S
     let is_behind = |worker: &&Worker| {
         let version = |snapshot: &Snapshot| snapshot.statuses.get(&worker.mailbox).map_or(0, |status| status.version);
         let heard = full.heartbeats.heard.get(&worker.name);
-        heard.is_some_and(|heard| version(&kept) < heard.0 && heard.0 <= version(&full))
+        heard.is_some_and(|heard| heard.1 > 0 && version(&kept) < heard.0 && heard.0 <= version(&full))
     };
     if let Some(worker) = full.all_workers().find(is_behind) {
-        return Some(format!("the kept status of {} is older than its last counted heartbeat", worker.name));
+        return Some(format!("the kept status of {} is older than the one whose silence was counted", worker.name));
     }
-    // Heartbeats and progress wake nobody. A pass reads them before it counts silence, which is due every 15 seconds.
+    // Heartbeats and progress wake nobody. A pass reads them before it counts silence.
     kept.statuses.clone_from(&full.statuses);
     let records = |snapshot: &Snapshot| {
         let Snapshot { task_states, drains, tenants, accounts, types, pool_switches, group_states, .. } = snapshot;

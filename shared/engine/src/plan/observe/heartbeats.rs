@@ -18,8 +18,8 @@ use crate::table::snapshot::{Groups, Snapshot};
 /// More accounts and settings than this are not read for each minute's metrics.
 const MANY_RECORDS: usize = 100;
 
-/// Busy passes come many times a second, and need not all read every status and write.
-const UPDATE_EVERY: Duration = SECOND.saturating_mul(15);
+/// Busy passes come many times a second, and need not all read every status and write. Two such gaps make `DOUBT`.
+const UPDATE_EVERY: Duration = Duration::from_millis(DOUBT.as_millis() as u64 / 2);
 /// The schedule is a minute, and imprecise. A longer gap than this was an absence.
 const LONGEST_GAP: Duration = SECOND.saturating_mul(100);
 /// After this a worker gets no more trials.
