@@ -57,8 +57,8 @@ pub(crate) async fn with_statuses(
     let newcomers = newcomers.inspect_err(|error| tracing::warn!(%error, "newcomers must wait")).unwrap_or_default();
     let newcomers =
         newcomers.items.into_iter().map(|item| item.key).filter(|key| key.pk.starts_with(key::REPORTS_PREFIX));
-    let keys: Vec<Key> =
-        snapshot.all_workers().map(|worker| Key::status(&worker.mailbox)).chain(newcomers).chain(others).collect();
+    let statuses = snapshot.all_workers().map(|worker| Key::status(&worker.mailbox));
+    let keys: Vec<Key> = statuses.chain(newcomers).chain(snapshot.allocator_reports()).chain(others).collect();
     again(store, &mut snapshot, &keys).await?;
     Ok(Some(snapshot))
 }

@@ -88,6 +88,10 @@ fn every_config_key_that_its_functions_cannot_read_is_refused_until_they_can() {
         files = {}
         checkpoint_every = '1m'
         [pools.p]
+        scheduler = 'slurm'
+        submit_args = ['-N1']
+        time_limit = '1h'
+        max_queued = 1
         disk_key = 'k'";
     let flagged = new_keys_in(&Config::stored(using_all).unwrap());
     assert_eq!(new.copied().collect::<BTreeSet<_>>(), flagged.iter().copied().collect());

@@ -104,6 +104,10 @@ impl Scenario {
             settings.observe_only = false;
             settings.pools.values_mut().for_each(|pool| pool.wait_cost = options.wait_cost.or(pool.wait_cost));
         });
+        if let Some((name, _)) = config.pools.iter().find(|(_, pool)| pool.scheduler.is_some()) {
+            let advice = "leave it out, or make it a base pool and give its size with --base-workers";
+            return Err(ReplayError(format!("a replay has no cluster's queue, which pool {name} needs; {advice}")));
+        }
         if let Some(name) =
             options.base_workers.keys().find(|name| config.pools.get(*name).is_none_or(|p| p.kind().is_scaled()))
         {

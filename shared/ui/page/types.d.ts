@@ -304,10 +304,12 @@ export interface components {
             place_is_lower_bound: boolean;
         };
         Pool: {
+            /** @description Where its allocator last reported from. */
+            allocator_host: string | null;
             base: boolean;
-            /** @description Of its latest machine, from launch to ready. */
+            /** @description Of its latest machine, from launch to ready. Of a cluster, the usual time from an order to a ready worker. */
             boot_seconds: number | null;
-            /** @description Null for a base pool. */
+            /** @description Of its group. Null for a base pool and a cluster pool. */
             desired_capacity: number | null;
             group: string | null;
             labels: components["schemas"]["Labels"];
@@ -324,6 +326,13 @@ export interface components {
             /** @description Null while it is active. */
             reason: string | null;
             running: number;
+            /**
+             * @description Null unless it is a cluster pool, as is `allocator_host`.
+             * @example slurm
+             * @example pbs
+             * @example null
+             */
+            scheduler: string | null;
             slots: number;
             spot: boolean;
             /**
@@ -333,6 +342,7 @@ export interface components {
              * @example draining
              * @example backing_off
              * @example not_deployed
+             * @example no_allocator
              * @example removed
              */
             state: string;
@@ -596,7 +606,7 @@ export interface components {
             pool: string | null;
             tenant: string | null;
         };
-        /** @description A machine or a base worker, with what it runs. */
+        /** @description A machine, an allocation or a base worker, with what it runs. */
         Worker: {
             agent_version: string | null;
             /** @description Each GPU, where they differ. `gpu` and `vram_gib` are then of the smallest. */
@@ -608,9 +618,21 @@ export interface components {
             gpus: number | null;
             group: string | null;
             idle_seconds: number | null;
-            /** @description Null for a base worker, as are `instance_type`, `group`, `launch` and `started_because`. */
+            /** @description Null unless it is a machine, as are `instance_type`, `group` and `launch`. */
             instance_id: string | null;
             instance_type: string | null;
+            /** @description The scheduler's id for its allocation. */
+            job_id: string | null;
+            /** @description The scheduler's own words for why it waits, or how it ended. */
+            job_reason: string | null;
+            /**
+             * @description As its allocator last saw it.
+             * @example submitting
+             * @example queued
+             * @example running
+             * @example ended
+             */
+            job_state: string | null;
             /** @description Why a machine that is idle has not been released. */
             kept_because: string | null;
             labels: components["schemas"]["Labels"];
@@ -627,8 +649,10 @@ export interface components {
             /** @description Why it takes no trials, if it takes none. */
             reason: string | null;
             slots: number;
+            /** @description Null for a base worker. */
             started_because: string | null;
             /**
+             * @description An allocation that its cluster has not granted yet is `queued`.
              * @example booting
              * @example idle
              * @example busy
@@ -637,12 +661,13 @@ export interface components {
              * @example inherited
              * @example leaving
              * @example gone
+             * @example queued
              */
             state: string;
             trials: components["schemas"]["RunningTrial"][];
             vram_gib: number | null;
         };
-        /** @description By state, zeros included. */
+        /** @description By state, zeros included. Only a cluster pool has `queued`. */
         WorkerCounts: {
             [key: string]: number;
         };

@@ -40,7 +40,8 @@ pub(super) async fn apply(
     };
     let workers = workers.iter().filter_map(|name| snapshot.workers.get(name)).map(|stored| &stored.value);
     let statuses = workers.chain(snapshot.all_workers().filter(is_behind)).map(|worker| Key::status(&worker.mailbox));
-    let statuses: Vec<Key> = statuses.filter(|key| !read.contains(key)).collect();
+    let reports = snapshot.allocator_reports().into_iter().filter(|_| heard_anew && !reads_fleet);
+    let statuses: Vec<Key> = statuses.chain(reports).filter(|key| !read.contains(key)).collect();
     load::again(store, snapshot, &statuses).await?;
     forget_strangers(snapshot);
     top_up(store, snapshot).await?;
@@ -50,7 +51,7 @@ pub(super) async fn apply(
 /// Before silence is counted.
 pub(super) async fn all_statuses(store: &impl Store, snapshot: &mut Snapshot) -> Result<(), StoreError> {
     let mailboxes = snapshot.all_workers().map(|worker| &worker.mailbox).chain(snapshot.statuses.keys());
-    let keys: Vec<Key> = mailboxes.map(|mailbox| Key::status(mailbox)).collect();
+    let keys: Vec<Key> = mailboxes.map(|mailbox| Key::status(mailbox)).chain(snapshot.allocator_reports()).collect();
     load::again(store, snapshot, &keys).await?;
     forget_strangers(snapshot);
     Ok(())
@@ -66,10 +67,12 @@ pub(super) async fn newcomers(store: &impl Store, snapshot: &mut Snapshot, told:
     Ok(())
 }
 
-/// A full read finds only the statuses of workers, and of agents that ask to join.
+/// A full read finds only the statuses of workers, and of agents that ask to join, and the reports of known pools.
 fn forget_strangers(snapshot: &mut Snapshot) {
     let known: BTreeSet<&String> = snapshot.workers.values().map(|stored| &stored.value.mailbox).collect();
     snapshot.statuses.retain(|mailbox, status| status.value.joining || known.contains(mailbox));
+    let reports = snapshot.allocator_reports();
+    snapshot.allocators.retain(|pool, _| reports.contains(&Key::allocator_report(pool)));
 }
 
 async fn top_up(store: &impl Store, snapshot: &mut Snapshot) -> Result<(), StoreError> {
@@ -121,6 +124,8 @@ impl Reads {
         // The heartbeat that ends a silence wakes nobody.
         let silent = snapshot.all_workers().filter(|worker| worker.state == WorkerState::Silent);
         reads.keys.extend(silent.map(|worker| Key::status(&worker.mailbox)));
+        let unheard = snapshot.cluster_pools().into_iter().filter(|pool| !snapshot.hears_allocator(pool));
+        reads.keys.extend(unheard.map(Key::allocator_report));
         reads
     }
 

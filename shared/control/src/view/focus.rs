@@ -77,7 +77,8 @@ async fn add_statuses_and(
     snapshot: &mut Snapshot,
     others: impl IntoIterator<Item = Key>,
 ) -> Result<(), StoreError> {
-    let keys: Vec<Key> = snapshot.all_workers().map(|worker| Key::status(&worker.mailbox)).chain(others).collect();
+    let statuses = snapshot.all_workers().map(|worker| Key::status(&worker.mailbox));
+    let keys: Vec<Key> = statuses.chain(snapshot.allocator_reports()).chain(others).collect();
     load::again(store, snapshot, &keys).await?;
     destroyed::catch_up(snapshot);
     Ok(())

@@ -5,6 +5,7 @@
 
 mod decisions;
 mod focus;
+mod jobs;
 mod list;
 mod log;
 mod pools;
@@ -94,7 +95,8 @@ pub struct ErrorView {
 /// What `pools` and `tenants` are made from: the state and the agents' reports, without the queues.
 pub async fn fleet(store: &impl Store) -> Result<Snapshot, ViewError> {
     let mut snapshot = load::state(store).await?.ok_or(ViewError::NotConfigured)?;
-    let keys: Vec<Key> = snapshot.all_workers().map(|worker| Key::status(&worker.mailbox)).collect();
+    let statuses = snapshot.all_workers().map(|worker| Key::status(&worker.mailbox));
+    let keys: Vec<Key> = statuses.chain(snapshot.allocator_reports()).collect();
     store.get_many(&keys).await?.into_iter().for_each(|item| snapshot.insert(item));
     destroyed::catch_up(&mut snapshot);
     Ok(snapshot)

@@ -7,14 +7,14 @@ use serde::Serialize;
 use spillway_engine::basics::needs::{Labels, LabelsSchema};
 use spillway_engine::basics::time::Time;
 use spillway_engine::basics::units::Dollars;
-use spillway_engine::config::Pool;
+use spillway_engine::config::{Pool, Scheduler};
 use spillway_engine::explain::pools as explain;
 use spillway_engine::model::worker::Worker;
 use spillway_engine::table::snapshot::Snapshot;
 
-use super::HardwareView;
+use super::{HardwareView, jobs};
 
-/// By state, zeros included.
+/// By state, zeros included. Only a cluster pool has `queued`.
 #[derive(JsonSchema)]
 #[schemars(with = "BTreeMap<String, u32>", rename = "WorkerCounts")]
 pub(super) struct WorkerCounts;
@@ -24,14 +24,18 @@ pub(super) struct WorkerCounts;
 pub struct PoolView {
     pub name: String,
     pub base: bool,
+    /// Null unless it is a cluster pool, as is `allocator_host`.
+    pub scheduler: Option<Scheduler>,
+    /// Where its allocator last reported from.
+    pub allocator_host: Option<String>,
     pub spot: bool,
     /// It is `removed` while the last machines of a pool that left the config go.
-    #[schemars(extend("examples" = ["active", "paused", "draining", "backing_off", "not_deployed", "removed"]))]
+    #[schemars(extend("examples" = ["active", "paused", "draining", "backing_off", "not_deployed", "no_allocator", "removed"]))]
     pub state: &'static str,
     /// Null while it is active.
     pub reason: Option<String>,
     pub group: Option<String>,
-    /// Null for a base pool.
+    /// Of its group. Null for a base pool and a cluster pool.
     pub desired_capacity: Option<u32>,
     /// At this moment, by its schedule.
     pub min_workers: u32,
@@ -44,7 +48,7 @@ pub struct PoolView {
     #[schemars(with = "WorkerCounts")]
     pub workers: BTreeMap<&'static str, u32>,
     pub running: u32,
-    /// Of its latest machine, from launch to ready.
+    /// Of its latest machine, from launch to ready. Of a cluster, the usual time from an order to a ready worker.
     pub boot_seconds: Option<f64>,
     pub types: Vec<MachineType>,
 }
@@ -63,7 +67,7 @@ pub struct MachineType {
 /// In the order in which trials try them.
 pub fn pools(snapshot: &Snapshot, now: Time) -> Vec<PoolView> {
     let view = |name: &str| {
-        let base = snapshot.all_workers().any(|worker| worker.pool == name && worker.machine.is_none());
+        let base = snapshot.all_workers().any(|worker| worker.pool == name && !worker.kind().is_scaled());
         let removed = Pool { base, ..Pool::default() };
         PoolView::new(snapshot, name, snapshot.config.pools.get(name).unwrap_or(&removed), now)
     };
@@ -88,9 +92,17 @@ impl PoolView {
             hardware: HardwareView::new(snapshot.facts(instance_type)),
             price_per_hour: pool.price(instance_type),
         };
+        let mut counts = count_by_state(workers());
+        counts.extend(pool.scheduler.map(|_| ("queued", 0)));
+        for (.., state) in jobs::without_worker(snapshot).filter(|(of, ..)| *of == name) {
+            *counts.entry(state).or_default() += 1;
+        }
+        let grant_time = || snapshot.cluster(name)?.grant_time(now);
         PoolView {
             name: name.to_owned(),
             base: pool.base,
+            scheduler: pool.scheduler,
+            allocator_host: snapshot.allocator(name).map(|report| report.host.clone()),
             spot: pool.spot,
             state: state.into(),
             reason,
@@ -105,9 +117,12 @@ impl PoolView {
                 (true, false) => "fixed",
             },
             labels: pool.labels.clone(),
-            workers: count_by_state(workers()),
+            workers: counts,
             running: workers().map(|worker| worker.running().count() as u32).sum(),
-            boot_seconds: group.and_then(|group| group.boot_time).map(|boot| boot.0.as_secs_f64()),
+            boot_seconds: group
+                .and_then(|group| Some(group.boot_time?.0))
+                .or_else(grant_time)
+                .map(|boot| boot.as_secs_f64()),
             types: pool.instance_types.iter().map(machine_type).collect(),
         }
     }

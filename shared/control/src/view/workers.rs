@@ -5,32 +5,39 @@ use serde::Serialize;
 use spillway_engine::basics::needs::{Card, Hardware, Labels, LabelsSchema};
 use spillway_engine::basics::time::Time;
 use spillway_engine::basics::units::{Dollars, Size};
+use spillway_engine::model::cluster::Allocation;
 use spillway_engine::model::mailbox::Progress;
 use spillway_engine::model::reason::{Cause, Reader};
-use spillway_engine::model::worker::{Held, Worker};
+use spillway_engine::model::worker::{Allocated, Held, Worker};
+use spillway_engine::plan::progress_of;
 
+use super::jobs::{self, JobView};
 use super::trial::progress;
 use super::{Scene, Stamp, ViewError, passes};
 use crate::store::Store;
 
-/// A machine or a base worker, with what it runs.
+/// A machine, an allocation or a base worker, with what it runs.
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 #[schemars(rename = "Worker")]
 pub struct WorkerView {
     pub name: String,
     pub pool: String,
-    #[schemars(extend("examples" = Worker::STATES))]
+    /// An allocation that its cluster has not granted yet is `queued`.
+    #[schemars(extend("examples" = [&Worker::STATES[..], &["queued"]].concat()))]
     pub state: &'static str,
     /// Why it takes no trials, if it takes none.
     pub reason: Option<String>,
     /// Why a machine that is idle has not been released.
     pub kept_because: Option<String>,
-    /// Null for a base worker, as are `instance_type`, `group`, `launch` and `started_because`.
+    /// Null unless it is a machine, as are `instance_type`, `group` and `launch`.
     pub instance_id: Option<String>,
     pub instance_type: Option<String>,
     pub group: Option<String>,
     /// The scaling activity that started it.
     pub launch: Option<String>,
+    #[serde(flatten)]
+    pub job: JobView,
+    /// Null for a base worker.
     pub started_because: Option<String>,
     pub launched_at: Stamp,
     pub ready_at: Option<Stamp>,
@@ -81,9 +88,13 @@ pub struct RunningTrial {
 /// runs trials on.
 pub async fn workers(store: &impl Store, tenant: Option<&str>, now: Time) -> Result<Vec<WorkerView>, ViewError> {
     let scene = Scene::load(store, now).await?;
-    let mut shown: Vec<&Worker> = scene.snapshot.all_workers().filter(|worker| is_visible(worker, tenant)).collect();
-    shown.sort_by_key(|worker| (&worker.pool, worker.came_at));
-    Ok(shown.into_iter().map(|worker| WorkerView::new(&scene, worker, tenant, now)).collect())
+    let workers = scene.snapshot.all_workers().filter(|worker| is_visible(worker, tenant));
+    let mut shown: Vec<WorkerView> = workers.map(|worker| WorkerView::new(&scene, worker, tenant, now)).collect();
+    for (pool, allocation, state) in jobs::without_worker(&scene.snapshot).filter(|_| tenant.is_none()) {
+        shown.push(WorkerView { state, ..WorkerView::of_allocation(&scene, pool, allocation, now) });
+    }
+    shown.sort_by_cached_key(|worker| (worker.pool.clone(), worker.launched_at.0));
+    Ok(shown)
 }
 
 pub(super) fn is_visible(worker: &Worker, tenant: Option<&str>) -> bool {
@@ -91,6 +102,23 @@ pub(super) fn is_visible(worker: &Worker, tenant: Option<&str>) -> bool {
 }
 
 impl WorkerView {
+    /// As the worker that it should become.
+    fn of_allocation(scene: &Scene, pool: &str, allocation: &Allocation, now: Time) -> WorkerView {
+        let settings = scene.snapshot.config.pools.get(pool).cloned().unwrap_or_default();
+        let worker = Worker {
+            name: allocation.name.clone(),
+            pool: pool.to_owned(),
+            allocation: Some(Box::new(Allocated { job: None, ordered_because: allocation.ordered_because.clone() })),
+            came_at: allocation.ordered_at,
+            labels: settings.labels,
+            slots: settings.slots,
+            ..Worker::default()
+        };
+        let progress = || progress_of(scene.snapshot.job(pool, &allocation.name));
+        let reason = allocation.end.as_ref().map_or_else(progress, |end| end.reason.to_string());
+        WorkerView { reason: Some(reason), ..WorkerView::new(scene, &worker, None, now) }
+    }
+
     fn new(Scene { snapshot, explanation }: &Scene, worker: &Worker, tenant: Option<&str>, now: Time) -> WorkerView {
         let (machine, status) = (worker.machine.as_ref(), snapshot.status(worker));
         let told = |cause: &Cause| cause.sentence(Reader::of(tenant));
@@ -112,7 +140,11 @@ impl WorkerView {
             instance_type: worker.instance_type().map(str::to_owned),
             group: worker.group().map(str::to_owned),
             launch: machine.and_then(|machine| machine.launch.clone()),
-            started_because: machine.map(|machine| machine.started_because.clone()).filter(|why| !why.is_empty()),
+            job: JobView::of(snapshot, worker),
+            started_because: (machine.map(|machine| &machine.started_because))
+                .or(worker.allocation.as_ref().map(|allocated| &allocated.ordered_because))
+                .filter(|why| !why.is_empty())
+                .cloned(),
             launched_at: Stamp(worker.came_at),
             ready_at: worker.first_ready_at.map(Stamp),
             idle_seconds: (worker.state() == "idle").then(|| now.since(worker.idle_since).as_secs_f64()),

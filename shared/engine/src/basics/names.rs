@@ -4,6 +4,8 @@ pub const DEPLOYMENT_TAG: &str = "spillway:deployment";
 pub const POOL_TAG: &str = "spillway:pool";
 /// The tenant of a trial that names none.
 pub const DEFAULT_TENANT: &str = "default";
+pub const ALLOCATOR_PREFIX: &str = "/allocator/";
+pub const ALLOCATION_ID_LENGTH: usize = 10;
 
 pub fn table(deployment: &str) -> String {
     format!("spillway-{deployment}")
@@ -48,6 +50,22 @@ pub fn instance_of(mailbox: &str) -> Option<&str> {
 /// A worker is called by its instance id, or else by its mailbox.
 pub fn worker_of(mailbox: &str) -> &str {
     instance_of(mailbox).unwrap_or(mailbox)
+}
+
+/// No worker can have this name, so none can pose as an allocator.
+pub fn allocator_mailbox(pool: &str) -> String {
+    format!("{ALLOCATOR_PREFIX}{pool}")
+}
+
+/// The worker of one allocation. No pool's name has an `@`, so a policy can tell a pool's workers by `POOL@*`.
+pub fn allocation(pool: &str, id: &str) -> String {
+    format!("{pool}@{id}")
+}
+
+/// The pool and the id, which is `ALLOCATION_ID_LENGTH` hex digits.
+pub fn parts_of_allocation(name: &str) -> Option<(&str, &str)> {
+    let is_id = |id: &str| id.len() == ALLOCATION_ID_LENGTH && id.bytes().all(|digit| digit.is_ascii_hexdigit());
+    name.split_once('@').filter(|(_, id)| is_id(id))
 }
 
 /// A base worker's name goes into keys, IAM policies and log streams.

@@ -56,7 +56,7 @@ impl Config {
         preference.sort_by_cached_key(|name| outline.nearest(&["pools", name]).start);
         preference.sort_by_key(|name| {
             let pool = &settings.pools[name];
-            (pool.kind().is_scaled(), pool.highest_price().map_or(u64::MAX, |price| price.micros))
+            (pool.kind(), pool.highest_price().map_or(u64::MAX, |price| price.micros))
         });
         let (revision, selftest) = (revision_of(source), selftest::task());
         Config(Arc::new(Checked { settings, source: source.to_owned(), preference, revision, selftest }))
@@ -86,7 +86,7 @@ impl Config {
         self.pools.get(selftest::pool_of(name)?)
     }
 
-    /// Base pools, then cloud pools from the cheapest, then those without a price. Ties keep the file's order.
+    /// Base pools, clusters, cloud pools from the cheapest, then those without a price. Ties keep the file's order.
     pub fn pools_by_preference(&self) -> impl Iterator<Item = (&str, &Pool)> {
         self.0.preference.iter().map(|name| (name.as_str(), &self.pools[name]))
     }
@@ -94,7 +94,7 @@ impl Config {
     /// A tenant's limits: what `spillway tenant set` stored, else its table in the file, else the defaults.
     pub fn tenant(&self, name: &str, stored: Option<&TenantSettings>) -> Tenant {
         if let Some(pool) = self.pool_tested_by(name) {
-            return selftest::tenant(!pool.kind().is_scaled());
+            return selftest::tenant(pool.kind().has_group());
         }
         let layers = [stored, self.tenants.get(name), Some(&self.tenant_defaults)];
         layers.into_iter().flatten().fold(TenantSettings::default(), |upper, lower| upper.over(lower)).resolve()

@@ -59,13 +59,14 @@ fn settings<'a>(table: &mut DeTable<'a>, source: &'a str) -> Result<(), (Range<u
                 entries(table).for_each(|(_, value)| as_written(value, source));
                 continue;
             }
-            ("command" | "health_check", DeValue::Array(words)) => {
+            ("command" | "health_check" | "submit_args", DeValue::Array(words)) => {
                 words.iter_mut().for_each(|word| as_written(word, source));
                 continue;
             }
             ("price_per_hour", DeValue::Table(prices)) => DeValue::Table(undotted(prices)),
             (
-                "instance_types" | "subnets" | "security_groups" | "policies" | "allowed_images" | "reads",
+                "instance_types" | "subnets" | "security_groups" | "policies" | "allowed_images" | "reads"
+                | "submit_args",
                 DeValue::String(one),
             ) => list([text(one)]),
             ("schedule", one @ DeValue::Table(_)) => list([Spanned::new(span.clone(), one.clone())]),

@@ -14,6 +14,7 @@ mod schedule;
 mod schema;
 pub mod selftest;
 mod settings;
+mod submit_args;
 mod task;
 mod tenant;
 #[cfg(test)]
@@ -27,5 +28,6 @@ pub use self::pool::{Pool, PoolKind, Price, split_the_pool};
 pub use self::pushed::{PastConfig, PushedConfig};
 pub use self::schedule::ScheduledMinimum;
 pub use self::settings::{MetricName, Settings};
+pub use self::submit_args::{Asked, Scheduler};
 pub use self::task::Task;
 pub use self::tenant::{BudgetAction, Tenant, TenantSettings};

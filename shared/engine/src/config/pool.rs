@@ -1,4 +1,4 @@
-//! One Auto Scaling group, or a set of base workers.
+//! One source of workers.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,23 +7,34 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ScheduledMinimum;
-use super::schema::{Script, Words, base_or_cloud, one_or_list};
+use super::schema::{Script, Word, Words, keys_by_kind, one_or_list};
+use super::submit_args::{Asked, Scheduler};
 use crate::basics::needs::Labels;
 use crate::basics::time::{HOUR, MINUTE, Span, Time};
 use crate::basics::units::{Dollars, Size};
 
-/// One Auto Scaling group, or a set of base workers.
+/// An Auto Scaling group, a cluster's allocations, or a set of base workers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-#[schemars(rename = "pool", transform = base_or_cloud)]
+#[schemars(rename = "pool", transform = keys_by_kind)]
 pub struct Pool {
     /// Its workers are your own, and are never scaled.
     pub base: bool,
+    /// Its workers are allocations on a cluster with this scheduler.
+    pub scheduler: Option<Scheduler>,
+    /// Passed to sbatch or qsub, such as "--partition=gpu".
+    #[schemars(with = "Vec<Word>", transform = one_or_list)]
+    pub submit_args: Vec<String>,
+    /// How long each allocation lasts at most.
+    pub time_limit: Option<Span>,
+    /// The most allocations that wait in the cluster's queue at once. By default, as `max_workers`.
+    #[schemars(range(min = 1))]
+    pub max_queued: Option<u32>,
     /// AWS picks among these.
     #[schemars(inner(pattern(r"^[a-z0-9][a-z0-9-]*\.[a-z0-9][a-z0-9-]*$")), transform = one_or_list)]
     #[schemars(length(min = 1), extend("uniqueItems" = true))]
     pub instance_types: Vec<String>,
-    /// The most machines at once.
+    /// The most machines at once, or the most allocations, queued and running together.
     pub max_workers: Option<u32>,
     /// Machines that stay up when idle.
     pub min_workers: u32,
@@ -31,7 +42,7 @@ pub struct Pool {
     pub idle_timeout: Option<Span>,
     /// Trials that each worker absorbs before a machine starts. Setting it turns the adaptive policy off.
     pub trials_per_worker: Option<u32>,
-    /// How long base workers may hold a trial back from the cloud.
+    /// How long base workers or a cluster may hold a trial back from the cloud.
     pub max_wait: Option<Span>,
     /// What a second of a trial's wait is worth, in seconds of a machine.
     #[schemars(extend("exclusiveMinimum" = 0, "maximum" = 1_000_000, "default" = 1))]
@@ -97,11 +108,13 @@ pub enum Price {
 }
 
 /// Where a pool's workers come from. Whatever depends on it is a `match` with no wildcard, so that the compiler lists
-/// what a new kind has to decide.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// what a new kind has to decide. Trials try them in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PoolKind {
     /// The owner's own machines, whose agents join by name.
     Base,
+    /// Allocations on a Slurm or PBS cluster.
+    Cluster,
     /// An Auto Scaling group.
     Ec2,
 }
@@ -111,14 +124,15 @@ impl PoolKind {
     pub fn is_scaled(self) -> bool {
         match self {
             PoolKind::Base => false,
-            PoolKind::Ec2 => true,
+            PoolKind::Cluster | PoolKind::Ec2 => true,
         }
     }
 
-    /// Whether it has an Auto Scaling group, and with that instance types, a price and a stack.
+    /// Whether it has an Auto Scaling group, and with that instance types, a price and a stack. Only such a pool's
+    /// machines count against the deployment's and a tenant's `max_workers`, or can be dedicated.
     pub fn has_group(self) -> bool {
         match self {
-            PoolKind::Base => false,
+            PoolKind::Base | PoolKind::Cluster => false,
             PoolKind::Ec2 => true,
         }
     }
@@ -137,6 +151,10 @@ impl Default for Pool {
     fn default() -> Pool {
         Pool {
             base: false,
+            scheduler: None,
+            submit_args: Vec::new(),
+            time_limit: None,
+            max_queued: None,
             instance_types: Vec::new(),
             max_workers: None,
             min_workers: 0,
@@ -170,13 +188,24 @@ impl Default for Pool {
 impl Pool {
     /// A worker's attempts must fit one item, and its orders stay small.
     pub const MAX_SLOTS: u32 = 64;
+    /// A cluster pool's allocations are all in one item.
+    pub const MAX_ALLOCATIONS: u32 = 500;
 
     pub fn kind(&self) -> PoolKind {
-        if self.base { PoolKind::Base } else { PoolKind::Ec2 }
+        match (self.base, self.scheduler) {
+            (true, _) => PoolKind::Base,
+            (false, Some(_)) => PoolKind::Cluster,
+            (false, None) => PoolKind::Ec2,
+        }
+    }
+
+    /// The hardware that a cluster pool's `submit_args` ask for.
+    pub fn asked(&self) -> Option<Asked> {
+        Some(Asked::by(self.scheduler?, &self.submit_args))
     }
 
     pub fn is_adaptive(&self) -> bool {
-        self.kind().is_scaled() && self.idle_timeout.is_none() && self.trials_per_worker.is_none()
+        self.kind().has_group() && self.idle_timeout.is_none() && self.trials_per_worker.is_none()
     }
 
     /// `min_workers`, or the highest entry of the schedule that holds.

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde_json::{Value, json};
 
-use super::keys::{LAUNCH_KEYS, SCALING_KEYS};
+use super::keys::{CLUSTER_KEYS, LAUNCH_KEYS, NOT_FOR_CLUSTERS, SCALING_KEYS};
 use crate::basics::needs::Needs;
 use crate::message::MAX_LABELS;
 
@@ -61,13 +61,18 @@ pub(super) fn one_or_list(list: &mut Schema) {
     list.insert("anyOf".into(), json!([one, {"type": "array"}]));
 }
 
-/// A base pool takes no key of a cloud pool, and a cloud pool has two that it cannot do without.
-pub(super) fn base_or_cloud(pool: &mut Schema) {
-    let cloud_keys = format!("^({})$", [SCALING_KEYS, LAUNCH_KEYS].concat().join("|"));
+/// Each kind of pool has keys that it does not take, and keys that it cannot do without.
+pub(super) fn keys_by_kind(pool: &mut Schema) {
+    let none_of = |keys: &[&[&str]]| json!({"not": {"pattern": format!("^({})$", keys.concat().join("|"))}});
+    let scaled = json!({
+        "if": {"required": ["scheduler"]},
+        "then": {"required": ["time_limit", "max_workers"], "propertyNames": none_of(&[NOT_FOR_CLUSTERS, LAUNCH_KEYS])},
+        "else": {"required": ["instance_types", "max_workers"], "propertyNames": none_of(&[CLUSTER_KEYS])},
+    });
     let rules: [(&str, Value); 3] = [
         ("if", json!({"required": ["base"], "properties": {"base": {"const": true}}})),
-        ("then", json!({"propertyNames": {"not": {"pattern": cloud_keys}}})),
-        ("else", json!({"required": ["instance_types", "max_workers"]})),
+        ("then", json!({"propertyNames": none_of(&[SCALING_KEYS, LAUNCH_KEYS, CLUSTER_KEYS])})),
+        ("else", scaled),
     ];
     pool.ensure_object().extend(rules.map(|(keyword, rule)| (keyword.to_owned(), rule)));
 }

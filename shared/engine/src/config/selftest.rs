@@ -52,7 +52,7 @@ pub(crate) fn task() -> Task {
 }
 
 /// Its trials take turns on one worker. In a cloud pool that is a machine of their own, which goes when they are done.
-pub(crate) fn tenant(in_base_pool: bool) -> Tenant {
-    let (dedicated, one) = (Some(!in_base_pool), Some(1));
+pub(crate) fn tenant(in_cloud_pool: bool) -> Tenant {
+    let (dedicated, one) = (Some(in_cloud_pool), Some(1));
     TenantSettings { dedicated, max_workers: one, max_running: one, ..TenantSettings::default() }.resolve()
 }

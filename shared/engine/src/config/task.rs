@@ -85,6 +85,8 @@ impl Task {
         serde_json::from_value(serde_json::json!({"command": command})).expect("only the command is required")
     }
 
+    pub const DEFAULT_TIMEOUT: Span = Span(DAY);
+
     /// How long a trial waits after this many attempts that went wrong.
     pub fn delay_after(&self, attempts: u32) -> Duration {
         let doublings = attempts.saturating_sub(1).min(MAX_DOUBLINGS);
@@ -108,7 +110,7 @@ impl Task {
 }
 
 fn default_timeout() -> Span {
-    Span(DAY)
+    Task::DEFAULT_TIMEOUT
 }
 
 fn default_lost_retries() -> u32 {

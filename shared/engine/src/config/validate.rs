@@ -1,16 +1,16 @@
 //! The rules that a setting's type cannot hold. All that are broken are reported together.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
-use super::keys::{LAUNCH_KEYS, SCALING_KEYS};
+use super::keys::{CLUSTER_KEYS, LAUNCH_KEYS, NOT_FOR_CLUSTERS, SCALING_KEYS};
 use super::lenient::is_command_line;
 use super::outline::Outline;
-use super::{MetricName, Pool, PoolKind, Price, Settings, Task, TenantSettings, reads};
+use super::{MetricName, Pool, PoolKind, Price, Settings, Task, TenantSettings, reads, submit_args};
 use crate::basics::policy::check_length;
 use crate::basics::source::{check_path, clash};
 use crate::basics::text::{closest, quote};
-use crate::basics::time::{DAY, HOUR, SECOND, Span, show};
+use crate::basics::time::{DAY, HOUR, MINUTE, SECOND, Span, show};
 use crate::message::{MAX_LABELS, MAX_NAME_BYTES, check_image, check_labels};
 
 /// Three heartbeats.
@@ -20,6 +20,10 @@ const MIN_RETENTION: Duration = DAY.saturating_mul(30);
 const MAX_RESOURCE_NAME: usize = 32;
 /// A task shares an item of 400 KB with a trial's input and arguments.
 const MAX_TASK_BYTES: usize = 64 * 1024;
+/// Schedulers count in minutes.
+const TIME_LIMITS: RangeInclusive<Duration> = MINUTE..=DAY.saturating_mul(365);
+/// They share an item with the pool's allocations.
+const MAX_REQUEST_BYTES: usize = 32 * 1024;
 const MAX_INSTANCE_TYPES: usize = 10;
 const MAX_RETRIES: u32 = 1000;
 const MAX_RETRY_DELAY: Duration = HOUR;
@@ -250,6 +254,7 @@ fn pool(scope: &mut Scope, name: &str, pool: &Pool, settings: &Settings) {
     program(scope, "health_check", &pool.health_check);
     match pool.kind() {
         PoolKind::Base => base_pool(scope, pool),
+        PoolKind::Cluster => cluster_pool(scope, name, pool),
         PoolKind::Ec2 => ec2_pool(scope, name, pool, settings),
     }
 }
@@ -258,11 +263,41 @@ fn base_pool(scope: &mut Scope, pool: &Pool) {
     for key in [SCALING_KEYS, LAUNCH_KEYS].concat() {
         scope.require(key, !scope.has(key), "is for cloud pools, and a base pool is never scaled; remove it");
     }
+    for key in CLUSTER_KEYS {
+        scope.require(key, !scope.has(key), "is for cluster pools; remove it, or remove base = true");
+    }
     let is_flat = !matches!(pool.price_per_hour, Some(Price::ByType(_)));
     scope.require("price_per_hour", is_flat, "of a base pool is one figure, such as 0.5");
 }
 
+fn cluster_pool(scope: &mut Scope, name: &str, pool: &Pool) {
+    for key in [NOT_FOR_CLUSTERS, LAUNCH_KEYS].concat() {
+        scope.require(key, !scope.has(key), "is not for a pool with a scheduler; remove it");
+    }
+    for (key, example) in [("time_limit", "\"4h\""), ("max_workers", "5")] {
+        if !scope.has(key) {
+            scope.fail(key, format!("pool {name} has a scheduler, so it needs {key} = {example}"));
+        }
+    }
+    let is_sound = pool.time_limit.is_none_or(|limit| TIME_LIMITS.contains(&limit.0));
+    scope.require("time_limit", is_sound, "must be from \"1m\" to \"365d\"");
+    let most = format!("of a cluster pool must be {} or less", Pool::MAX_ALLOCATIONS);
+    scope.require("max_workers", pool.max_workers <= Some(Pool::MAX_ALLOCATIONS), &most);
+    scope.require("max_queued", pool.max_queued != Some(0), "must be 1 or more");
+    scope.check("submit_args", pool.scheduler.map_or(Ok(()), |it| submit_args::check(it, &pool.submit_args)));
+    let bytes = serde_json::to_vec(&(&pool.setup, &pool.submit_args)).map_or(0, |json| json.len());
+    let limit = format!("and submit_args may take {MAX_REQUEST_BYTES} bytes together; have it read a file");
+    scope.require("setup", bytes <= MAX_REQUEST_BYTES, &limit);
+    let is_flat = !matches!(pool.price_per_hour, Some(Price::ByType(_)));
+    scope.require("price_per_hour", is_flat, "of a cluster pool is one figure, such as 0.5");
+    waiting(scope, pool);
+}
+
 fn ec2_pool(scope: &mut Scope, name: &str, pool: &Pool, settings: &Settings) {
+    if let Some(key) = CLUSTER_KEYS.iter().find(|key| scope.has(key)) {
+        return scope
+            .fail(key, format!("{key} is for cluster pools; add scheduler = \"slurm\" or \"pbs\", or remove it"));
+    }
     scaling(scope, name, pool);
     launching(scope, pool);
     prices(scope, pool);
@@ -296,6 +331,10 @@ fn scaling(scope: &mut Scope, name: &str, pool: &Pool) {
         scope.within(&["schedule", &index.to_string()]).require("min_workers", entry.min_workers <= most, &too_many);
     }
     scope.require("trials_per_worker", pool.trials_per_worker != Some(0), "must be 1 or more");
+    waiting(scope, pool);
+}
+
+fn waiting(scope: &mut Scope, pool: &Pool) {
     let is_sound = pool.wait_cost.is_none_or(|cost| cost > 0.0 && cost <= 1e6);
     scope.require("wait_cost", is_sound, "must be above 0 and at most 1000000, such as 1 or 0.25");
     scope.above_zero("boot_timeout", pool.boot_timeout);

@@ -12,6 +12,7 @@ pub fn cause(snapshot: &Snapshot) -> Option<Cause> {
 pub fn catch_up(snapshot: &mut Snapshot) {
     let Some(at) = snapshot.heartbeats.destroyed_at else { return };
     snapshot.group_states.clear();
+    snapshot.clusters.clear();
     for worker in snapshot.workers.values_mut().map(|stored| &mut stored.value).filter(|it| !it.state.is_gone()) {
         worker.read_meter(at);
         worker.attempts.clear();

@@ -26,7 +26,13 @@ pub fn estimate(
         };
         Some(((since + boot).max(now), basis))
     };
-    match wait {
+    match wait.unspilled() {
+        Wait::Allocating { pool, .. } => {
+            let grant = snapshot.cluster(pool)?.grant_time(now)?;
+            let since = snapshot.coming_allocations(pool).last().map_or(now, |youngest| youngest.ordered_at);
+            let basis = format!("pool {pool} has lately taken about {} to grant an allocation", show(grant));
+            Some((since + grant, basis)).filter(|(at, _)| *at >= now)
+        }
         Wait::Assigning { .. } => Some((now, "a worker is free".into())),
         Wait::Booting { pool, since, .. } => after_boot(pool, *since),
         Wait::Launching { pool } => after_boot(pool, now),

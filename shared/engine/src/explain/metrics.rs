@@ -43,10 +43,11 @@ pub fn metrics(snapshot: &Snapshot, backlog: Backlog, month_cost: Dollars, now: 
     let count = |name, number: usize| metric(name, number as f64, "Count");
     let seconds = |name, since: Time| metric(name, now.since(since).as_secs_f64(), "Seconds");
     let workers = |states: &[&str]| snapshot.all_workers().filter(|worker| states.contains(&worker.state())).count();
-    let is_stuck =
-        |worker: &&Worker| matches!(&worker.state, WorkerState::Leaving(fence) if now.since(fence.at) >= STUCK);
+    let is_stuck = |worker: &&Worker| {
+        worker.machine.is_some() && matches!(&worker.state, WorkerState::Leaving(fence) if now.since(fence.at) >= STUCK)
+    };
     let is_paused = |pool: &&String| {
-        let backoff = snapshot.group_of(pool, now).and_then(|group| group.backoff.as_ref());
+        let backoff = snapshot.backoff_of(pool, now);
         snapshot.pool_mode(pool) == PoolMode::Running && backoff.is_some_and(|backoff| backoff.pauses())
     };
     let desired = |pool| pools::desired_capacity(snapshot, pool) as usize;
@@ -73,7 +74,7 @@ pub fn metrics(snapshot: &Snapshot, backlog: Backlog, month_cost: Dollars, now: 
         metric("MonthSpend", month_cost.into(), "None"),
         metric("BudgetUsed", budget_used.fold(0.0, f64::max), "Percent"),
     ];
-    for (pool, _) in config.pools.iter().filter(|(_, pool)| pool.kind().is_scaled()) {
+    for (pool, _) in config.pools.iter().filter(|(_, pool)| pool.kind().has_group()) {
         let mut of_pool = count("DesiredCapacity", desired(Some(pool.as_str())));
         of_pool.dimensions.push(("Pool".to_owned(), pool.clone()));
         all.push(of_pool);

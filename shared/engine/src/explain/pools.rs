@@ -3,7 +3,7 @@
 use crate::basics::time::Time;
 use crate::explain::destroyed;
 use crate::model::reason::Cause;
-use crate::plan::Block;
+use crate::plan::{Block, launch_block};
 use crate::table::snapshot::Snapshot;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -14,6 +14,8 @@ pub enum PoolState {
     Draining,
     BackingOff,
     NotDeployed,
+    /// Its allocator has never reported, is silent or cannot act.
+    NoAllocator,
     /// It has left the config, and its last workers are going.
     Removed,
 }
@@ -21,9 +23,10 @@ pub enum PoolState {
 /// In the order in which trials try them, and then those that were removed and still have workers.
 pub fn names(snapshot: &Snapshot) -> Vec<&str> {
     let mut names: Vec<&str> = snapshot.config.pools_by_preference().map(|(name, _)| name).collect();
-    for worker in snapshot.all_workers().filter(|worker| !worker.state.is_gone()) {
-        if !names.contains(&worker.pool.as_str()) {
-            names.push(&worker.pool);
+    let with_workers = snapshot.all_workers().filter(|worker| !worker.state.is_gone()).map(|worker| &worker.pool);
+    for pool in with_workers.chain(snapshot.clusters.keys()) {
+        if !names.contains(&pool.as_str()) {
+            names.push(pool);
         }
     }
     names
@@ -37,11 +40,11 @@ pub fn state(snapshot: &Snapshot, pool: &str, now: Time) -> (PoolState, Option<S
     let Some(settings) = snapshot.config.pools.get(pool) else {
         return (PoolState::Removed, Some(Cause::PoolFinishing { pool: pool.to_owned() }.to_string()));
     };
-    let block = Block::on_launches(snapshot.pool_mode(pool), snapshot.group_of(pool, now));
-    let block = block.filter(|block| settings.kind().has_group() || *block != Block::NoGroup);
+    let block = launch_block(snapshot, pool, settings, now);
     let state = match &block {
         None => PoolState::Active,
         Some(Block::NoGroup) => PoolState::NotDeployed,
+        Some(Block::Cluster(_)) => PoolState::NoAllocator,
         Some(Block::Draining) => PoolState::Draining,
         Some(Block::LaunchBackoff(backoff)) if !backoff.pauses() => PoolState::BackingOff,
         Some(_) => PoolState::Paused,

@@ -10,7 +10,9 @@ use crate::basics::needs::Unmet;
 use crate::basics::text::quote;
 use crate::basics::time::{HOUR, MINUTE, Time};
 use crate::config::{Config, Pool, Task, split_the_pool};
+use crate::model::allocator::Request;
 use crate::model::news::TypeFacts;
+use crate::model::run_time::TimeNeed;
 use crate::table::snapshot::Snapshot;
 
 const LONG_IDLE: Duration = HOUR.saturating_mul(12);
@@ -153,6 +155,16 @@ pub fn notes(config: &Config) -> Vec<String> {
 
 fn of_task(config: &Config, task: &Task, types: &BTreeMap<String, TypeFacts>) -> Vec<String> {
     let mut warnings = Vec::from_iter(misfit(config, task, types));
+    let need = TimeNeed { task, timeout: task.timeout, known: None, has_alternative: false };
+    for (name, request) in config.pools.iter().filter_map(|(name, pool)| Some((name, Request::of(pool)?))) {
+        if !need.fits(request.usable(), request.usable()) {
+            warnings.push(format!(
+                "its timeout of {} is too long for the time_limit of pool {name}, so it runs there only once its \
+                 trials are known to be shorter; lower it, leave it out, or set checkpoint_every",
+                task.timeout
+            ));
+        }
+    }
     if task.allowed_images.iter().any(|pattern| pattern.starts_with('*')) {
         warnings.push("an allowed_images pattern that begins with * lets a submit run code from any registry".into());
     }
@@ -164,6 +176,12 @@ fn of_task(config: &Config, task: &Task, types: &BTreeMap<String, TypeFacts>) ->
 
 /// Any machine may join a base pool, so a task that only base workers could run is doubted only for its hardware.
 fn misfit(config: &Config, task: &Task, types: &BTreeMap<String, TypeFacts>) -> Option<String> {
+    let mut of_clusters = String::new();
+    for (name, pool) in config.pools_by_preference() {
+        let Some(asked) = pool.asked() else { continue };
+        let need = task.needs.unmet_by_name(None, &pool.labels).or_else(|| asked.unmet(&task.needs))?;
+        of_clusters += &format!("; it needs {need}, which an allocation of pool {name} does not have");
+    }
     let mut shortfalls = Vec::new();
     for (name, pool) in config.pools_by_preference().filter(|(_, pool)| pool.kind().has_group()) {
         let unmet = |instance_type: &String| {
@@ -185,20 +203,21 @@ fn misfit(config: &Config, task: &Task, types: &BTreeMap<String, TypeFacts>) -> 
     let cause = |(need, lacking, pool, advice)| {
         format!("; it needs {need}, which the {lacking} of pool {pool} does not have{advice}")
     };
-    Some(format!("{verdict}{}", shortfalls.into_iter().take(3).map(cause).collect::<String>()))
+    Some(format!("{verdict}{of_clusters}{}", shortfalls.into_iter().take(3).map(cause).collect::<String>()))
 }
 
 fn of_pool(config: &Config, pool: &Pool, types: &BTreeMap<String, TypeFacts>) -> Vec<String> {
     let mut warnings = Vec::new();
     let mut warn = |text: Option<String>| warnings.extend(text);
     let when = |applies: bool, text: &str| applies.then(|| text.to_owned());
-    let has_base = config.pools.values().any(|pool| !pool.kind().is_scaled());
+    let has_base = config.pools.values().any(|pool| !pool.kind().has_group());
+    let has_cluster = config.pools.values().any(|pool| pool.scheduler.is_some());
     warn(pool.idle_timeout.filter(|timeout| timeout.0 >= LONG_IDLE).map(|timeout| {
         format!("an idle_timeout of {timeout} pays for each idle machine that long; minutes are written \"5m\"")
     }));
     warn(when(pool.max_workers == Some(0), "max_workers = 0, so it starts no machine"));
     warn(when(
-        pool.wait_cost.is_some() && !pool.is_adaptive(),
+        pool.wait_cost.is_some() && !pool.is_adaptive() && !has_cluster,
         "wait_cost does nothing beside idle_timeout or trials_per_worker, which choose the fixed rule",
     ));
     warn(when(
@@ -209,7 +228,10 @@ fn of_pool(config: &Config, pool: &Pool, types: &BTreeMap<String, TypeFacts>) ->
         pool.max_wait.is_some() && !has_base && !pool.is_adaptive(),
         "max_wait does nothing without a base pool",
     ));
-    warn(when(pool.boot_timeout.0 < SHORT_BOOT, "the boot_timeout is shorter than most machines take to boot"));
+    warn(when(
+        pool.kind().has_group() && pool.boot_timeout.0 < SHORT_BOOT,
+        "the boot_timeout is shorter than most machines take to boot",
+    ));
     let others_are_priced =
         config.pools.values().any(|other| other.kind().has_group() && other.price_per_hour.is_some());
     warn(when(

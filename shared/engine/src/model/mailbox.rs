@@ -163,7 +163,8 @@ impl WorkerSetup {
         };
         let mut worker_setup = WorkerSetup {
             digest: String::new(),
-            setup: pool.setup.clone(),
+            // An allocation's job has read it before its agent starts.
+            setup: pool.setup.clone().filter(|_| pool.scheduler.is_none()),
             setup_timeout: pool.setup_timeout,
             health_check: pool.health_check.clone(),
             images: settings.tasks.values().filter(may_run_here).filter_map(|task| task.image.clone()).collect(),

@@ -1,10 +1,12 @@
 //! What Spillway knows of trials, workers and pools. Nothing here knows how it is stored.
 
 pub mod adaptive;
+pub mod allocator;
 pub mod array;
 mod attempt_id;
 pub mod batch;
 pub mod chore;
+pub mod cluster;
 pub mod crowd;
 pub mod decision;
 pub mod dependency;
@@ -24,6 +26,7 @@ mod outcome;
 pub mod reason;
 pub mod release;
 pub mod retry;
+pub mod run_time;
 pub mod scaler;
 pub mod switch;
 pub mod trial;

@@ -101,6 +101,10 @@ const NEW_KEYS: &[(&str, IsUsed)] = &[
     ("retry_on", |settings| settings.tasks.values().any(|task| task.retry_on.is_some())),
     ("disk_key", |settings| settings.pools.values().any(|pool| pool.disk_key.is_some())),
     ("secret_keys", |settings| settings.secret_keys.is_some()),
+    ("scheduler", |settings| settings.pools.values().any(|pool| pool.scheduler.is_some())),
+    ("submit_args", |settings| settings.pools.values().any(|pool| !pool.submit_args.is_empty())),
+    ("time_limit", |settings| settings.pools.values().any(|pool| pool.time_limit.is_some())),
+    ("max_queued", |settings| settings.pools.values().any(|pool| pool.max_queued.is_some())),
 ];
 
 /// What every function must take before these settings are pushed.

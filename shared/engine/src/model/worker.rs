@@ -15,6 +15,7 @@ use crate::model::ledger::Meter;
 use crate::model::lineup::{Lane, Pace, Turn};
 use crate::model::mailbox::{AttemptId, Condition, Order, Orders, Status, WakeTimer};
 use crate::model::reason::{Cause, Reason, if_known};
+use crate::model::run_time::RunTime;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -22,8 +23,11 @@ pub struct Worker {
     pub name: String,
     pub mailbox: String,
     pub pool: String,
-    /// `None` for a base worker.
+    /// Set in a pool with a group.
     pub machine: Option<Machine>,
+    /// Set in a cluster pool.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub allocation: Option<Box<Allocated>>,
     #[serde(rename = "standing")]
     pub state: WorkerState,
     /// It is draining because something is wrong with it.
@@ -71,6 +75,14 @@ pub struct Machine {
     /// Since when its group's listings have left it out.
     pub unlisted_since: Option<Time>,
     pub spot_warning: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Allocated {
+    /// The scheduler's id, once the allocator has told it.
+    pub job: Option<String>,
+    pub ordered_because: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -196,6 +208,17 @@ pub struct TrackRecord {
     /// When its agent last came back without having said that it left, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub restarts: Vec<Time>,
+    /// By task. Kept only where there is a cluster pool.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub run_times: BTreeMap<String, RunTime>,
+}
+
+impl SetWakeTimer {
+    /// With a token that `last` did not have.
+    pub fn after(last: Option<SetWakeTimer>, due: Time, now: Time) -> SetWakeTimer {
+        let token = last.map_or(0, |set| set.wake_timer.token + 1).max(now.0);
+        SetWakeTimer { wake_timer: WakeTimer { token, after: Span(due.since(now)) }, due }
+    }
 }
 
 impl Default for WorkerState {
@@ -282,7 +305,11 @@ impl Worker {
 
     /// Of the pool that it came in. That pool may since have been changed to another.
     pub fn kind(&self) -> PoolKind {
-        if self.machine.is_some() { PoolKind::Ec2 } else { PoolKind::Base }
+        match (&self.machine, &self.allocation) {
+            (Some(_), _) => PoolKind::Ec2,
+            (None, Some(_)) => PoolKind::Cluster,
+            (None, None) => PoolKind::Base,
+        }
     }
 
     /// Whether its agent has carried out the set-up that it was last given.

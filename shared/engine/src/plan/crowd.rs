@@ -37,9 +37,9 @@ pub(super) fn note(snapshot: &Snapshot, explain: impl FnOnce() -> Explanation) -
 fn of(snapshot: &Snapshot, explanation: &Explanation) -> Option<Crowd> {
     let mut places: BTreeMap<Place, Vec<String>> = BTreeMap::new();
     for (id, wait) in &explanation.by_trial {
-        let place = match wait.clone() {
+        let place = match wait.unspilled().clone() {
             Wait::Booting { worker, .. } => Place::Booting { worker },
-            Wait::Launching { pool } => Place::Launching { pool },
+            Wait::Launching { pool } | Wait::Allocating { pool, .. } => Place::Launching { pool },
             Wait::Deferred { pool } => Place::Deferred { pool },
             Wait::Backlog { pool, trials_per_worker } => Place::Backlog { pool, trials_per_worker },
             Wait::Base => Place::Base,
@@ -49,7 +49,11 @@ fn of(snapshot: &Snapshot, explanation: &Explanation) -> Option<Crowd> {
     }
     let mut caps = BTreeMap::new();
     for wait in explanation.by_queue.values().chain(explanation.by_trial.values()) {
-        let Wait::Blocked(blocks) = wait else { continue };
+        let blocks = match wait {
+            Wait::Blocked(blocks) => blocks.iter().map(|(pool, block)| (pool, block)).collect(),
+            Wait::BehindOthers { pool, block } => vec![(pool, block)],
+            _ => continue,
+        };
         for (pool, block) in blocks {
             let cap = match *block {
                 Block::PoolFull(limit) => Cap::Pool(limit),
@@ -82,10 +86,11 @@ pub fn explain_in_crowd(snapshot: &Snapshot, entry: &Entry, now: Time) -> Wait {
     let alone = explain(snapshot, now).of(entry).clone();
     let Some(crowd) = &snapshot.crowd else { return alone };
     let pool_of = |worker: &str| snapshot.workers.get(worker).map(|stored| stored.value.pool.clone());
-    let (would_have_place, pool) = match &alone {
+    let (would_have_place, pool) = match alone.unspilled() {
         Wait::Assigning { worker } => (true, pool_of(worker)),
         Wait::Booting { pool, .. }
         | Wait::Launching { pool }
+        | Wait::Allocating { pool, .. }
         | Wait::Deferred { pool }
         | Wait::Backlog { pool, .. } => (true, Some(pool.clone())),
         Wait::Base | Wait::Queued => (true, None),
@@ -102,6 +107,9 @@ pub fn explain_in_crowd(snapshot: &Snapshot, entry: &Entry, now: Time) -> Wait {
                     return Some(alone.clone());
                 }
                 Wait::Booting { pool: machine.pool.clone(), worker, since: machine.came_at }
+            }
+            Place::Launching { pool } if snapshot.clusters.contains_key(&pool) => {
+                Wait::Allocating { pool, progress: None }
             }
             Place::Launching { pool } => Wait::Launching { pool },
             Place::Deferred { pool } => Wait::Deferred { pool },

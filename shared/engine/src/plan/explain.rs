@@ -1,10 +1,9 @@
 //! The reasons that the views show.
 
 use crate::basics::time::Time;
-use crate::plan::provider::ec2::targets;
 use crate::plan::upkeep::billing;
 use crate::plan::wait::{Explanation, Wait};
-use crate::plan::{place, size};
+use crate::plan::{place, provider, size};
 use crate::table::snapshot::Snapshot;
 
 /// Why each waiting trial waits and each idle machine stays, by the same placement that the plan acts on.
@@ -18,6 +17,6 @@ pub fn explain(snapshot: &Snapshot, now: Time) -> Explanation {
     let by_worker = sizes.why_idle_stay(snapshot, &placement);
     Explanation {
         by_worker,
-        ..placement.explain(&sizes.added, &targets::decide(snapshot, sizes.wanted, now).held_back)
+        ..placement.explain(&sizes.added, &provider::decide(snapshot, sizes.wanted, now).held_back)
     }
 }

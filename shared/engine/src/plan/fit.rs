@@ -1,7 +1,8 @@
 //! Which pools could run a trial, judged from the config and EC2's facts alone, so that it works at zero machines.
 
 use crate::basics::needs::{Needs, Resources, Unmet};
-use crate::config::{Pool, PoolKind};
+use crate::basics::units::Cpus;
+use crate::config::{Asked, Pool, PoolKind};
 use crate::model::reason::Shortfall;
 use crate::plan::wait::Block;
 use crate::table::snapshot::Snapshot;
@@ -52,8 +53,19 @@ pub(super) fn base(needs: &Needs) -> Option<Unmet<'_>> {
     needs.instance_type.as_deref().map(Unmet::InstanceType)
 }
 
-/// What a new machine of the pool has at least.
-pub(super) fn least(snapshot: &Snapshot, pool: &Pool) -> Resources {
+/// By the pool's labels and `submit_args`. What those leave to the cluster is known only from an allocation.
+pub(super) fn cluster<'a>(pool: &Pool, needs: &'a Needs) -> Option<Unmet<'a>> {
+    needs.unmet_by_name(None, &pool.labels).or_else(|| needs.asks_for_hardware().then(|| pool.asked()?.unmet(needs))?)
+}
+
+/// What a new worker of the pool has at least.
+pub(super) fn least(snapshot: &Snapshot, name: &str, pool: &Pool) -> Resources {
+    if let Some(Asked { cpus, memory, gpus }) = pool.asked() {
+        let (cpus, gpus) = (Cpus::whole(cpus.unwrap_or(0).into()), gpus.unwrap_or(0));
+        let sample = snapshot.cluster(name).and_then(|state| state.sample.as_ref());
+        return sample
+            .map_or(Resources { cpus, memory: memory.unwrap_or_default(), gpus }, |it| it.hardware.resources());
+    }
     let each = pool.instance_types.iter().map(|name| snapshot.facts(name).map(|facts| facts.resources()));
     each.map(Option::unwrap_or_default).reduce(Resources::least).unwrap_or_default()
 }
@@ -65,6 +77,10 @@ pub(super) fn why_none(snapshot: &Snapshot, needs: &Needs, dedicated: bool) -> V
         match settings.kind() {
             PoolKind::Base if dedicated => Some(Shortfall::BaseIsShared { pool }),
             PoolKind::Base => base(needs).map(|unmet| Shortfall::BaseLacks { pool, need: unmet.to_string() }),
+            PoolKind::Cluster if dedicated => Some(Shortfall::ClusterIsShared { pool }),
+            PoolKind::Cluster => {
+                cluster(settings, needs).map(|unmet| Shortfall::ClusterLacks { pool, need: unmet.to_string() })
+            }
             PoolKind::Ec2 => {
                 let Fit::No(unmet, lacking) = cloud(snapshot, settings, needs) else { return None };
                 let fits = |name: &&String| matches!(instance_type(snapshot, name, settings, needs), Fit::Yes);

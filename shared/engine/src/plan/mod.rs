@@ -6,6 +6,7 @@
 
 mod answer;
 mod change;
+mod cluster_wait;
 mod crowd;
 mod draft;
 mod explain;
@@ -19,12 +20,12 @@ mod wait;
 
 pub use self::answer::Plan;
 pub use self::change::{Change, Stale, Step};
+pub use self::cluster_wait::{ClusterBlock, progress_of};
 pub use self::crowd::explain_in_crowd;
 pub use self::explain::explain;
 use self::observe::{false_starts, heartbeats, newcomers, reports};
-pub use self::provider::ec2;
 pub use self::provider::ec2::groups::launches_wanted;
-use self::provider::ec2::{actuate, groups, targets};
+pub use self::provider::{ec2, launch_block};
 use self::size::learning;
 pub(crate) use self::upkeep::billing::budget_warning;
 use self::upkeep::{batches, billing, tidy, wake_timer};
@@ -38,10 +39,10 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
         (!changes.is_empty()).then_some(Plan::Commit(changes))
     };
     let observed = commit(heartbeats::update(snapshot, now))
-        .or_else(|| commit(groups::discover(snapshot, now)))
+        .or_else(|| commit(provider::discover(snapshot, now)))
         .or_else(|| commit(newcomers::enrol(snapshot, now)))
         .or_else(|| commit(reports::observe(snapshot, now)))
-        .or_else(|| commit(groups::observe(snapshot, now)))
+        .or_else(|| commit(provider::observe(snapshot, now)))
         .or_else(|| commit(false_starts::judge(snapshot, now)))
         .or_else(|| commit(batches::keep(snapshot, now)));
     if let Some(plan) = observed {
@@ -65,16 +66,19 @@ pub fn plan(snapshot: &Snapshot, now: Time) -> Plan {
     }
 
     let sizes = size::decide(snapshot, &placement, now);
-    let targets = targets::decide(snapshot, sizes.wanted, now);
+    let targets = provider::decide(snapshot, sizes.wanted, now);
+    if let Some(plan) = commit(sizes.dismissals).or_else(|| commit(targets.orders)) {
+        return plan;
+    }
     let would_resize = !sizes.fences.is_empty() || !targets.changes.is_empty();
     let is_held_up = !targets.held_back.is_empty() || placement.lacks_group();
-    if matches!(snapshot.groups, Groups::Unread) && groups::next_look(snapshot, would_resize, is_held_up) <= now {
+    if matches!(snapshot.groups, Groups::Unread) && provider::next_look(snapshot, would_resize, is_held_up) <= now {
         return Plan::ReadGroups;
     }
     // Without a look at the groups, no machine is fenced: it could not be ended, and may yet be of use.
     let resize = snapshot.groups.read().and_then(|_| commit(sizes.fences).or_else(|| commit(targets.changes)));
     resize
-        .or_else(|| Some(actuate::calls(snapshot, now)).filter(|calls| !calls.is_empty()).map(Plan::Call))
+        .or_else(|| Some(provider::calls(snapshot, now)).filter(|calls| !calls.is_empty()).map(Plan::Call))
         .or_else(|| commit(billing::announce(snapshot, &spending, now)))
         .or_else(|| commit(billing::bill(snapshot, now)))
         .or_else(|| commit(tidy::tidy(snapshot, now)))

@@ -7,11 +7,11 @@ use crate::basics::text::quote;
 use crate::basics::time::{Span, Time};
 use crate::basics::units::Dollars;
 use crate::model::dependency::{PATIENCE, Stall};
-use crate::model::group_state::{GroupState, LaunchBackoff};
+use crate::model::group_state::LaunchBackoff;
 use crate::model::reason::{Cause, Reader, Shortfall};
 use crate::model::release::Features;
-use crate::model::switch::PoolMode;
 use crate::model::trial::{Entry, Trial, TrialState};
+use crate::plan::cluster_wait::ClusterBlock;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
@@ -26,6 +26,21 @@ pub enum Wait {
     },
     Launching {
         pool: String,
+    },
+    /// It has a place on an allocation that is no worker yet. With how far that has got, where that is known.
+    Allocating {
+        pool: String,
+        progress: Option<String>,
+    },
+    /// For a cluster that is full, as that costs less than a machine.
+    BehindOthers {
+        pool: String,
+        block: Block,
+    },
+    /// It could have had a cluster.
+    Spilled {
+        because: Cause,
+        then: Box<Wait>,
     },
     /// The pool's policy expects a slot to come free before a new machine would be worth its cost.
     Deferred {
@@ -119,6 +134,7 @@ pub enum Block {
     NotOffered(String),
     UnlistedType(String),
     OlderAgent(Features),
+    Cluster(ClusterBlock),
 }
 
 /// What ends a wait, from what most calls for a look.
@@ -174,9 +190,15 @@ impl Wait {
         match self {
             Wait::Assigning { .. } => "it is about to start".to_owned(),
             Wait::Booting { pool, .. } => format!("a machine of pool {pool} is booting for it"),
+            Wait::Spilled { because, then } => format!("{}; it spills over, as {because}", then.in_general(reader)),
             Wait::RetryDelay(_) => "its last attempt went wrong, and it waits out its retry_delay".to_owned(),
             _ => self.sentence(reader),
         }
+    }
+
+    /// What it waits for, without why that is not a cluster.
+    pub fn unspilled(&self) -> &Wait {
+        if let Wait::Spilled { then, .. } = self { then } else { self }
     }
 
     /// It is a limit on running trials, so a trial may be lined up behind one that counts against it.
@@ -197,12 +219,16 @@ impl Wait {
             | Wait::ObserveOnly
             | Wait::Destroyed(_) => Remedy::Person,
             Wait::Blocked(blocks) => blocks.iter().map(|(_, block)| block.remedy()).min().unwrap_or(Remedy::Person),
-            Wait::MaxRunning(_) | Wait::BatchMaxRunning(_) | Wait::Dependencies(Some(_)) | Wait::BaseBusy => {
-                Remedy::Either
-            }
+            Wait::Spilled { then, .. } => then.remedy(),
+            Wait::MaxRunning(_)
+            | Wait::BatchMaxRunning(_)
+            | Wait::Dependencies(Some(_))
+            | Wait::BaseBusy
+            | Wait::BehindOthers { .. } => Remedy::Either,
             Wait::Assigning { .. }
             | Wait::Booting { .. }
             | Wait::Launching { .. }
+            | Wait::Allocating { .. }
             | Wait::Deferred { .. }
             | Wait::Backlog { .. }
             | Wait::Base
@@ -221,6 +247,9 @@ impl Wait {
         match self {
             Wait::Assigning { .. } => "assigning",
             Wait::Booting { .. } | Wait::Launching { .. } => "booting",
+            Wait::Allocating { .. } => "allocating",
+            Wait::BehindOthers { block, .. } => block.code(),
+            Wait::Spilled { then, .. } => then.code(),
             Wait::Deferred { .. } | Wait::Backlog { .. } | Wait::Base => "workers_busy",
             Wait::BaseUnfit { why: Misfit::OlderAgent(_), .. } => "needs_upgrade",
             Wait::NoBaseWorker | Wait::BaseBusy | Wait::BaseUnfit { .. } => "no_worker",
@@ -249,6 +278,14 @@ impl fmt::Display for Wait {
             Wait::Assigning { worker } => write!(f, "it is about to start on {worker}"),
             Wait::Booting { pool, worker, .. } => write!(f, "machine {worker} of pool {pool} is booting for it"),
             Wait::Launching { pool } => write!(f, "a machine of pool {pool} is being started for it, and has to boot"),
+            Wait::Allocating { pool, progress } => {
+                write!(f, "it waits for an allocation of pool {pool}")?;
+                progress.iter().try_for_each(|progress| write!(f, ": {progress}"))
+            }
+            Wait::BehindOthers { pool, block } => {
+                write!(f, "{}, and waiting for it costs less than a machine", block.sentence(pool))
+            }
+            Wait::Spilled { because, then } => write!(f, "{then}; it spills over, as {because}"),
             Wait::Deferred { pool } => {
                 write!(f, "a busy worker should come free before another machine of pool {pool} would pay off")
             }
@@ -307,17 +344,6 @@ impl fmt::Display for Wait {
 }
 
 impl Block {
-    /// What holds back a pool's launches, whatever the trial.
-    pub fn on_launches(mode: PoolMode, group: Option<&GroupState>) -> Option<Block> {
-        match (mode, group) {
-            (PoolMode::Paused, _) => Some(Block::PausedByHand),
-            (PoolMode::Draining, _) => Some(Block::Draining),
-            (_, None) => Some(Block::NoGroup),
-            (_, Some(group)) if group.launch_suspended => Some(Block::LaunchSuspended),
-            (_, Some(group)) => group.backoff.clone().map(Box::new).map(Block::LaunchBackoff),
-        }
-    }
-
     pub fn code(&self) -> &'static str {
         match self {
             Block::PoolFull(_) | Block::GroupFull(_) | Block::FleetFull(_) | Block::TenantFull(_) => "max_workers",
@@ -327,12 +353,14 @@ impl Block {
             Block::NoGroup | Block::UnlistedType(_) | Block::NotOffered(_) => "not_deployed",
             Block::FactsPending(_) => "queued",
             Block::OlderAgent(_) => "needs_upgrade",
+            Block::Cluster(block) => block.code(),
         }
     }
 
     fn remedy(&self) -> Remedy {
         match self {
-            Block::FactsPending(_) => Remedy::Time,
+            Block::FactsPending(_) | Block::Cluster(ClusterBlock::Probing) => Remedy::Time,
+            Block::Cluster(block) if block.passes() => Remedy::Either,
             Block::LaunchBackoff(backoff) if backoff.next_try().is_some() => Remedy::Either,
             Block::PoolFull(1..) | Block::GroupFull(1..) | Block::FleetFull(1..) | Block::TenantFull(1..) => {
                 Remedy::Either
@@ -358,6 +386,7 @@ impl Block {
                 "it uses {lacking}, for which the agent on the machines of pool {pool} is too old; \
                  upgrade that agent, then run `spillway pool resume {pool}`"
             ),
+            Block::Cluster(block) => block.sentence(pool),
             Block::UnlistedType(name) => {
                 format!("the group of pool {pool} launches {name}, which does not fit; run `spillway deploy`")
             }

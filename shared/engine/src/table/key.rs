@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::basics::names::{ALLOCATOR_PREFIX, allocator_mailbox};
 use crate::basics::text::digest;
 use crate::basics::time::Time;
 use crate::model::mailbox::AttemptId;
@@ -17,6 +18,7 @@ pub const WAITING_SHARDS: u32 = 8;
 pub const TRIAL_PREFIX: &str = "trial#";
 pub const REPORTS_PREFIX: &str = "reports#";
 pub const MEMBER_PREFIX: &str = "member#";
+const ALLOCATIONS: &str = "allocations";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Key {
@@ -116,6 +118,10 @@ impl Key {
         state("group", name)
     }
 
+    pub fn cluster(pool: &str) -> Key {
+        state("cluster", pool)
+    }
+
     pub fn learnt(pool: &str) -> Key {
         state("learnt", pool)
     }
@@ -187,6 +193,19 @@ impl Key {
 
     pub fn attempt_output(mailbox: &str, attempt: &AttemptId) -> Key {
         key(format!("{REPORTS_PREFIX}{mailbox}"), format!("output#{attempt}"))
+    }
+
+    pub fn allocator_orders(pool: &str) -> Key {
+        key(format!("orders#{}", allocator_mailbox(pool)), ALLOCATIONS)
+    }
+
+    pub fn allocator_report(pool: &str) -> Key {
+        key(format!("{REPORTS_PREFIX}{}", allocator_mailbox(pool)), ALLOCATIONS)
+    }
+
+    /// Of an allocator's report: its pool.
+    pub fn allocator(&self) -> Option<&str> {
+        self.pk.strip_prefix(REPORTS_PREFIX)?.strip_prefix(ALLOCATOR_PREFIX).filter(|_| self.sk == ALLOCATIONS)
     }
 
     pub fn event(at: Time, subject: &str, seq: u32) -> Key {

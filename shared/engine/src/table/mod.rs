@@ -2,6 +2,7 @@
 
 mod batches;
 mod changed;
+mod clusters;
 pub mod key;
 pub mod pipeline_keys;
 pub mod record;

@@ -8,9 +8,11 @@ use crate::basics::json::Json;
 use crate::basics::time::Time;
 use crate::config::{PastConfig, PushedConfig};
 use crate::model::adaptive::Learnt;
+use crate::model::allocator::{AllocatorOrders, AllocatorReport};
 use crate::model::array::{ArrayName, Outstanding};
 use crate::model::batch::{Batch, BatchFailure};
 use crate::model::chore::{Agenda, Chore};
+use crate::model::cluster::ClusterState;
 use crate::model::crowd::Crowd;
 use crate::model::decision::Decision;
 use crate::model::dependency::{Link, Parents};
@@ -81,6 +83,7 @@ records! {
     Learnt(Learnt),
     Worker(Worker),
     Group(GroupState),
+    Cluster(ClusterState),
     PoolSwitch(PoolSwitch),
     Drain(Drain),
     Tenant(TenantOverride),
@@ -102,6 +105,8 @@ records! {
     AttemptSpec(AttemptSpec),
     Status(Status),
     Proof(Proof),
+    AllocatorOrders(AllocatorOrders),
+    AllocatorReport(AllocatorReport),
     Event(Event),
     Decision(Decision),
     Usage(Usage),

@@ -8,12 +8,14 @@ use crate::basics::time::{MINUTE, Time};
 use crate::basics::units::Dollars;
 use crate::config::{Config, PushedConfig, Tenant, TenantSettings};
 use crate::model::adaptive::Learnt;
+use crate::model::allocator::AllocatorReport;
 use crate::model::array::ArrayName;
 use crate::model::batch::{Batch, BatchFailure};
 use crate::model::chore::Agenda;
+use crate::model::cluster::ClusterState;
 use crate::model::crowd::Crowd;
 use crate::model::group::Group;
-use crate::model::group_state::GroupState;
+use crate::model::group_state::{GroupState, LaunchBackoff};
 use crate::model::hold::{Hold, TaskState};
 use crate::model::instructions::Instructions;
 use crate::model::ledger::Account;
@@ -42,6 +44,9 @@ pub struct Snapshot {
     pub queues: BTreeMap<String, Queue>,
     pub groups: Groups,
     pub group_states: BTreeMap<String, Versioned<GroupState>>,
+    /// Both by pool.
+    pub clusters: BTreeMap<String, Versioned<ClusterState>>,
+    pub allocators: BTreeMap<String, Versioned<AllocatorReport>>,
     pub pool_switches: BTreeMap<String, PoolSwitch>,
     pub task_states: BTreeMap<String, Versioned<TaskState>>,
     pub drains: BTreeMap<String, Drain>,
@@ -133,6 +138,8 @@ impl Snapshot {
             queues: BTreeMap::new(),
             groups: Groups::Unread,
             group_states: BTreeMap::new(),
+            clusters: BTreeMap::new(),
+            allocators: BTreeMap::new(),
             pool_switches: BTreeMap::new(),
             task_states: BTreeMap::new(),
             drains: BTreeMap::new(),
@@ -186,6 +193,7 @@ impl Snapshot {
             || key.pk == CROWD
             || key.is_waiting()
             || key.pk.starts_with(REPORTS_PREFIX) && key.sk == "status"
+            || key.allocator().is_some()
     }
 
     pub fn insert(&mut self, item: Item) {
@@ -211,6 +219,9 @@ impl Snapshot {
         if !Snapshot::holds(key) {
             return;
         }
+        if let Some(pool) = key.allocator() {
+            return keep(&mut self.allocators, pool, versioned(stored));
+        }
         if let Some(mailbox) = key.pk.strip_prefix(REPORTS_PREFIX) {
             return keep(&mut self.statuses, mailbox, versioned(stored));
         }
@@ -226,6 +237,7 @@ impl Snapshot {
         match kind {
             "worker" => keep(&mut self.workers, name, versioned(stored)),
             "group" => keep(&mut self.group_states, name, versioned(stored)),
+            "cluster" => keep(&mut self.clusters, name, versioned(stored)),
             "pool" => keep(&mut self.pool_switches, name, plain(stored)),
             "task" => keep(&mut self.task_states, name, versioned(stored)),
             "drain" => keep(&mut self.drains, name, plain(stored)),
@@ -296,6 +308,14 @@ impl Snapshot {
         states
             .filter(|state| state.pool == pool && state.missing_since.is_none_or(|since| now.since(since) < ABSENCE))
             .max_by_key(|state| (settings.group.as_ref() == Some(&state.name), state.first_seen))
+    }
+
+    /// The pool's run of failed launches, whatever its kind.
+    pub fn backoff_of(&self, pool: &str, now: Time) -> Option<&LaunchBackoff> {
+        match self.group_of(pool, now) {
+            Some(group) => group.backoff.as_ref(),
+            None => self.clusters.get(pool)?.value.backoff.as_ref(),
+        }
     }
 
     /// What each tenant has spent in this month, up to this moment.

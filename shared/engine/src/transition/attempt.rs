@@ -279,7 +279,7 @@ impl AttemptEnd {
 /// A worker that goes in good order costs its trials none of their `lost_retries`.
 fn unreported(cause: Cause, now: Time) -> Outcome {
     let (code, cause) = match cause {
-        Cause::SpotInterruption => (Code::Interrupted, cause),
+        Cause::SpotInterruption | Cause::JobTakenBack { .. } => (Code::Interrupted, cause),
         _ if is_orderly(&cause) => (Code::HandedBack, Cause::HandedBack { because: Box::new(cause) }),
         _ => (Code::WorkerLost, Cause::WorkerLost { because: Box::new(cause) }),
     };

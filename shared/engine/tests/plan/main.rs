@@ -4,6 +4,7 @@
 //! `INSTA_UPDATE=always` and read the diff.
 
 mod case;
+mod cluster;
 mod explain;
 mod files;
 mod observe;

@@ -122,7 +122,7 @@ impl Answers<'_> {
             Wait::UnknownTask(task) => *task == trial.task && !world.config.tasks.contains_key(task),
             Wait::NoFit(_) => wanted.fits_nothing(&trial.tenant),
             Wait::ObserveOnly => world.config.observe_only,
-            Wait::Destroyed(_) => false,
+            Wait::Destroyed(_) | Wait::Allocating { .. } | Wait::BehindOthers { .. } | Wait::Spilled { .. } => false,
             Wait::Queued => self.all.len() > 1,
         }
     }
@@ -166,6 +166,7 @@ impl Answers<'_> {
                 .values()
                 .any(|state| state.value.pool == pool && state.value.backoff.is_some()),
             Block::LaunchSuspended => by_aws(&|group| group.shown.suspension("Launch").is_some_and(|it| !it.by_aws)),
+            Block::Cluster(_) => false,
             Block::NoGroup => groups().next().is_none() || by_aws(&|_| false),
             Block::FactsPending(name) => !self.snapshot.types.contains_key(name),
             Block::NotOffered(name) => hardware_of(name).is_none(),

@@ -66,7 +66,8 @@ async fn list(deployment: &Deployment, json: bool) -> Result<()> {
 }
 
 fn row(pool: &PoolView, machine: Option<&MachineType>) -> [String; 11] {
-    let kind = machine.map_or(if pool.base { "base" } else { "-" }.to_owned(), |machine| {
+    let other = pool.scheduler.map_or(if pool.base { "base" } else { "-" }, Into::into);
+    let kind = machine.map_or(other.to_owned(), |machine| {
         let absent = if machine.offered == Some(false) { " (not in this region)" } else { "" };
         format!("{}{}{absent}", machine.instance_type, if pool.spot { " spot" } else { "" })
     });
@@ -95,9 +96,15 @@ async fn switch(deployment: &Deployment, name: &str, mode: PoolMode, json: bool)
     let (state, effect) = match mode {
         PoolMode::Running => ("active", "it takes trials again"),
         PoolMode::Paused if !pool.kind().is_scaled() => ("paused", "its workers finish their trials and get no more"),
+        PoolMode::Paused if pool.scheduler.is_some() => {
+            ("paused", "its queued jobs are withdrawn, and those that run go on taking trials")
+        }
         PoolMode::Paused => ("paused", "it starts no machines, and those that run go on taking trials"),
         PoolMode::Draining if !pool.kind().is_scaled() => {
             ("draining", "its workers finish their trials and get no more")
+        }
+        PoolMode::Draining if pool.scheduler.is_some() => {
+            ("draining", "its queued jobs are withdrawn, and those that run end with their trials")
         }
         PoolMode::Draining => ("draining", "its machines finish their trials, and then go"),
     };

@@ -28,16 +28,16 @@ pub struct Args {
 
 #[derive(Debug, clap::Subcommand)]
 enum Action {
-    /// List the workers, each with its pool, instance, launch and labels
+    /// List the workers, each with its pool, instance or job, launch and labels
     List(Filter),
     /// Let a worker finish its trials and give it no more. A machine is then ended, an inherited one too
     Drain {
-        /// A base worker's name, or a machine's instance id
+        /// Its name, as `spillway workers` shows it
         name: String,
     },
     /// Give a drained worker trials again
     Resume {
-        /// A base worker's name, or a machine's instance id
+        /// Its name, as `spillway workers` shows it
         name: String,
     },
 }
@@ -93,6 +93,7 @@ fn row(worker: WorkerView) -> [String; 11] {
     };
     let skew = worker.clock_skew_seconds.map(|skew| format!("its clock is {skew:+}s off"));
     let idle = worker.idle_seconds.map(|idle| format!("idle for {}", seconds(idle.floor())));
+    let job = worker.job.job_id.zip(worker.job.job_state).map(|(id, state)| format!("job {id} {state}"));
     [
         worker.name,
         worker.pool,
@@ -100,7 +101,7 @@ fn row(worker: WorkerView) -> [String; 11] {
         worker.instance_type.unwrap_or_default(),
         gpus(&worker.hardware),
         seconds(now().since(worker.launched_at.0).as_secs() as f64),
-        worker.launch.unwrap_or_default(),
+        worker.launch.or(job).unwrap_or_default(),
         pairs(worker.labels),
         worker.dedicated_to.unwrap_or_default(),
         trials,
@@ -122,6 +123,7 @@ async fn drain(deployment: &Deployment, name: &str) -> Result<String> {
     Ok(match (&worker.state, &worker.machine) {
         (WorkerState::Inherited, _) => format!("{name} is released, and its machine will be ended"),
         (_, Some(_)) => format!("{name} runs {running} and gets no more; its machine will then be ended"),
+        _ if worker.allocation.is_some() => format!("{name} runs {running} and gets no more; its job will then end"),
         (_, None) => {
             format!("{name} runs {running} and gets no more until `spillway worker resume {}`", argument(name))
         }
@@ -132,7 +134,7 @@ async fn drain(deployment: &Deployment, name: &str) -> Result<String> {
 async fn resume(deployment: &Deployment, name: &str) -> Result<String> {
     let snapshot = view::fleet(&deployment.store).await?;
     let worker = snapshot.workers.get(name).map(|stored| &stored.value);
-    if worker.is_some_and(|worker| worker.machine.is_some() && !worker.state.is_live()) {
+    if worker.is_some_and(|worker| worker.kind().is_scaled() && !worker.state.is_live()) {
         return Err(bad_input(format!("it is too late: the machine {name} has been released")));
     }
     if snapshot.drains.contains_key(name) {

@@ -42,7 +42,7 @@ impl Subject {
     /// A machine that has failed stays the one in question, so that its fault is told.
     pub fn follow_machine(&mut self, scene: &Scene, trials: &Trials) {
         let known = self.machine.as_ref().and_then(|name| scene.worker(name));
-        if !self.settings.kind().is_scaled() || known.is_some_and(obstacles::failed_to_boot) {
+        if !self.settings.kind().has_group() || known.is_some_and(obstacles::failed_to_boot) {
             return;
         }
         let awaited = |trial: &Trial| match scene.wait_of(trial)? {

@@ -28,7 +28,7 @@ pub struct Estimate {
 impl Estimate {
     pub fn new(snapshot: &Snapshot, name: &str, now: Time) -> Estimate {
         let pool = &snapshot.config.pools[name];
-        if !pool.kind().is_scaled() {
+        if !pool.kind().has_group() {
             let sentence = format!("{name}: no machine; they take one slot of a base worker for a few seconds");
             return Estimate { machines: 0, machine_seconds: 0.0, cost: Some(Dollars::default()), sentence };
         }

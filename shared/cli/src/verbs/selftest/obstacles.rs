@@ -50,7 +50,7 @@ pub fn before_submit(case: Case) -> Verdict {
         Block::FleetFull(_) => true,
         _ => false,
     };
-    match blocks.flatten().find(is_wanted).filter(|_| subject.settings.kind().is_scaled()) {
+    match blocks.flatten().find(is_wanted).filter(|_| subject.settings.kind().has_group()) {
         Some((pool, block)) => {
             waits(subject.room, format!("other trials need the room: {}", block.sentence(pool)), remedy::BUSY)
         }

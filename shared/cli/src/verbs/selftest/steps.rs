@@ -17,7 +17,7 @@ const LEAST_VRAM_PERCENT: u64 = 80;
 /// A step that has passed is not blamed for what went wrong after it, so a fault counts only against one that waits.
 pub fn judge(step: Step, case: Case) -> Verdict {
     let verdict = match step {
-        _ if step.needs_a_machine() && !case.subject.settings.kind().is_scaled() => Verdict::Skipped,
+        _ if step.needs_a_machine() && !case.subject.settings.kind().has_group() => Verdict::Skipped,
         Step::Ready => obstacles::before_submit(case),
         Step::Accepted => accepted(case),
         Step::Requested => requested(case),
@@ -149,7 +149,7 @@ fn outcome(case: Case) -> Verdict {
         return failed(format!("the trial succeeded on {name}, but its output is lost"), remedy::read_agent_log(name));
     };
     // The machine that ran it need not be the one that it first waited for.
-    if let Some(machine) = scene.worker(name).filter(|_| subject.settings.kind().is_scaled())
+    if let Some(machine) = scene.worker(name).filter(|_| subject.settings.kind().has_group())
         && let verdict @ Verdict::Failed(_) = gpus(case, machine)
     {
         return verdict;

@@ -23,11 +23,20 @@ pub enum Cause {
     /// The policy starts fewer.
     LessFreedSlots { because: Box<Cause> },
     UnaskedMachines,
+    /// They could have had a cluster.
+    Spilled { trials: usize, because: Box<Cause> },
+
+    // Why a trial does not wait for a cluster. `waited` is how long it would have.
+    WaitCostsMore { pool: String, waited: Span, wait_cost: f64 },
+    PassesMaxWait { pool: String, max_wait: Span },
+    ClusterBlocked { said: String },
 
     // Why it was lowered.
     MachineLeft { because: Box<Cause> },
     RequestFailed { because: Box<Cause> },
     RequestsNotNeeded,
+    AllocationUnneeded,
+    SubmitCapReached { said: String },
     /// The target did not change after all, as the config says `observe_only`.
     ObservedOnly { because: Box<Cause> },
 
@@ -37,6 +46,7 @@ pub enum Cause {
     StartedByGroup,
     AgentJoined,
     NotABasePool { pool: String },
+    NotAllocated { pool: String },
     NoSuchPool { pool: String, near: Option<String> },
 
     // Why a worker takes no trials.
@@ -52,6 +62,7 @@ pub enum Cause {
     DrainedByHand,
     SpotWarning,
     Outdated,
+    AllocationOutdated,
     Unlisted,
     EndingLostAttempt,
     PoolRemoved { pool: String },
@@ -77,6 +88,7 @@ pub enum Cause {
     FleetOverLimit { limit: u32 },
     TenantOverLimit { tenant: String },
     MakesRoom { pool: String, tenant: String },
+    TooLittleTimeLeft,
     SelftestOver,
     NeverReported { boot_timeout: Span },
     NeverInService { boot_timeout: Span },
@@ -87,6 +99,9 @@ pub enum Cause {
     MachineTerminated,
     MachineVanished,
     SpotInterruption,
+    /// The scheduler or a person ended it, through no fault of its trials.
+    JobTakenBack { said: String },
+    JobEnded { said: String },
     AgentSilent { silent: Span },
     AgentStopped,
     AgentOutOfTime,
@@ -107,6 +122,9 @@ pub enum Cause {
     CallsRefused { said: String },
     LaunchStalled { waited: Span },
     ConsoleEnded { said: String },
+    SubmitRefused { said: String },
+    NeverStarts { said: String },
+    JobGaveNoWorker { job: Option<String>, because: Box<Cause>, output: Option<String> },
 
     // Why a pool holds its launches back, and why it does so no more. Without a `next_try` it takes a person.
     BackingOff { pool: String, because: Box<Cause>, next_try: Option<Time>, console: Option<String> },
@@ -189,6 +207,8 @@ pub enum Allowance {
 pub enum Shortfall {
     BaseIsShared { pool: String },
     BaseLacks { pool: String, need: String },
+    ClusterIsShared { pool: String },
+    ClusterLacks { pool: String, need: String },
     /// `fitting` is another type of the pool that would do.
     TypeLacks { pool: String, instance_type: String, need: String, fitting: Option<String> },
 }

@@ -12,12 +12,13 @@ fn every_cause() -> Vec<Cause> {
         "stderr": "STDERR", "advice": "ADVICE", "console": "CONSOLE", "batch": "b", "by": "ada", "note": "NOTE",
         "sentence": "it makes room for tenant globex", "of": "lost", "spent": 8, "budget": 10, "stops": false,
     });
+    (fields["job"], fields["output"], fields["wait_cost"]) = (json!("53"), json!("OUTPUT"), json!(0.5));
     fields["cancelled"] = json!(false);
     fields["pools"] = json!([{"code": "base_is_shared", "pool": "lab"}]);
     let numbers =
         "trials minimum restarts found expected limit failures attempt attempts exit_code signal at next_try due until";
     numbers.split(' ').zip(2..).for_each(|(name, number)| fields[name] = json!(number));
-    let spans = "within idle timeout boot_timeout setup_timeout silent waited allowed";
+    let spans = "within idle timeout boot_timeout setup_timeout silent waited allowed max_wait";
     spans.split(' ').zip(2..).for_each(|(name, minutes)| fields[name] = json!(format!("{minutes}m")));
     let sample = |code: &&str| {
         fields["code"] = json!(code);

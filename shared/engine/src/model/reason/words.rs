@@ -46,10 +46,23 @@ impl Cause {
             Cause::AndMoreForecast { because } => format!("{}, and more are likely to come", told(because)),
             Cause::LessFreedSlots { because } => format!("{}; slots that come free should take some", told(because)),
             Cause::UnaskedMachines => "the group has machines that were not asked for".into(),
+            Cause::Spilled { trials, because } => {
+                format!("{} spilled over, as {}", count(*trials, "trial"), told(because))
+            }
+
+            Cause::WaitCostsMore { pool, waited, wait_cost } => format!(
+                "a wait of about {waited} for pool {pool} would cost more than a machine, at wait_cost = {wait_cost}"
+            ),
+            Cause::PassesMaxWait { pool, max_wait } => {
+                format!("the wait for pool {pool} would pass the max_wait of {max_wait}")
+            }
+            Cause::ClusterBlocked { said } => said.clone(),
 
             Cause::MachineLeft { because } => format!("a machine left: {}", told(because)),
             Cause::RequestFailed { because } => format!("a request failed: {}", told(because)),
             Cause::RequestsNotNeeded => "machines that were requested are no longer needed".into(),
+            Cause::AllocationUnneeded => "it was still queued, and no trial needs it any more".into(),
+            Cause::SubmitCapReached { said } => format!("the site's limit on submitted jobs is reached: {said}"),
             Cause::ObservedOnly { because } => format!("observed only, not done: {}", told(because)),
 
             Cause::Inherited => "it was in the group before Spillway took charge".into(),
@@ -59,6 +72,10 @@ impl Cause {
             Cause::NotABasePool { pool } => {
                 format!("pool {pool} takes only the machines of its group; join a pool with base = true")
             }
+            Cause::NotAllocated { pool } => format!(
+                "pool {pool} takes only the allocations that it has ordered and still wants; \
+                 run `spillway-agent --pool {pool} --allocate` on a login node, or join a pool with base = true"
+            ),
             Cause::NoSuchPool { pool, near } => format!("there is no pool {} in the config{}", quote(pool), hint(near)),
 
             Cause::NotReportedYet => "its agent has not reported yet".into(),
@@ -85,6 +102,7 @@ impl Cause {
             Cause::DrainedByHand => "it was drained by hand".into(),
             Cause::SpotWarning => "EC2 is about to reclaim its spot machine".into(),
             Cause::Outdated => "its launch template is out of date".into(),
+            Cause::AllocationOutdated => "its pool's submit_args, time_limit or setup have changed".into(),
             Cause::Unlisted => "its machine is no longer in the group".into(),
             Cause::EndingLostAttempt => "it is still ending the processes of an attempt that it lost".into(),
             Cause::PoolRemoved { pool } => format!("pool {pool} was removed from the config"),
@@ -116,6 +134,7 @@ impl Cause {
             Cause::MakesRoom { pool, tenant } => {
                 format!("it makes room for a machine of pool {pool} for {}", reader.name(tenant))
             }
+            Cause::TooLittleTimeLeft => "it was idle, and a waiting trial needs a fresh allocation in its place".into(),
             Cause::SelftestOver => "its self-test is over".into(),
             Cause::NeverReported { boot_timeout } => {
                 format!("its agent did not report within the boot_timeout of {boot_timeout}")
@@ -131,6 +150,8 @@ impl Cause {
             Cause::MachineTerminated => "its machine was terminated or stopped".into(),
             Cause::MachineVanished => "its machine vanished from the group".into(),
             Cause::SpotInterruption => "a spot interruption took its machine".into(),
+            Cause::JobTakenBack { said } => format!("the cluster took its allocation back: {said}"),
+            Cause::JobEnded { said } => format!("its job ended: {said}"),
             Cause::AgentSilent { silent } => format!("its agent was silent for {silent}"),
             Cause::AgentStopped => "its agent was stopped".into(),
             Cause::AgentOutOfTime => "its agent reached its time limit".into(),
@@ -154,13 +175,21 @@ impl Cause {
             Cause::CallsRefused { said } => format!("Auto Scaling refuses the scaler's calls: {said}"),
             Cause::LaunchStalled { waited } => format!("Auto Scaling gave no machine and no error for {waited}"),
             Cause::ConsoleEnded { said } => format!("it never became a worker, and its console ended with:\n{said}"),
+            Cause::SubmitRefused { said } => format!("the scheduler refused the job: {said}"),
+            Cause::NeverStarts { said } => {
+                format!("it can never start, as the scheduler says {said}; check time_limit and submit_args")
+            }
+            Cause::JobGaveNoWorker { job, because, output } => {
+                let job = job.as_ref().map_or("a job".to_owned(), |id| format!("job {id}"));
+                format!("{job} never became a worker: {}{}", told(because), after(". Its output ended with:\n", output))
+            }
 
             Cause::BackingOff { pool, because, next_try, console } => {
-                let next = next_launch(pool, *next_try, console);
+                let next = next_launch(pool, because, *next_try, console);
                 format!("pool {pool} is backing off: a launch gave no worker ({}); {next}", told(because))
             }
             Cause::LaunchesPaused { pool, failures, because, next_try, console } => {
-                let (because, next) = (told(because), next_launch(pool, *next_try, console));
+                let (because, next) = (told(because), next_launch(pool, because, *next_try, console));
                 format!("pool {pool} is paused: {failures} launches in a row gave no worker ({because}); {next}")
             }
             Cause::LaunchSucceeded => "a launch gave a worker again".into(),
@@ -293,8 +322,10 @@ fn hint(near: &Option<String>) -> String {
     near.as_ref().map(|near| format!("; did you mean {}?", quote(near))).unwrap_or_default()
 }
 
-fn next_launch(pool: &str, next_try: Option<Time>, console: &Option<String>) -> String {
+fn next_launch(pool: &str, failure: &Cause, next_try: Option<Time>, console: &Option<String>) -> String {
+    let is_cluster = matches!(failure, Cause::SubmitRefused { .. } | Cause::JobGaveNoWorker { .. });
     let next = match next_try {
+        Some(at) if is_cluster => format!("one allocation is tried from {at}"),
         Some(at) => format!("one machine is tried from {at}"),
         None => format!("mend that, then run `spillway pool resume {pool}`"),
     };
@@ -305,6 +336,12 @@ fn shortfall(shortfall: &Shortfall) -> String {
     match shortfall {
         Shortfall::BaseIsShared { pool } => format!("base pool {pool} is shared, and its tenant is dedicated"),
         Shortfall::BaseLacks { pool, need } => format!("it needs {need}, which base pool {pool} does not have"),
+        Shortfall::ClusterIsShared { pool } => {
+            format!("the cluster of pool {pool} is shared, and its tenant is dedicated")
+        }
+        Shortfall::ClusterLacks { pool, need } => {
+            format!("it needs {need}, which the submit_args and labels of pool {pool} do not give an allocation")
+        }
         Shortfall::TypeLacks { pool, instance_type, need, fitting } => {
             let advice = fitting.as_deref().map(split_the_pool);
             format!(

@@ -4,12 +4,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use crate::basics::names::allocator_mailbox;
 use crate::basics::time::{MINUTE, SECOND, Time, millis};
 use crate::model::crowd::Spent;
 use crate::model::mailbox::HEARTBEAT;
 use crate::model::scaler::{Heard, Heartbeats};
 use crate::model::worker::Worker;
-use crate::plan::Change;
+use crate::plan::change::Change;
+use crate::plan::provider;
 use crate::table::Write;
 use crate::table::key::Key;
 use crate::table::record::Record;
@@ -40,9 +42,7 @@ pub(in crate::plan) fn update(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let old = &snapshot.heartbeats;
     let gap = now.since(old.at);
     let looked = !matches!(snapshot.groups, Groups::Unread);
-    if gap < UPDATE_EVERY
-        && old.destroyed_at.is_none()
-        && !(looked && now.since(old.groups_read_at) >= crate::plan::provider::ec2::groups::SOON)
+    if gap < UPDATE_EVERY && old.destroyed_at.is_none() && !(looked && now.since(old.groups_read_at) >= provider::SOON)
     {
         return Vec::new();
     }
@@ -51,9 +51,13 @@ pub(in crate::plan) fn update(snapshot: &Snapshot, now: Time) -> Vec<Change> {
         let silent_ms = silent_for(snapshot, worker).map_or(0, |before| millis(before + gap.min(LONGEST_GAP)));
         (worker.name.clone(), Heard(beat(snapshot, worker), silent_ms))
     });
-    let heard: BTreeMap<String, Heard> = heard.collect();
+    let mut heard: BTreeMap<String, Heard> = heard.collect();
     let silent = heard.values().filter(|heard| heard.1 >= millis(DOUBT)).count();
     let excused = gap > LONGEST_GAP || silent >= MANY && silent * 2 >= heard.len();
+    heard.extend(snapshot.cluster_pools().into_iter().filter_map(|pool| {
+        let silent = snapshot.allocator_silence(pool).map(|before| before + gap.min(LONGEST_GAP));
+        Some((allocator_mailbox(pool), Heard(snapshot.allocators.get(pool)?.version, silent.map_or(0, millis))))
+    }));
     let heartbeats = Heartbeats {
         at: now.max(old.at),
         groups_read_at: if looked { now } else { old.groups_read_at },

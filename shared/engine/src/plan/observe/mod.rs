@@ -5,4 +5,5 @@ pub(in crate::plan) mod heartbeats;
 mod lanes;
 pub(in crate::plan) mod newcomers;
 pub(in crate::plan) mod reports;
+mod run_times;
 pub(in crate::plan) mod worker_state;

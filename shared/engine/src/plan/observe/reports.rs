@@ -1,22 +1,19 @@
 //! Brings each worker's record up to date with its agent's report: results, a restart, silence, departure.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::basics::time::{MINUTE, SECOND, Span, Time};
-use crate::model::group::InstanceState;
 use crate::model::mailbox::{AttemptReport, Condition, Ending, Farewell, Status};
 use crate::model::news::ProviderNews;
 use crate::model::reason::Cause;
-use crate::model::worker::{BootFailure, Held, Parting, WorkerState};
+use crate::model::worker::{BootFailure, Held, WorkerState};
 use crate::plan::Change;
 use crate::plan::change::Edit;
 use crate::plan::observe::heartbeats::{self, Silence};
-use crate::plan::observe::{false_starts, lanes, worker_state};
-use crate::plan::provider::ec2::machine::{self, Presence};
-use crate::plan::provider::ec2::warming;
+use crate::plan::observe::{false_starts, lanes, run_times, worker_state};
+use crate::plan::provider::{self, Presence};
 use crate::table::key::Key;
-use crate::table::snapshot::{ABSENCE, Snapshot};
+use crate::table::snapshot::Snapshot;
 use crate::table::{Expected, Write};
 use crate::transition::AttemptEnd;
 
@@ -26,17 +23,10 @@ const PATIENCE: Duration = MINUTE.saturating_mul(10);
 const OVERRUN: Duration = MINUTE.saturating_mul(60);
 
 pub(in crate::plan) fn observe(snapshot: &Snapshot, now: Time) -> Vec<Change> {
-    let mut provider_news: BTreeMap<&str, Vec<&ProviderNews>> = BTreeMap::new();
-    for news_item in snapshot.provider_news.values() {
-        machine::subject(news_item)
-            .into_iter()
-            .for_each(|instance| provider_news.entry(instance).or_default().push(news_item));
-    }
+    let provider_news = provider::news_by_worker(snapshot);
     let changes = snapshot.workers.iter().filter_map(|(name, before)| {
         let mut edit = Edit::of(before, now);
-        let mut provider_news = provider_news.remove(name.as_str()).unwrap_or_default();
-        provider_news.retain(|news_item| !warming::is_of_earlier_life(snapshot, &before.value, news_item));
-        update(&mut edit, snapshot, &provider_news);
+        update(&mut edit, snapshot, provider_news.get(name.as_str()).map_or(&[], Vec::as_slice));
         edit.finish()
     });
     changes.collect()
@@ -44,9 +34,9 @@ pub(in crate::plan) fn observe(snapshot: &Snapshot, now: Time) -> Vec<Change> {
 
 pub(in crate::plan) fn update(edit: &mut Edit, snapshot: &Snapshot, provider_news: &[&ProviderNews]) {
     if edit.worker.state.is_gone() {
-        return exhume(edit, snapshot, provider_news);
+        return provider::exhume(edit, snapshot, provider_news);
     }
-    let presence = machine::observe(edit, snapshot, provider_news);
+    let presence = provider::presence(edit, snapshot, provider_news);
     let status = snapshot.status(&edit.worker);
     worker_state::refresh_facts(edit, snapshot, status);
     if status.is_some_and(tells_of_a_reclaim)
@@ -58,7 +48,7 @@ pub(in crate::plan) fn update(edit: &mut Edit, snapshot: &Snapshot, provider_new
         // Even a fenced worker's agent is answered, or it would go on asking to join.
         edit.worker.session = status.map(|status| status.session.clone()).or(edit.worker.session.take());
         if presence == Presence::Ended {
-            edit.bury(Cause::MachineGone, None);
+            edit.bury(provider::why_ended(&edit.worker, snapshot), None);
         }
         return;
     }
@@ -66,7 +56,7 @@ pub(in crate::plan) fn update(edit: &mut Edit, snapshot: &Snapshot, provider_new
         return;
     }
     let silence = heartbeats::silence(snapshot, &edit.worker);
-    if let Some(cause) = doom(edit, status, presence, silence) {
+    if let Some(cause) = doom(edit, snapshot, status, presence, silence) {
         return part(edit, snapshot, presence, cause);
     }
     if let Some(status) = status {
@@ -108,6 +98,7 @@ fn take_results(edit: &mut Edit, snapshot: &Snapshot, status: &Status) -> bool {
         if false_starts::is_spared(snapshot, &held, report) {
             edit.spare();
         }
+        run_times::track(&mut edit.worker.record, snapshot, &held, report, status, edit.now);
         let lacked_time = status.time_left.is_some_and(|left| left < held.timeout);
         if let (Ending::HandedBack(_), true, Some(leaves_at)) = (ending, lacked_time, &mut edit.worker.leaves_at) {
             // The agent knows its time better. It must not be offered the same trial again.
@@ -118,10 +109,16 @@ fn take_results(edit: &mut Edit, snapshot: &Snapshot, status: &Status) -> bool {
 }
 
 /// Why the worker will finish nothing more.
-fn doom(edit: &Edit, status: Option<&Status>, presence: Presence, silence: Silence) -> Option<Cause> {
+fn doom(
+    edit: &Edit,
+    snapshot: &Snapshot,
+    status: Option<&Status>,
+    presence: Presence,
+    silence: Silence,
+) -> Option<Cause> {
     let worker = &edit.worker;
     let cause = match (presence, silence) {
-        (Presence::Ended | Presence::Ending, _) => Cause::MachineTerminated,
+        (Presence::Ended | Presence::Ending, _) => provider::why_ended(worker, snapshot),
         (Presence::Unlisted, _) if silence != Silence::Heard || status.is_none() => Cause::MachineVanished,
         (_, Silence::Lost(silent)) => Cause::AgentSilent { silent: Span(silent) },
         _ if status?.condition == Condition::Left => match status?.farewell {
@@ -145,15 +142,15 @@ fn part(edit: &mut Edit, snapshot: &Snapshot, presence: Presence, cause: Cause) 
         }
     }
     let worker = &mut edit.worker;
+    let never_ready = worker.first_ready_at.is_none() && worker.state != WorkerState::Inherited;
+    let boot_failure = (never_ready && worker.kind().is_scaled()).then_some(BootFailure::EndedEarly);
     if worker.machine.is_none() {
         // If the agent turns out to be alive, it writes a new status and joins again.
         let version = snapshot.statuses.get(&worker.mailbox).map(|status| status.version);
         edit.writes.push(Write::delete(Key::status(&worker.mailbox)).expecting(Expected::read(version)));
         worker.session = None;
-        return edit.bury(cause, None);
+        return edit.bury(cause, boot_failure);
     }
-    let never_ready = worker.first_ready_at.is_none() && worker.state != WorkerState::Inherited;
-    let boot_failure = never_ready.then_some(BootFailure::EndedEarly);
     match presence {
         Presence::Ended => edit.bury(cause, boot_failure),
         Presence::There | Presence::Unlisted | Presence::Ending => edit.fence(cause, boot_failure),
@@ -205,19 +202,5 @@ fn enforce_orders(edit: &mut Edit, status: &Status) {
             _ => continue,
         };
         edit.settle(index, AttemptEnd::Unreported(cause), None);
-    }
-}
-
-/// A machine that was taken for gone and is listed after all must still be ended. Its record stays while it is listed.
-fn exhume(edit: &mut Edit, snapshot: &Snapshot, provider_news: &[&ProviderNews]) {
-    let worker = &mut *edit.worker;
-    let (WorkerState::Gone(parting), Some(machine)) = (&worker.state, &mut worker.machine) else { return };
-    let Some(groups) = snapshot.groups.read() else { return };
-    let listed = groups.get(&machine.group).and_then(|group| group.instance(&worker.name));
-    machine.unlisted_since = listed.is_none().then(|| machine.unlisted_since.unwrap_or(edit.now));
-    let Some(instance) = listed.filter(|instance| instance.state != InstanceState::Terminating) else { return };
-    if provider_news.is_empty() && edit.now.since(parting.at) >= ABSENCE {
-        (machine.state, machine.protected) = (instance.state, instance.protected);
-        worker.state = WorkerState::Leaving(Parting { at: edit.now, ..parting.clone() });
     }
 }

@@ -13,7 +13,7 @@ use crate::model::switch::PoolMode;
 use crate::model::worker::{BootFailure, Held, TrackRecord, Worker, WorkerState};
 use crate::plan::change::Edit;
 use crate::plan::observe::heartbeats::{self, Silence};
-use crate::plan::provider::ec2::machine::Presence;
+use crate::plan::provider::{self, Presence};
 use crate::table::Write;
 use crate::table::key::Key;
 use crate::table::record::Record;
@@ -141,7 +141,7 @@ pub(in crate::plan) fn judge(
     if worker.is_sick != is_sick {
         worker.is_sick = is_sick;
     }
-    if let Some(cause) = unfit.clone().filter(|_| worker.machine.is_some() && worker.first_ready_at.is_none()) {
+    if let Some(cause) = unfit.clone().filter(|_| worker.kind().is_scaled() && worker.first_ready_at.is_none()) {
         return edit.fence(cause, Some(BootFailure::Unfit));
     }
     if let Some(cause) = unfit.or_else(|| cause_to_drain(worker, snapshot, status, presence, now)) {
@@ -210,8 +210,8 @@ fn cause_to_drain(
         Cause::DrainedByHand
     } else if machine.is_some_and(|machine| machine.spot_warning) {
         Cause::SpotWarning
-    } else if machine.is_some_and(|machine| machine.outdated) {
-        Cause::Outdated
+    } else if let Some(cause) = provider::why_outdated(worker, snapshot) {
+        cause
     } else if presence == Presence::Unlisted || stays_unlisted(worker, snapshot) {
         Cause::Unlisted
     } else if worker.record.quarantined_until.is_some() {

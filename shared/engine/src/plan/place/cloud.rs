@@ -1,5 +1,6 @@
 //! The round that concerns cloud pools: which machine a trial waits for, when one is added, and which must go.
 
+use super::cluster::Verdict;
 use super::ids::{PoolId, RoomId, TrialIndex};
 use super::make_room::Caps;
 use super::placement::Placement;
@@ -21,7 +22,10 @@ impl Placement<'_> {
             let (room, pool) = (&self.supply[id], &self.supply[self.supply[id].pool]);
             let cause = if pool.live.saturating_sub(pool.unlisted) > pool.cap {
                 Cause::PoolOverLimit { pool: pool.name.to_owned(), limit: pool.cap }
-            } else if self.supply.machines().saturating_sub(unlisted) > fleet_cap && pool.live > pool.offer.min {
+            } else if pool.has_machines()
+                && self.supply.machines().saturating_sub(unlisted) > fleet_cap
+                && pool.live > pool.offer.min
+            {
                 Cause::FleetOverLimit { limit: fleet_cap }
             } else if let Some(owner) = room.owner().filter(|owner| self.tenants[*owner].is_over_cap()) {
                 Cause::TenantOverLimit { tenant: self.tenants[owner].name.to_owned() }
@@ -56,9 +60,14 @@ impl Placement<'_> {
 
     /// Pools are tried in order of preference, and each to its limit before the next.
     pub(super) fn place_in_cloud(&mut self, trial: TrialIndex) -> bool {
-        let mut blocks = Vec::new();
+        let clusters = self.clusters_of(trial);
+        let Some(Verdict { has_claim, spill, mut blocks, .. }) = self.place_on_clusters(trial, clusters) else {
+            return true;
+        };
+        let may_go_on = clusters == 0 || spill.is_some();
+        self.spills.spilled.extend(spill.map(|cause| (trial, cause)));
         let mut capped = Vec::new();
-        for choice in 0..self.queues[trial.queue].pools.len() {
+        for choice in clusters..if may_go_on { self.queues[trial.queue].pools.len() } else { 0 } {
             let (pool, unknown) = self.queues[trial.queue].pools[choice].clone();
             if let Some(room) = self.existing_place(trial, choice) {
                 self.put(trial, room, true);
@@ -77,18 +86,25 @@ impl Placement<'_> {
         if !self.queues[trial.queue].expected && self.make_room(trial, &capped) {
             return true;
         }
+        self.spills.spilled.remove(&trial);
+        if has_claim {
+            self.queues.mark_placed(trial);
+            return true;
+        }
         blocks.dedup_by(|a, b| a.1 == b.1 && matches!(a.1, Block::FleetFull(_) | Block::TenantFull(_)));
         let wait = if blocks.is_empty() { self.why_no_base_worker(trial) } else { Wait::Blocked(blocks) };
         self.queues.close(trial.queue, wait);
         false
     }
 
-    fn existing_place(&self, trial: TrialIndex, choice: usize) -> Option<RoomId> {
+    pub(super) fn existing_place(&self, trial: TrialIndex, choice: usize) -> Option<RoomId> {
         let head = &self.queues[trial.queue];
         let (pool, unknown) = &head.pools[choice];
         let (supply, pool) = (&self.supply[*pool], *pool);
-        // A machine of a pool whose launches fail may never come, so no trial gives up a free slot elsewhere for it.
-        let elsewhere = head.pools[choice + 1..].iter().filter(|_| supply.offer.launch_limit.is_some());
+        // An allocation may be long in coming, and a machine of a pool whose launches fail may never come. So no trial
+        // gives up a free slot elsewhere for either.
+        let may_be_slow = supply.offer.launch_limit.is_some() || !supply.has_machines();
+        let elsewhere = head.pools[choice + 1..].iter().filter(|_| may_be_slow);
         let promising = |room: &MachineRoom| {
             let fits = room.worker.is_some() || unknown.is_none() && self.launch_misfit(pool, trial).is_none();
             room.load < supply.quota() && fits
@@ -100,11 +116,14 @@ impl Placement<'_> {
     }
 
     /// Why the machines that the pool really starts would not do, though those of its config would.
-    fn launch_misfit(&self, pool: PoolId, trial: TrialIndex) -> Option<Block> {
+    pub(super) fn launch_misfit(&self, pool: PoolId, trial: TrialIndex) -> Option<Block> {
         let (supply, head) = (&self.supply[pool], &self.queues[trial.queue]);
         let lacking = supply.offer.agent_lacks.among(head.features);
         if lacking != Features::default() {
             return Some(Block::OlderAgent(lacking));
+        }
+        if !supply.has_machines() {
+            return self.allocation_misfit(pool, trial).map(Block::Cluster);
         }
         let launched = supply.offer.unlisted_type?;
         let fit = fit::instance_type(self.snapshot, launched, supply.settings, &head.needs);

@@ -90,6 +90,13 @@ impl<'a> Placement<'a> {
         real.map(|(trial, _)| self.queues.entry(*trial))
     }
 
+    /// Set if all that waits for the pool could have had a cluster. With the cause of the first.
+    pub fn spilled_into(&self, pool: &PoolSupply) -> Option<Cause> {
+        let real = pool.claims.iter().filter(|(trial, _)| pool.has_machines() && !self.queues[trial.queue].expected);
+        let causes: Vec<&Cause> = real.map(|(trial, _)| self.spills.spilled.get(trial)).collect::<Option<_>>()?;
+        Some(Cause::Spilled { trials: causes.len(), because: Box::new((*causes.first()?).clone()) })
+    }
+
     /// By worker: until when an expected trial holds it. One may herald many, so it holds all that its tenant could use.
     pub fn held_for_expected(&self, pool: &PoolSupply) -> BTreeMap<&'a str, Time> {
         let held = |room: &MachineRoom<'a>| {
@@ -160,9 +167,10 @@ impl<'a> Placement<'a> {
         self.tenants[head.tenant].limits.dedicated.then_some(head.tenant)
     }
 
-    /// `max_wait` is kept whether the cloud pool or a base pool sets it.
+    /// `max_wait` is kept whether the cloud pool, a cluster or a base pool sets it.
     fn patience(&self, head: &QueueHead, pool: &PoolSupply, otherwise: Duration) -> Duration {
-        let pools = head.base_pools.iter().map(|base| &self.supply[*base]).chain([pool]);
+        let clusters = head.pools.iter().map(|(pool, _)| &self.supply[*pool]).filter(|pool| !pool.has_machines());
+        let pools = head.base_pools.iter().map(|base| &self.supply[*base]).chain(clusters).chain([pool]);
         pools.filter_map(|pool| pool.settings.max_wait).fold(otherwise, |least, wait| least.min(wait.0))
     }
 
@@ -190,7 +198,7 @@ impl<'a> Placement<'a> {
     }
 
     /// The entries that this pool is the first to fit, and those that overflow into it. No dedicated tenant's are among
-    /// them, as no spare is kept for those.
+    /// them, as no spare is kept for those, and none that a cluster could run.
     pub fn arrivals(&self, pool: &PoolSupply<'a>) -> impl Iterator<Item = &Entry> {
         let id = pool.id;
         let counts = move |head: &QueueHead| {
@@ -198,7 +206,9 @@ impl<'a> Placement<'a> {
             !head.expected && may_run && !head.entries.is_empty() && self.owner_of(head).is_none()
         };
         let comes_first = move |head: &QueueHead| head.pools.first().is_some_and(|(first, _)| *first == id);
-        let overflows = move |head: &QueueHead| counts(head) && !comes_first(head);
+        let is_for_machines =
+            move |head: &QueueHead| head.pools.first().is_none_or(|(it, _)| self.supply[*it].has_machines());
+        let overflows = move |head: &QueueHead| counts(head) && !comes_first(head) && is_for_machines(head);
         let own = self.queues.real().filter(move |head| counts(head) && comes_first(head));
         let placed = self.queues.real().any(overflows).then(|| {
             let assigned = self.supply.rooms_of(id).flat_map(|room| &room.assigned).map(|(trial, _)| *trial);

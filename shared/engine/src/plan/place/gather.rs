@@ -44,8 +44,17 @@ impl<'a> Placement<'a> {
     pub(super) fn gather(snapshot: &'a Snapshot, spending: &Spending, now: Time) -> Placement<'a> {
         let (tenants, queues, supply) = (Tenants::default(), Queues::default(), Supply::new(snapshot, now));
         let batches = Batches::of(snapshot, now);
-        let mut placement =
-            Placement { snapshot, now, tenants, batches, queues, supply, lanes: Vec::new(), wake_at: None };
+        let mut placement = Placement {
+            snapshot,
+            now,
+            tenants,
+            batches,
+            queues,
+            supply,
+            lanes: Vec::new(),
+            spills: Default::default(),
+            wake_at: None,
+        };
         snapshot.all_workers().filter(|worker| worker.state.is_live()).for_each(|worker| placement.add_worker(worker));
         placement.supply.sort_rooms();
         let has_lineup = |worker: &&Worker| worker.attempts.iter().any(|held| !held.turn.has_begun());
@@ -83,11 +92,11 @@ impl<'a> Placement<'a> {
             tenants.iter().for_each(|tenant| self.tenants.count_machine(tenant));
         }
 
-        let Some(pool) = self.supply.count_worker(worker) else { return };
+        let Some(pool) = self.supply.count_worker(worker, self.now) else { return };
         let stage = match worker.state {
             _ if !snapshot.set_aside.is_empty() && snapshot.set_aside.contains(&Key::worker(&worker.name)) => return,
             WorkerState::Ready => Stage::Ready,
-            WorkerState::Booting { .. } if worker.machine.is_some() || !worker.attempts.is_empty() => Stage::Coming,
+            WorkerState::Booting { .. } if worker.kind().is_scaled() || !worker.attempts.is_empty() => Stage::Coming,
             _ => return,
         };
         if let (Use::Only(owner), true) = (usage, worker.attempts.is_empty() && self.is_young(worker)) {
@@ -193,6 +202,9 @@ impl<'a> Placement<'a> {
                 PoolKind::Base => {
                     base_pools.extend((!limits.dedicated && fit::base(&needs).is_none()).then_some(pool.id))
                 }
+                PoolKind::Cluster => pools.extend(
+                    (!limits.dedicated && fit::cluster(pool.settings, &needs).is_none()).then_some((pool.id, None)),
+                ),
                 PoolKind::Ec2 => match fit::cloud(snapshot, pool.settings, &needs) {
                     Fit::Yes => pools.push((pool.id, None)),
                     Fit::Unknown(block) => pools.push((pool.id, Some(block))),
@@ -222,6 +234,8 @@ impl<'a> Placement<'a> {
             needs,
             features: snapshot.instructions.features_of(task_name),
             passed_over: restraints.passed_over.get(task_name).cloned().unwrap_or_default(),
+            run_time: snapshot.run_time(task_name),
+            fits_a_machine: pools.last().is_some_and(|(pool, _)| self.supply[*pool].has_machines()),
             base_pools,
             pools,
             rest,

@@ -106,7 +106,8 @@ impl<'a> Placement<'a> {
     fn is_over_a_cap(&self, room: &MachineRoom, tenant: TenantId) -> bool {
         let pool = &self.supply[room.pool];
         let is_fleet_over = self.snapshot.config.max_workers.is_some_and(|cap| self.supply.machines() > cap);
-        pool.is_scaled() && (pool.live > pool.cap || is_fleet_over || self.tenants[tenant].is_over_cap())
+        pool.is_scaled()
+            && (pool.live > pool.cap || pool.has_machines() && (is_fleet_over || self.tenants[tenant].is_over_cap()))
     }
 
     /// `None` if the lane gets no more.

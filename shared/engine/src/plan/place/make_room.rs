@@ -41,6 +41,12 @@ impl Placement<'_> {
         false
     }
 
+    /// Ends an idle allocation of a full pool, if one should give way to the trial.
+    pub(super) fn evict_for(&mut self, pool: PoolId, trial: TrialIndex) -> bool {
+        let victim = self.victim(pool, &Caps { tenant: None, pool: true, fleet: None }, trial);
+        victim.map(|victim| self.evict(victim, Cause::TooLittleTimeLeft)).is_some()
+    }
+
     /// An idle machine that nobody could use goes first. One that others could use is traded only for a better claim or,
     /// once it is past its tenure, for a trial that no machine will ever come free for or that has waited much longer
     /// than they have.
@@ -72,7 +78,7 @@ impl Placement<'_> {
         let can_give = move |other: &&PoolSupply| {
             // A pool at its minimum replaces what it gives, which helps if only the tenant's own limit is in the way.
             let can_spare = other.size() > other.floor || caps.fleet.is_none();
-            other.id == pool || !caps.pool && other.is_scaled() && can_spare
+            other.id == pool || !caps.pool && other.has_machines() && can_spare
         };
         let pools = self.supply.pools().iter().rev().filter(move |other| one_is_enough && can_give(other));
         pools.flat_map(|other| other.rooms().iter().rev().copied()).filter(move |room| {

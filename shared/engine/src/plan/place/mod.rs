@@ -1,7 +1,7 @@
 //! Finds each waiting trial a place: a free slot, a base worker's backlog, a machine on its way, or a new one.
 //!
-//! Tenants take turns by fair share, in three rounds: base slots, what base workers absorb, then the cloud. Expected
-//! trials that are due go through the last two after all real ones. Nothing is remembered between plans.
+//! Tenants take turns by fair share, in three rounds: base slots, what base workers absorb, then clusters and the cloud.
+//! Expected trials that are due go through the last two after all real ones. Nothing is remembered between plans.
 //!
 //! `Tenants`, `Queues` and `Supply` each keep their own counts, and lend them out only for reading.
 
@@ -9,6 +9,7 @@ mod assign;
 mod base;
 mod batches;
 mod cloud;
+mod cluster;
 mod demand;
 mod gather;
 mod ids;
@@ -19,6 +20,7 @@ mod placement;
 mod queues;
 mod recall;
 mod room;
+mod spill;
 mod supply;
 mod tenants;
 mod turns;

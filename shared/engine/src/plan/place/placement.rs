@@ -1,5 +1,7 @@
 //! The working state of one placement, and the moves that concern tenants, queues and supply at once.
 
+use std::collections::BTreeMap;
+
 use super::batches::Batches;
 use super::ids::{PoolId, RoomId, TrialIndex};
 use super::queues::{QueueHead, Queues};
@@ -11,6 +13,7 @@ use crate::model::reason::Cause;
 use crate::model::trial::Entry;
 use crate::model::worker::{Held, Worker};
 use crate::plan::fit;
+use crate::plan::wait::Block;
 use crate::table::snapshot::Snapshot;
 
 /// Between equal claims a machine stays with its users for this many times its boot, so that taking turns does not
@@ -25,7 +28,17 @@ pub(in crate::plan) struct Placement<'a> {
     pub(super) queues: Queues<'a>,
     pub(super) supply: Supply<'a>,
     pub(super) lanes: Vec<LaneHead<'a>>,
+    pub(super) spills: Spills,
     pub wake_at: Option<Time>,
+}
+
+/// What became of the trials that a cluster could not serve at once, and that a later pool could run.
+#[derive(Default)]
+pub(super) struct Spills {
+    /// Those that have a place in a later pool, each with the cause.
+    pub spilled: BTreeMap<TrialIndex, Cause>,
+    /// Those that wait their turn on a cluster, each with what keeps it from growing.
+    pub patient: Vec<(TrialIndex, PoolId, Block)>,
 }
 
 /// A lane in which trials are lined up.
@@ -70,7 +83,7 @@ impl<'a> Placement<'a> {
     /// Whether its tenant may use the machine, and the trial could run there once that is empty.
     pub(super) fn could_use(&self, room: &MachineRoom, head: &QueueHead, entry: &Entry) -> bool {
         let tenant = &self.tenants[head.tenant];
-        let may_spread = !self.supply[room.pool].is_scaled() || tenant.reached_cap().is_none();
+        let may_spread = !self.supply[room.pool].has_machines() || tenant.reached_cap().is_none();
         (head.base_pools.contains(&room.pool) || head.fits(room.pool))
             && room.is_open_to(head.tenant, tenant.limits.dedicated)
             && (may_spread || room.tenants.contains(head.tenant))
@@ -110,7 +123,7 @@ impl<'a> Placement<'a> {
         test: impl Fn(&MachineRoom) -> bool,
     ) -> impl Iterator<Item = RoomId> {
         let (head, entry, tenant) = (&self.queues[trial.queue], self.queues.entry(trial), self.tenant_of(trial));
-        let may_spread = !self.supply[pool].is_scaled() || tenant.reached_cap().is_none();
+        let may_spread = !self.supply[pool].has_machines() || tenant.reached_cap().is_none();
         rooms.iter().copied().filter(move |room| {
             let room = &self.supply[*room];
             room.is_open_to(head.tenant, tenant.limits.dedicated)
@@ -141,7 +154,7 @@ impl<'a> Placement<'a> {
     pub(super) fn put(&mut self, trial: TrialIndex, room: RoomId, may_start: bool) {
         let head = &self.queues[trial.queue];
         let is_new_here = self.supply.admit(room, head.tenant, self.tenants[head.tenant].limits.dedicated);
-        if is_new_here && self.supply[self.supply[room].pool].is_scaled() {
+        if is_new_here && self.supply[self.supply[room].pool].has_machines() {
             self.tenants.count_machine(head.tenant);
         }
         let tenant = &self.tenants[head.tenant];
@@ -153,11 +166,13 @@ impl<'a> Placement<'a> {
     }
 
     pub(super) fn add_machine(&mut self, pool: PoolId) -> RoomId {
-        self.supply.add_machine(pool, fit::least(self.snapshot, self.supply[pool].settings))
+        self.supply.add_machine(pool, fit::least(self.snapshot, self.supply[pool].name, self.supply[pool].settings))
     }
 
     pub(super) fn evict(&mut self, room: RoomId, cause: Cause) {
-        self.supply[room].tenants.iter().for_each(|tenant| self.tenants.lose_machine(tenant));
+        if self.supply[self.supply[room].pool].has_machines() {
+            self.supply[room].tenants.iter().for_each(|tenant| self.tenants.lose_machine(tenant));
+        }
         self.supply.evict(room, cause);
     }
 }

@@ -9,6 +9,7 @@ use crate::basics::time::{SECOND, Span, Time};
 use crate::config::Task;
 use crate::model::mailbox::Status;
 use crate::model::release::Features;
+use crate::model::run_time::{RunTime, TimeNeed};
 use crate::model::trial::Entry;
 use crate::model::worker::Worker;
 use crate::plan::wait::{Block, Misfit, Wait};
@@ -47,7 +48,11 @@ pub(super) struct QueueHead<'a> {
     pub may_hide_smaller: bool,
     /// The base pools that it may use.
     pub base_pools: Vec<PoolId>,
-    /// The cloud pools that fit or may fit, each with what stands in the way of knowing.
+    /// Known only where there is a cluster pool.
+    pub run_time: Option<RunTime>,
+    /// One of its `pools` has machines, which have no time limit.
+    pub fits_a_machine: bool,
+    /// The scaled pools that fit or may fit, each with what stands in the way of knowing.
     pub pools: Vec<(PoolId, Option<Block>)>,
     /// Why the trials that have no place wait. A queue with this set is served no further.
     pub rest: Option<Wait>,
@@ -91,10 +96,21 @@ impl QueueHead<'_> {
         self.passed_over.iter().find(|(name, _)| *name == worker.name).map(|(_, cause)| *cause)
     }
 
+    pub fn time_need(&self, entry: &Entry) -> Option<TimeNeed<'_>> {
+        let (task, has_alternative) = (self.task?, self.fits_a_machine);
+        Some(TimeNeed { task, timeout: task.timeout_for(entry.timeout), known: self.run_time, has_alternative })
+    }
+
     fn lacks_time(&self, worker: &Worker, entry: &Entry, now: Time) -> Option<Misfit> {
         let (leaves_at, task) = worker.leaves_at.zip(self.task)?;
         let timeout = task.timeout_for(entry.timeout);
-        let is_short = leaves_at < now + timeout.0 + task.kill_grace.0 + SECOND * 2;
+        let is_short = match worker.allocation {
+            Some(_) => {
+                let whole = leaves_at.since(worker.first_ready_at.unwrap_or(now));
+                !self.time_need(entry)?.fits(leaves_at.since(now), whole)
+            }
+            None => leaves_at < now + timeout.0 + task.kill_grace.0 + SECOND * 2,
+        };
         is_short.then(|| Misfit::TimeLeft { timeout, left: Span(leaves_at.since(now)) })
     }
 

@@ -10,6 +10,7 @@ use crate::basics::needs::{Needs, Resources};
 use crate::basics::time::Time;
 use crate::config::Pool;
 use crate::model::adaptive::{ASSUMED_BOOT, Learnt};
+use crate::model::cluster::Allocation;
 use crate::model::reason::Cause;
 use crate::model::trial::ExpectedTrial;
 use crate::model::worker::Worker;
@@ -41,6 +42,10 @@ pub(in crate::plan) struct PoolSupply<'a> {
     pub unlisted: u32,
     /// Machines that the floor, waiting trials and expected ones call for.
     pub new: u32,
+    /// Of a cluster: the allocations that the first of the `new` ones stand for.
+    pub coming: Vec<&'a Allocation>,
+    /// Of a cluster: the age of its oldest attempt.
+    pub longest_running: Duration,
     /// Those that it would serve, and that are near.
     pub expected_trials: Vec<&'a ExpectedTrial>,
     /// Trials that wait for one of its machines.
@@ -68,6 +73,8 @@ impl<'a> PoolSupply<'a> {
             live: 0,
             unlisted: 0,
             new: 0,
+            coming: snapshot.coming_allocations(name),
+            longest_running: Duration::ZERO,
             expected_trials: Vec::new(),
             claims: Vec::new(),
             rooms: Vec::new(),
@@ -78,6 +85,19 @@ impl<'a> PoolSupply<'a> {
 
     pub fn is_scaled(&self) -> bool {
         self.settings.kind().is_scaled()
+    }
+
+    /// Whether its workers count against a tenant's `max_workers` and the deployment's.
+    pub fn has_machines(&self) -> bool {
+        self.settings.kind().has_group()
+    }
+
+    /// Not a worker from before it moved to another group, or became another kind.
+    pub fn has(&self, worker: &Worker) -> bool {
+        match worker.group() {
+            Some(group) => self.offer.group == Some(group),
+            None => self.settings.kind() == worker.kind() && self.name == worker.pool,
+        }
     }
 
     /// How many trials, running or waiting, one of its workers accounts for.
@@ -166,12 +186,13 @@ impl<'a> Supply<'a> {
     }
 
     /// Counts a live worker against the caps. Returns its pool, unless that has gone or has moved to another group.
-    pub fn count_worker(&mut self, worker: &Worker) -> Option<PoolId> {
+    pub fn count_worker(&mut self, worker: &Worker, now: Time) -> Option<PoolId> {
         self.machines += u32::from(worker.machine.is_some());
-        let pool = self.pools.iter_mut().find(|pool| match worker.group() {
-            Some(group) => pool.offer.group == Some(group),
-            None => !pool.is_scaled() && pool.name == worker.pool,
-        })?;
+        let pool = self.pools.iter_mut().find(|pool| pool.has(worker))?;
+        if worker.allocation.is_some() {
+            let ages = worker.running().map(|held| now.since(held.started_at));
+            pool.longest_running = ages.fold(pool.longest_running, Duration::max);
+        }
         pool.live += 1;
         pool.unlisted += u32::from(worker.machine.as_ref().is_some_and(|machine| machine.unlisted_since.is_some()));
         Some(pool.id)
@@ -213,7 +234,7 @@ impl<'a> Supply<'a> {
     pub fn add_machine(&mut self, pool: PoolId, whole: Resources) -> RoomId {
         let room = MachineRoom::empty(pool, Stage::New(self[pool].new), whole, self[pool].settings.slots);
         self.pools[pool.0].new += 1;
-        self.machines += 1;
+        self.machines += u32::from(self[pool].has_machines());
         self.add_room(room)
     }
 
@@ -221,7 +242,7 @@ impl<'a> Supply<'a> {
         let room = &mut self.rooms[room.0];
         room.evicted = true;
         self.pools[room.pool.0].live -= 1;
-        self.machines -= 1;
+        self.machines -= u32::from(self.pools[room.pool.0].has_machines());
         self.evicted.extend(room.worker.map(|worker| (worker, cause)));
     }
 

@@ -7,6 +7,7 @@ use super::placement::Placement;
 use super::queues::QueueHead;
 use super::room::{MachineRoom, Stage};
 use super::supply::PoolSupply;
+use crate::plan::cluster_wait::progress_of;
 use crate::plan::wait::{Block, Explanation, Misfit, Wait};
 
 impl Placement<'_> {
@@ -36,6 +37,7 @@ impl Placement<'_> {
                 let room = &self.supply[*room];
                 let wait = match (room.stage, room.worker) {
                     _ if !supply.is_scaled() => Wait::Base,
+                    _ if !supply.has_machines() => self.on_allocation(supply, room),
                     (Stage::Coming, Some(worker)) => {
                         Wait::Booting { pool: pool(), worker: worker.name.clone(), since: worker.came_at }
                     }
@@ -46,8 +48,14 @@ impl Placement<'_> {
                     (Stage::New(_), _) => Wait::Launching { pool: pool() },
                     _ => Wait::Backlog { pool: pool(), trials_per_worker: supply.quota() },
                 };
-                tell(*trial, wait);
+                match self.spills.spilled.get(trial).filter(|_| supply.has_machines()) {
+                    Some(cause) => tell(*trial, Wait::Spilled { because: cause.clone(), then: Box::new(wait) }),
+                    None => tell(*trial, wait),
+                }
             }
+        }
+        for (trial, pool, block) in &self.spills.patient {
+            tell(*trial, Wait::BehindOthers { pool: self.supply[*pool].name.to_owned(), block: block.clone() });
         }
         for head in self.queues.real() {
             let rest = head.rest.as_ref().map(|wait| match wait {
@@ -70,6 +78,18 @@ impl Placement<'_> {
         explanation
     }
 
+    fn on_allocation(&self, supply: &PoolSupply, room: &MachineRoom) -> Wait {
+        let pool = supply.name.to_owned();
+        let progress = match (room.stage, &supply.offer.doubt) {
+            (Stage::New(_), Some(doubt)) => return Wait::Blocked(vec![(pool, doubt.clone())]),
+            (Stage::New(nth), None) => {
+                supply.coming.get(nth as usize).map(|it| progress_of(self.snapshot.job(supply.name, &it.name)))
+            }
+            _ => room.worker.map(|worker| format!("{} is being set up", worker.name)),
+        };
+        Wait::Allocating { pool, progress }
+    }
+
     /// The placement counts against the caps every machine that it calls for. A cap is named only if the machines that
     /// really start reach it, and the shared one whenever they reach that, as raising a pool's would then do nothing.
     fn blocks_in_force(
@@ -80,7 +100,8 @@ impl Placement<'_> {
         held_back: &BTreeMap<String, u32>,
     ) -> Wait {
         let wanted = |pool: &PoolSupply| added.get(pool.name).copied().unwrap_or(0);
-        let machines = self.pools().fold(self.supply.machines(), |sum, pool| sum + wanted(pool) - pool.new);
+        let with_machines = || self.pools().filter(|pool| pool.has_machines());
+        let machines = with_machines().fold(self.supply.machines(), |sum, pool| sum + wanted(pool) - pool.new);
         let shared = self.snapshot.config.max_workers.filter(|cap| machines >= *cap || !held_back.is_empty());
         let is_put_off =
             |room: &MachineRoom| matches!(room.stage, Stage::New(nth) if nth >= wanted(&self.supply[room.pool]));
@@ -91,6 +112,7 @@ impl Placement<'_> {
         for (name, block) in blocks {
             let is_reached = |pool: &PoolSupply| pool.live + wanted(pool) >= pool.cap && !held_back.contains_key(name);
             let (holds, shared) = match block {
+                _ if with_machines().all(|pool| pool.name != name) => (true, None),
                 Block::PoolFull(1..) | Block::GroupFull(1..) => {
                     (self.pools().any(|pool| pool.name == name && is_reached(pool)), shared)
                 }

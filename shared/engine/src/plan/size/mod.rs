@@ -19,10 +19,11 @@ use crate::table::snapshot::Snapshot;
 #[derive(Default)]
 pub(in crate::plan) struct Sizes<'a> {
     pub fences: Vec<Change>,
+    /// Those of workers that end by themselves when they are told to.
+    pub dismissals: Vec<Change>,
     /// By pool: the machines that its policy wants beside those that exist.
     pub added: BTreeMap<&'a str, u32>,
-    /// By group.
-    pub wanted: BTreeMap<&'a str, Wanted>,
+    pub wanted: Vec<Wanted<'a>>,
     pub wake_at: Option<Time>,
     releases: Vec<(&'a Worker, Cause)>,
     kept: Vec<(&'a Worker, Cause)>,
@@ -38,7 +39,7 @@ impl Sizes<'_> {
         for pool in placement.pools() {
             let spare: BTreeSet<&String> = placement.spare(pool).map(|worker| &worker.name).collect();
             let staying = pool.live - spare.iter().filter(|name| releases.contains_key(**name)).count() as u32;
-            let workers = pool.offer.group.into_iter().flat_map(|group| snapshot.workers_of(group));
+            let workers = snapshot.all_workers().filter(|worker| pool.has(worker));
             for Worker { name, .. } in workers.filter(|worker| worker.state() == "idle") {
                 let cause = match releases.get(name) {
                     _ if snapshot.config.observe_only => Cause::ObserveOnly,
@@ -65,8 +66,8 @@ pub(in crate::plan) fn decide<'a>(snapshot: &'a Snapshot, placement: &Placement<
         sizes.wake_at = sizes.wake_at.into_iter().chain(sizing.wake_at).min();
         sizes.kept.extend(sizing.kept);
         sizes.added.insert(pool.name, sizing.add);
-        let wanted = Wanted { machines: (pool.live + sizing.add).min(pool.cap), why_add: sizing.why_add };
-        sizes.wanted.extend(pool.offer.group.map(|group| (group, wanted)));
+        let machines = (pool.live + sizing.add).min(pool.cap);
+        sizes.wanted.push(Wanted { pool: pool.name, group: pool.offer.group, machines, why_add: sizing.why_add });
     }
     if !snapshot.config.observe_only {
         let fence = |(worker, cause): &(&Worker, Cause)| {
@@ -74,7 +75,9 @@ pub(in crate::plan) fn decide<'a>(snapshot: &'a Snapshot, placement: &Placement<
             edit.fence(cause.clone(), None);
             edit.finish()
         };
-        sizes.fences = releases.iter().filter_map(fence).collect();
+        let those = |has_group| releases.iter().filter(move |(worker, _)| worker.kind().has_group() == has_group);
+        sizes.fences = those(true).filter_map(fence).collect();
+        sizes.dismissals = those(false).filter_map(fence).collect();
     }
     Sizes { releases, ..sizes }
 }

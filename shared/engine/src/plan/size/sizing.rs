@@ -24,6 +24,9 @@ impl Sizing<'_> {
 }
 
 pub(super) fn why_add(placement: &Placement, pool: &PoolSupply) -> Cause {
+    if let Some(cause) = placement.spilled_into(pool) {
+        return cause;
+    }
     match placement.waiting_for(pool).count() {
         0 if pool.live < pool.floor => Cause::PoolMinimum { minimum: pool.floor },
         0 => Cause::TrialsExpected { trials: placement.expected_by(pool).count() },

@@ -1,5 +1,6 @@
 //! A deployment in a few lines, and what the plan does with it as text.
 
+mod cluster;
 mod given;
 mod pass;
 mod render;

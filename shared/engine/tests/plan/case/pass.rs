@@ -21,13 +21,15 @@ use super::render::{self, Line};
 use super::world::{NOW, World, config, mailbox, span};
 
 pub struct Case {
-    world: World,
+    pub(super) world: World,
     /// The agents that have stopped writing their status.
-    silent: BTreeSet<String>,
+    pub(super) silent: BTreeSet<String>,
     can_read_groups: bool,
     shows_upkeep: bool,
     shows_idle: bool,
-    text: String,
+    pub(super) text: String,
+    /// Every allocation that has been ordered, oldest first.
+    pub(super) allocations: Vec<String>,
 }
 
 impl Case {
@@ -41,6 +43,7 @@ impl Case {
             shows_upkeep: false,
             shows_idle: false,
             text: String::new(),
+            allocations: Vec::new(),
         }
     }
 
@@ -162,10 +165,10 @@ impl Case {
         for line in waits.into_iter().chain(wake.filter(|_| self.shows_upkeep)) {
             self.text += &format!("{line}\n");
         }
-        if self.text.is_empty() { "nothing\n".to_owned() } else { self.text }
+        if self.text.is_empty() { "nothing\n".to_owned() } else { self.with_short_names() }
     }
 
-    fn pass(&mut self) -> (Snapshot, Option<String>) {
+    pub(super) fn pass(&mut self) -> (Snapshot, Option<String>) {
         let (snapshot, lines) = run(&mut self.world, self.can_read_groups);
         let at = if self.world.now > NOW { format!("+{}: ", show(self.world.now.since(NOW))) } else { String::new() };
         let mut wake = None;
@@ -176,11 +179,13 @@ impl Case {
                 Line::Action(text) | Line::Upkeep(text) => self.text += &format!("{at}{text}\n"),
             }
         }
+        self.note_allocations(&snapshot);
         (snapshot, wake)
     }
 
     /// Each agent that is not silent writes a status that lists the attempts that it has been given.
     fn beat(&mut self) {
+        self.beat_allocators();
         for worker in self.world.read().all_workers().filter(|worker| !self.silent.contains(&worker.mailbox)) {
             let key = Key::status(&worker.mailbox);
             let Some(mut status) = self.world.get::<Status>(&key) else { continue };

@@ -1,6 +1,7 @@
 //! Writes, calls and waits as short lines of text.
 
 use spillway_engine::basics::time::show;
+use spillway_engine::model::allocator::{AllocationOrder, AllocatorOrders};
 use spillway_engine::model::decision::Decision;
 use spillway_engine::model::group::GroupCall;
 use spillway_engine::model::hold::TaskState;
@@ -45,6 +46,7 @@ fn put(key: &Key, record: &Record, before: &World) -> Vec<Line> {
         Record::Decision(made) => Some(decision(made)),
         Record::Event(event) if event.id.is_none() => Some(format!("event {}: {}", event.code, event.reason)),
         Record::Orders(orders) => orders.refusal.as_ref().map(|why| format!("refuse an agent: {why}")),
+        Record::AllocatorOrders(orders) => return allocator(before.get(key), orders),
         Record::Task(TaskState { task, hold: Some(hold), .. }) => Some(hold.of_task(task).to_string()),
         _ => None,
     };
@@ -89,6 +91,17 @@ fn worker(before: Option<Worker>, after: &Worker) -> Vec<Line> {
     }
     if let Some(set) = after.wake_timer.filter(|_| after.wake_timer != before.wake_timer) {
         lines.push(Line::Upkeep(format!("{name} is to wake the scaler in {}", set.wake_timer.after)));
+    }
+    lines
+}
+
+fn allocator(before: Option<AllocatorOrders>, after: &AllocatorOrders) -> Vec<Line> {
+    let is_new = |order: &&AllocationOrder| before.as_ref().is_none_or(|before| !before.allocations.contains(order));
+    let told = |order: &AllocationOrder| format!("{} {}", if order.end { "cancel" } else { "submit" }, order.name);
+    let told: Vec<String> = after.allocations.iter().filter(is_new).map(told).collect();
+    let mut lines = Vec::from_iter((!told.is_empty()).then(|| Line::Action(format!("order: {}", told.join(", ")))));
+    if let Some(timer) = after.wake_timer.filter(|timer| before.is_none_or(|it| it.wake_timer != Some(*timer))) {
+        lines.push(Line::Upkeep(format!("the allocator is to wake the scaler in {}", timer.after)));
     }
     lines
 }

@@ -43,6 +43,7 @@ pub fn mailbox(worker: &str) -> String {
 }
 
 /// Fills in what a case leaves out: a name, a task `t`, commands, and for a cloud pool ten machines of `g5.xlarge`.
+/// A cluster gets ten allocations of four hours.
 pub fn config(keys: &str) -> Config {
     fn fill<'a>(table: &'a mut Value, key: &str, value: impl Into<Value>) -> &'a mut Value {
         table.as_table_mut().unwrap().entry(key).or_insert(value.into())
@@ -55,7 +56,10 @@ pub fn config(keys: &str) -> Config {
         fill(task, "command", vec!["true"]);
     }
     for (_, pool) in fill(&mut file, "pools", Table::new()).as_table_mut().unwrap() {
-        if pool.get("base").is_none() {
+        if pool.get("scheduler").is_some() {
+            fill(pool, "time_limit", "4h");
+            fill(pool, "max_workers", 10);
+        } else if pool.get("base").is_none() {
             fill(pool, "instance_types", vec!["g5.xlarge"]);
             fill(pool, "max_workers", 10);
         }

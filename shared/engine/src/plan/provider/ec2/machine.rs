@@ -1,25 +1,19 @@
 //! Folds what Auto Scaling lists and what EC2 told into a worker's record.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::basics::time::{MINUTE, Time};
 use crate::model::group::{Group, InstanceState};
 use crate::model::news::{MachineNews, ProviderNews};
-use crate::model::worker::Machine;
+use crate::model::worker::{Machine, Parting, WorkerState};
 use crate::plan::change::Edit;
+use crate::plan::provider::contract::Presence;
+use crate::plan::provider::ec2::warming;
 use crate::table::snapshot::{ABSENCE, Snapshot};
 
 /// An unlisted machine stays tracked and charged until EC2 confirms its end or, failing that, for this long.
 const PRESUMED_ENDED: Duration = MINUTE.saturating_mul(20);
-
-#[derive(Clone, Copy, PartialEq)]
-pub(in crate::plan) enum Presence {
-    There,
-    /// Its group has left it out of every listing for a while.
-    Unlisted,
-    Ending,
-    Ended,
-}
 
 /// The instance that the news is about, if any.
 pub(in crate::plan) fn subject(news_item: &ProviderNews) -> Option<&str> {
@@ -28,6 +22,18 @@ pub(in crate::plan) fn subject(news_item: &ProviderNews) -> Option<&str> {
         ProviderNews::Launch { launch, .. } => launch.instance.as_deref().filter(|_| launch.failure.is_none()),
         ProviderNews::Console { .. } => None,
     }
+}
+
+/// Less what may be of a machine's earlier life.
+pub(in crate::plan) fn news_by_worker(snapshot: &Snapshot) -> BTreeMap<&str, Vec<&ProviderNews>> {
+    let mut by_worker: BTreeMap<&str, Vec<&ProviderNews>> = BTreeMap::new();
+    for news_item in snapshot.provider_news.values() {
+        let worker = subject(news_item).and_then(|instance| snapshot.workers.get(instance)).map(|stored| &stored.value);
+        if let Some(worker) = worker.filter(|worker| !warming::is_of_earlier_life(snapshot, worker, news_item)) {
+            by_worker.entry(&worker.name).or_default().push(news_item);
+        }
+    }
+    by_worker
 }
 
 pub(in crate::plan) fn observe(edit: &mut Edit, snapshot: &Snapshot, provider_news: &[&ProviderNews]) -> Presence {
@@ -105,5 +111,19 @@ fn presence(machine: &Machine, snapshot: &Snapshot, now: Time) -> Presence {
         (_, Some(absent)) if absent >= PRESUMED_ENDED => Presence::Ended,
         (_, Some(absent)) if absent >= ABSENCE => Presence::Unlisted,
         _ => Presence::There,
+    }
+}
+
+/// A machine that was taken for gone and is listed after all must still be ended. Its record stays while it is listed.
+pub(in crate::plan) fn exhume(edit: &mut Edit, snapshot: &Snapshot, provider_news: &[&ProviderNews]) {
+    let worker = &mut *edit.worker;
+    let (WorkerState::Gone(parting), Some(machine)) = (&worker.state, &mut worker.machine) else { return };
+    let Some(groups) = snapshot.groups.read() else { return };
+    let listed = groups.get(&machine.group).and_then(|group| group.instance(&worker.name));
+    machine.unlisted_since = listed.is_none().then(|| machine.unlisted_since.unwrap_or(edit.now));
+    let Some(instance) = listed.filter(|instance| instance.state != InstanceState::Terminating) else { return };
+    if provider_news.is_empty() && edit.now.since(parting.at) >= ABSENCE {
+        (machine.state, machine.protected) = (instance.state, instance.protected);
+        worker.state = WorkerState::Leaving(Parting { at: edit.now, ..parting.clone() });
     }
 }

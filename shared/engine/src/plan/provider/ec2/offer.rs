@@ -15,6 +15,7 @@ pub(in crate::plan) fn of<'a>(snapshot: &'a Snapshot, pool: &str, now: Time) -> 
         max: group.max,
         asked_for: group.target,
         launch_limit: launch_limit(snapshot, group, now),
+        doubt: None,
         boot_time: group.boot_time.map(|boot| boot.0),
         agent_lacks: group.older_agent.map(|(lacking, _)| lacking).unwrap_or_default(),
         unlisted_type: group.unlisted_type.as_ref().map(|(name, _)| name.as_str()),

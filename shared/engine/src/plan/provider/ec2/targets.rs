@@ -50,8 +50,7 @@ pub(in crate::plan) fn decide(snapshot: &Snapshot, mut wanted: BTreeMap<&str, Wa
     let (cap, mut taken) = (snapshot.config.max_workers.unwrap_or(u32::MAX), all_footprints(snapshot, &counts));
     for (name, before) in &snapshot.group_states {
         let live = counts.get(name.as_str()).map_or(0, |count| count.live);
-        let Wanted { machines: wanted, why_add } =
-            wanted.remove(name.as_str()).unwrap_or(Wanted { machines: live, why_add: None });
+        let (wanted, why_add) = wanted.remove(name.as_str()).map_or((live, None), |it| (it.machines, it.why_add));
         // A machine that may be dead is no reason to lower the target, and none to raise it.
         let unlisted = counts.get(name.as_str()).map_or(0, |count| count.unlisted);
         let wanted = wanted.saturating_sub(unlisted).max(wanted.min(before.value.target));
