@@ -92,7 +92,7 @@ Resources:
       Runtime: provided.al2023
       Handler: bootstrap
       Architectures: [!Ref Architecture]
-      MemorySize: 128
+      MemorySize: 256
       Timeout: 30
       Code:
         S3Bucket: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:bucket"}}
@@ -150,7 +150,8 @@ Resources:
       Runtime: provided.al2023
       Handler: bootstrap
       Architectures: [!Ref Architecture]
-      MemorySize: 128
+      # Memory buys CPU time. docs/figures.md has what these sizes rest on.
+      MemorySize: 512
       Timeout: 30
       Code:
         S3Bucket: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:bucket"}}
@@ -349,7 +350,7 @@ Resources:
       Runtime: provided.al2023
       Handler: bootstrap
       Architectures: [!Ref Architecture]
-      MemorySize: 128
+      MemorySize: 256
       Timeout: 30
       Code:
         S3Bucket: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:bucket"}}
