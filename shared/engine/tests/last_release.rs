@@ -84,6 +84,7 @@ fn every_config_key_that_its_functions_cannot_read_is_refused_until_they_can() {
         command = ['t']
         retry_delay = '1s'
         retry_on = [1]
+        any_command = false
         reads = []
         files = {}
         checkpoint_every = '1m'

@@ -85,7 +85,6 @@ pub(super) fn on_value(source: &str, message: &str, place: Option<&Place>) -> St
 fn on_missing(key: &str, table: &[&str]) -> String {
     let example = match key {
         "name" if table.is_empty() => return "the deployment needs a name; write name = \"lab\" at the top".into(),
-        "command" => "[\"python\", \"run.py\"]",
         "min_workers" => "1",
         _ => "\"...\"",
     };

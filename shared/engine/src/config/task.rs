@@ -16,11 +16,19 @@ const MAX_DOUBLINGS: u32 = 6;
 /// A command that may be run.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-#[schemars(rename = "task")]
+#[schemars(rename = "task", extend(
+    "if" = {"properties": {"any_command": {"const": true}}, "required": ["any_command"]},
+    "then" = {"properties": {"command": false, "resident": {"const": false}}},
+    "else" = {"required": ["command"]}
+))]
 pub struct Task {
     /// A program and its arguments. No shell reads it.
+    #[serde(default)]
     #[schemars(with = "Vec<Word>", length(min = 1))]
     pub command: Vec<String>,
+    /// In place of `command`: a submit's `args` are the whole command, so whoever may send may run anything.
+    #[schemars(extend("default" = false))]
+    pub any_command: Option<bool>,
     /// Of one attempt.
     #[serde(default = "default_timeout")]
     pub timeout: Span,
@@ -82,7 +90,11 @@ pub struct Task {
 impl Task {
     /// With every other key at its default.
     pub(crate) fn running(command: Vec<String>) -> Task {
-        serde_json::from_value(serde_json::json!({"command": command})).expect("only the command is required")
+        serde_json::from_value(serde_json::json!({"command": command})).expect("every other key has a default")
+    }
+
+    pub fn takes_any_command(&self) -> bool {
+        self.any_command == Some(true)
     }
 
     pub const DEFAULT_TIMEOUT: Span = Span(DAY);

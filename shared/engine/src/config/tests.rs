@@ -107,7 +107,7 @@ fn mistakes_at_the_top_say_what_to_write() {
         ("[pool.gpu]", r#"did you mean "pools"?"#),
         ("[[tasks]]", "[tasks.NAME]"),
         ("[tasks]\ncommand = ['a']", "[tasks.NAME]"),
-        ("[tasks.a]", "[tasks.a] needs command"),
+        ("[tasks.a]", "command is empty or missing; write command = ["),
         ("idle_timeout = '5m'", "under [pools.NAME]"),
         ("pending_metric = { namespace = 'AWS/EC2', name = 'n' }", "Custom/"),
         ("tenant_defaults.weight = 0", "above 0"),
@@ -126,6 +126,9 @@ fn mistakes_in_a_task_say_what_to_write() {
         ("command = 'a | b'", r#"write command = ["sh", "-c", "a | b"]"#),
         ("command = ['python run.py', '-v']", r#"write command = ["python", "run.py", "-v"]"#),
         ("command = []", "is empty"),
+        ("any_command = false", "or any_command = true"),
+        ("any_command = true\ncommand = ['a']", "each submit brings its own"),
+        ("any_command = true\nresident = true", "cannot go with any_command"),
     ];
     refuses("name = 'lab'\n[tasks.a]\n", &cases);
     let cases = [

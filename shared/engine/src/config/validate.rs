@@ -161,7 +161,17 @@ fn named(scope: &mut Scope, kind: &str, name: &str) {
 
 fn task(scope: &mut Scope, name: &str, task: &Task) {
     named(scope, "task", name);
-    scope.require("command", !task.command.is_empty(), "is empty; write one such as [\"python\", \"run.py\"]");
+    if task.takes_any_command() {
+        scope.require("command", task.command.is_empty(), "cannot go with any_command, as each submit brings its own");
+        scope.require(
+            "resident",
+            !task.resident,
+            "cannot go with any_command, as a resident command is the task's own",
+        );
+    } else {
+        let advice = "is empty or missing; write command = [\"python\", \"run.py\"], or any_command = true";
+        scope.require("command", !task.command.is_empty(), advice);
+    }
     program(scope, "command", &task.command);
     scope.above_zero("timeout", task.timeout);
     for (key, retries) in [("retries", task.retries), ("lost_retries", task.lost_retries)] {

@@ -99,6 +99,7 @@ const NEW_KEYS: &[(&str, IsUsed)] = &[
     ("files_retention", |settings| settings.files_retention.is_some()),
     ("retry_delay", |settings| settings.tasks.values().any(|task| task.retry_delay.is_some())),
     ("retry_on", |settings| settings.tasks.values().any(|task| task.retry_on.is_some())),
+    ("any_command", |settings| settings.tasks.values().any(|task| task.any_command.is_some())),
     ("disk_key", |settings| settings.pools.values().any(|pool| pool.disk_key.is_some())),
     ("secret_keys", |settings| settings.secret_keys.is_some()),
     ("scheduler", |settings| settings.pools.values().any(|pool| pool.scheduler.is_some())),

@@ -189,7 +189,10 @@ fn check(submit: &Submit, config: &Config) -> Result<(), Rejection> {
     let is_of_selftest = [name, &submit.tenant].iter().any(|name| selftest::pool_of(name).is_some());
     let (code, cause) = if submit.tenant != *name && is_of_selftest {
         (RejectionCode::InvalidField, Cause::NameOfSelftest)
-    } else if !submit.args.is_empty() && !task.accepts_args {
+    } else if task.takes_any_command() && submit.args.first().is_none_or(|program| program.trim().is_empty()) {
+        let reason = format!("task {} has no command of its own; give \"args\", with the program first", quote(name));
+        return Err(Rejection { code: RejectionCode::MissingField, reason, refers_to: Some(submit.id.clone()) });
+    } else if !submit.args.is_empty() && !task.accepts_args && !task.takes_any_command() {
         (RejectionCode::ArgsNotAccepted, Cause::ArgsNotAccepted { task: name.clone() })
     } else if let Some(image) = submit.image.clone().filter(|image| !task.allows_image(image)) {
         (RejectionCode::ImageNotAllowed, Cause::ImageNotAllowed { task: name.clone(), image })

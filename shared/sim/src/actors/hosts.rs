@@ -178,10 +178,11 @@ impl Host for PretendHost {
         let script: Script = serde_json::from_str(spec.input.text()).unwrap_or_default();
         let (now, computer) = (world.now(), world.computer(&self.name));
         let length = Duration::from_secs(script.secs) + Duration::from_millis(script.millis);
+        let program = spec.task.command.iter().chain(&spec.args).next().map_or("", String::as_str);
         let (length, ending) = match () {
             () if now < computer.hands_back_until => (SECOND, Ending::HandedBack("the registry is down".into())),
-            () if now < computer.lacks_programs_until || spec.task.command[0] == TYPO => {
-                (SECOND / 10, Ending::NotStarted(format!("there is no program {}", spec.task.command[0])))
+            () if now < computer.lacks_programs_until || program == TYPO => {
+                (SECOND / 10, Ending::NotStarted(format!("there is no program {program}")))
             }
             () if now < computer.fails_all_until => (SECOND, Ending::Exited(2)),
             () if length > spec.task.timeout.0 => (spec.task.timeout.0, Ending::TimedOut),

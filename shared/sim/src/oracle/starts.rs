@@ -45,6 +45,9 @@ fn check_delay(world: &mut World, trial: &Trial) {
 fn count_false_start(world: &mut World, trial: &Trial) {
     let Some(attempt) = trial.attempts.last() else { return };
     let Some(outcome) = &attempt.outcome else { return };
+    if world.config.tasks.get(&trial.task).is_some_and(|task| task.takes_any_command()) {
+        return;
+    }
     let (seen, place) = (&mut world.seen, (attempt.worker.clone(), trial.task.clone()));
     if outcome.code != Code::NotStarted {
         seen.unstarted_on.remove(&place);

@@ -73,6 +73,25 @@ fn a_senders_own_image_that_fails_holds_nobody_else() {
 }
 
 #[test]
+fn a_senders_mistyped_command_fails_only_its_own_trial() {
+    let config = own_machines("", "").replace("command = ['work']", "any_command = true");
+    let mut deployment = Deployment::new(&config);
+    deployment.join("rig", "g5.2xlarge");
+    deployment.submit_many("typo", 30, 1, json!({ "args": [TYPO] }));
+    deployment.until(|d| d.count("typo", "failed") >= 2);
+    // Another worker succeeds meanwhile, which is what would put the blame on the first.
+    deployment.join("other", "g5.2xlarge");
+    deployment.submit_with("good", 0, json!({ "args": ["work"], "priority": 1 }));
+    deployment.submit_with("bare", 1, json!({}));
+    deployment.until(|d| d.count("typo", "failed") == 30 && d.state("good") == "succeeded");
+    assert!((0..30).all(|n| deployment.endings(&format!("typo{n}")) == [Code::NotStarted]));
+    assert!(!is_held(&deployment) && deployment.count("bare", "failed") + deployment.count("bare", "waiting") == 0);
+    for worker in deployment.snapshot().all_workers() {
+        assert!(worker.record.failed.is_empty() && worker.record.quarantined_until.is_none());
+    }
+}
+
+#[test]
 fn a_worker_without_the_program_costs_one_attempt_however_busy_the_others() {
     let mut deployment = Deployment::new(&own_machines("retries = 2", ""));
     deployment.join("sound", "g5.2xlarge");

@@ -31,6 +31,11 @@ struct FalseStart {
     never_ran: bool,
 }
 
+/// How such an attempt ends is up to its sender, so it says nothing of the task or the worker.
+pub(in crate::plan) fn is_senders_own(snapshot: &Snapshot, held: &Held) -> bool {
+    snapshot.config.tasks.get(&held.task).is_some_and(|task| task.takes_any_command())
+}
+
 /// Only what a submit cannot bring about counts, or one sender could hold a task for all. The exception is a task that
 /// used to succeed, and has only failed at once since a push changed it.
 fn false_start(snapshot: &Snapshot, held: &Held, report: &AttemptReport) -> Option<FalseStart> {
@@ -39,7 +44,7 @@ fn false_start(snapshot: &Snapshot, held: &Held, report: &AttemptReport) -> Opti
     let is_proven = proven == snapshot.instructions.definition(&held.task);
     let stderr = report.stderr_tail.as_deref().and_then(gist).map(|line| tail(line, MAX_CAUSE_BYTES).to_owned());
     let (code, cause) = match report.ending.as_ref()? {
-        _ if report.files.bad_input => return None,
+        _ if report.files.bad_input || is_senders_own(snapshot, held) => return None,
         Ending::NotStarted(said) => {
             let cause = Cause::AgentSaid { said: clip(said, MAX_CAUSE_BYTES).to_owned() };
             return Some(FalseStart { cause, never_ran: true });

@@ -93,7 +93,9 @@ fn take_results(edit: &mut Edit, snapshot: &Snapshot, status: &Status) -> bool {
         lanes::pass_on(edit, index, status);
         let held = edit.worker.attempts[index].clone();
         edit.settle(index, AttemptEnd::Reported(ending.clone()), Some(report));
-        worker_state::track(&mut edit.worker.record, &held, ending, edit.now);
+        if *ending == Ending::Exited(0) || !false_starts::is_senders_own(snapshot, &held) {
+            worker_state::track(&mut edit.worker.record, &held, ending, edit.now);
+        }
         false_starts::track(&mut edit.worker.record, snapshot, &held, report, edit.now);
         if false_starts::is_spared(snapshot, &held, report) {
             edit.spare();
