@@ -59,7 +59,7 @@ impl Dir {
         })
     }
 
-    fn parent_of<'a>(&self, path: &'a str) -> io::Result<(Dir, &'a str)> {
+    pub(crate) fn parent_of<'a>(&self, path: &'a str) -> io::Result<(Dir, &'a str)> {
         let (parents, name) = split(path);
         Ok((parents.split_terminator('/').try_fold(self.clone(), |parent, name| parent.enter(name))?, name))
     }

@@ -14,7 +14,7 @@ use crate::names::check_path;
 use crate::{Address, Dir, Entry, Error, Fault, Manifest, Meter, Object, Result, S3, StoredFile, all, blocking};
 
 /// Room for the most entries, with long names.
-const LARGEST_MANIFEST: usize = 200 << 20;
+pub(crate) const LARGEST_MANIFEST: usize = 200 << 20;
 
 /// What a source held at one moment, and where that is to go.
 #[derive(Clone, Debug, Default, PartialEq)]

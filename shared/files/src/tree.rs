@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io;
 use std::path::{Component, Path};
+use std::{fmt, io};
 
 use nix::errno::Errno;
 use nix::fcntl::{AtFlags, readlinkat};
@@ -52,6 +52,14 @@ impl Stamp {
     }
 }
 
+/// Equal stamps, and no others, are written alike.
+impl fmt::Display for Stamp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Stamp { size, inode, is_executable, modified_ns, changed_ns } = self;
+        write!(f, "{size} {inode} {is_executable} {modified_ns} {changed_ns}")
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub enum Local {
     File(Stamp),
@@ -76,16 +84,27 @@ pub struct Tree {
 impl Tree {
     /// `known_as` is the folder's path for whoever made its links. It blocks.
     pub fn scan(root: Dir, known_as: &Path) -> Result<Tree> {
-        let mut tree = Tree {
-            root: root.clone(),
-            entries: BTreeMap::new(),
-            refused: Vec::new(),
-            skipped: Vec::new(),
-            sources: BTreeMap::new(),
-        };
+        let mut tree = Tree::empty(root.clone());
         tree.look_in(&root, "", known_as)?;
         names::check_size(tree.bytes())?;
         Ok(tree)
+    }
+
+    /// The same, of these paths alone.
+    pub fn of<'a>(root: Dir, known_as: &Path, paths: impl Iterator<Item = &'a str>) -> Tree {
+        let mut tree = Tree::empty(root);
+        for path in paths {
+            let parent = tree.root.parent_of(path).map_err(|error| Error::of_disk(quote(path), error));
+            match parent.and_then(|(parent, name)| tree.judge(&parent, name, path, known_as)) {
+                Ok(found) => tree.entries.extend(found.map(|found| (path.to_owned(), found))),
+                Err(error) => tree.refused.push(error),
+            }
+        }
+        tree
+    }
+
+    fn empty(root: Dir) -> Tree {
+        Tree { root, entries: BTreeMap::new(), refused: Vec::new(), skipped: Vec::new(), sources: BTreeMap::new() }
     }
 
     pub fn files(&self) -> impl Iterator<Item = (&str, &Stamp)> + Send {

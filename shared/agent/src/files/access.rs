@@ -68,15 +68,20 @@ impl Access {
     async fn ask(&self, attempt: &AttemptId, want: Want) -> Result<Grant, Refusal> {
         let Settings { deployment, mailbox, .. } = &*self.settings;
         let asker = self.asker.get_or_try_init(|| async {
-            let mut random = [0; 32];
-            let read = File::open("/dev/urandom").and_then(|mut source| source.read_exact(&mut random));
-            read.map_err(|error| Refusal::Passing(format!("cannot read /dev/urandom: {error}")))?;
+            let secret =
+                unguessable().map_err(|error| Refusal::Passing(format!("cannot read /dev/urandom: {error}")))?;
             let client = aws_sdk_lambda::Client::new(&spillway_aws::with_attempt_timeout(&self.aws, INVOKE_TIMEOUT));
             let function = Function { client, name: names::function(deployment, "grants") };
-            Ok(Asker::new(DynamoStore::new(&self.aws, deployment), function, mailbox, Secret(sha256(random))))
+            Ok(Asker::new(DynamoStore::new(&self.aws, deployment), function, mailbox, Secret(secret)))
         });
         asker.await?.ask(attempt, want, self.clock.now()).await
     }
+}
+
+/// In hex.
+pub fn unguessable() -> std::io::Result<String> {
+    let mut random = [0; 32];
+    File::open("/dev/urandom")?.read_exact(&mut random).map(|()| sha256(random))
 }
 
 struct Function {

@@ -4,16 +4,17 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 
+use futures::TryFutureExt;
 use spillway_engine::basics::text::quote;
 use spillway_engine::model::files::Mark;
 use spillway_engine::model::files::access::{Cursor, Input, Want};
 use spillway_files::{Error, Fault, Listing, Meter, S3, all, show_bytes};
 
-use super::Trouble;
 use super::index::Kind;
 use super::job::Job;
 use super::scope::{Parts, Scope};
 use super::shelf::{Room, Shelf};
+use super::{Trouble, workdir};
 
 /// In all of one attempt's inputs. Their list is held in memory.
 const MOST_ENTRIES: usize = 500_000;
@@ -65,8 +66,8 @@ pub async fn fetch(scope: &Scope, with_task_files: bool, urgency: Urgency, meter
             listing.lay_out(dir, fill).await.map_err(|error| blame(error, input, is_of_task))
         });
         tries += 1;
-        match all(lay_out).await {
-            Ok(_) => {
+        match all(lay_out).and_then(|_| unpack(scope, &shelf, urgency)).await {
+            Ok(()) => {
                 mark(scope, &found);
                 return Ok(Arrival { shelf, found, has_task_files: with_task_files });
             }
@@ -80,6 +81,13 @@ pub async fn fetch(scope: &Scope, with_task_files: bool, urgency: Urgency, meter
             Err(error) => return Err(Trouble::of_input(error, is_of_task.load(Relaxed))),
         }
     }
+}
+
+async fn unpack(scope: &Scope, shelf: &Shelf, urgency: Urgency) -> Result<(), Error> {
+    let blame = |error: Error| error.within("the folder that was sent");
+    let Some(packed) = workdir::open(scope, shelf).await.map_err(blame)? else { return Ok(()) };
+    make_room(scope, "the folder that was sent has", packed.bytes(), urgency).await?;
+    packed.lay_out(&shelf.dir).await.map_err(blame)
 }
 
 fn blame(error: Error, input: &Input, is_of_task: &AtomicBool) -> Error {

@@ -8,11 +8,13 @@ mod folders;
 mod index;
 mod inputs;
 mod job;
+mod kept;
 mod scope;
 mod shelf;
 mod snapshot;
 mod trial;
 mod trouble;
+mod workdir;
 mod writers;
 
 use std::collections::BTreeMap;
@@ -27,6 +29,7 @@ use self::access::Access;
 use self::cache::Cache;
 pub use self::folders::{CHECKPOINT_DIR, INPUT_DIR, OUTPUT_DIR};
 use self::inputs::Prefetch;
+use self::kept::Kept;
 use self::scope::{Parts, Scope};
 use self::shelf::Shelves;
 pub use self::trial::{TaskFiles, TrialFiles};
@@ -45,12 +48,14 @@ pub struct Files {
 
 impl Files {
     pub fn new(settings: &Arc<Settings>, aws: &SdkConfig, disk: Arc<StateDir>, clock: Clock) -> Files {
+        let kept = disk.kept();
         let (shelves, expected) = (Arc::new(Shelves::new(settings, disk)), Arc::new(Mutex::new(BTreeMap::new())));
         // Weak, since each prefetch holds the parts.
         let prefetches = Arc::downgrade(&expected);
         let parts = Parts {
             access: Arc::new(Access::new(settings.clone(), aws.clone(), clock)),
             cache: Arc::new(Cache::new(shelves.clone(), settings.cache_size)),
+            kept: Arc::new(Kept::new(kept, shelves.clone())),
             shelves,
             turns: Semaphore::new(PREFETCHES_AT_ONCE),
             drop_prefetches: Box::new(move || prefetches.upgrade().iter().for_each(|all| lock(all).clear())),
@@ -83,5 +88,6 @@ impl Files {
     pub fn close(&self) {
         lock(&self.expected).clear();
         self.parts.shelves.discard_all();
+        self.parts.kept.discard_all();
     }
 }

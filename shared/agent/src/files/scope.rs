@@ -10,6 +10,7 @@ use tokio::sync::{OnceCell, Semaphore};
 
 use super::access::Access;
 use super::cache::Cache;
+use super::kept::Kept;
 use super::shelf::Shelves;
 use crate::log::Notes;
 
@@ -17,6 +18,7 @@ use crate::log::Notes;
 pub struct Parts {
     pub access: Arc<Access>,
     pub cache: Arc<Cache>,
+    pub kept: Arc<Kept>,
     pub shelves: Arc<Shelves>,
     /// Of attempts that are only expected.
     pub turns: Semaphore,
@@ -36,6 +38,7 @@ pub struct Scope {
     /// The names of the task's own files.
     pub task_names: Vec<String>,
     pub is_resident: bool,
+    pub is_senders_command: bool,
     pub notes: Notes,
     store: OnceCell<(S3, String)>,
 }
@@ -52,6 +55,7 @@ impl Scope {
             can_store: spec.files.is_some(),
             task_names: spec.task.files.keys().cloned().collect(),
             is_resident: spec.task.resident,
+            is_senders_command: spec.task.is_senders_command(),
             notes,
             store: OnceCell::new(),
         })

@@ -50,7 +50,7 @@ impl Shelves {
         entries(&self.disk.files()).into_iter().for_each(|path| self.discard(path));
     }
 
-    fn discard(&self, path: PathBuf) {
+    pub fn discard(&self, path: PathBuf) {
         let token = self.disk.promise_room();
         leave_to_run(blocking(move || {
             remove_or_warn(&path);

@@ -8,19 +8,20 @@ use std::sync::Arc;
 
 use spillway_engine::basics::text::count;
 use spillway_engine::model::files::{FilesReport, Mark, Source};
-use spillway_engine::model::mailbox::Ending;
+use spillway_engine::model::mailbox::{AttemptSpec, Ending};
 use spillway_files::{Dir, Error, Listing, Meter, show_bytes};
 use tokio::sync::watch;
 
-use super::Trouble;
 use super::checkpoint::{Saver, restore};
 use super::folders::{CHECKPOINT_DIR, INPUT_DIR, OUTPUT_DIR};
 use super::inputs::{self, Arrival, Prefetch, Urgency};
 use super::job::Job;
+use super::kept::Lease;
 use super::scope::Scope;
 use super::shelf::{Shelf, unusable};
 use super::snapshot::{Entries, Place};
 use super::writers::{self, Writers};
+use super::{Trouble, workdir};
 
 /// Of the things that an output folder leaves out, as many are named in the log.
 const MOST_NOTES: usize = 10;
@@ -44,6 +45,7 @@ pub struct TrialFiles {
     /// `None` if nobody knows what the command was writing when it died.
     writers: Option<Writers>,
     taken: Option<Result<Taken, Error>>,
+    kept: Option<Lease>,
 }
 
 /// The folders that had something in them.
@@ -66,6 +68,7 @@ impl TrialFiles {
             saver: None,
             writers: Some(Writers::new()),
             taken: None,
+            kept: None,
         }
     }
 
@@ -97,6 +100,12 @@ impl TrialFiles {
             self.restored = Some(Job::start(async move { restore(&scope, &meter).await }).await?);
         }
         Ok(())
+    }
+
+    /// The folder in which a sender's own command keeps things for its next trials.
+    pub fn open_kept(&mut self, spec: &AttemptSpec) -> io::Result<Option<PathBuf>> {
+        self.kept = self.scope.is_senders_command.then(|| self.scope.parts.kept.lease(spec)).transpose()?;
+        Ok(self.kept.as_ref().map(Lease::path))
     }
 
     /// Moves what was fetched into a command's folder, and begins to watch for checkpoints.
@@ -141,6 +150,7 @@ impl TrialFiles {
     /// cannot.
     pub async fn take_out(&mut self) -> bool {
         self.stop_watching();
+        self.kept = None;
         let Some(place) = self.place.take() else { return true };
         let names: Vec<_> = [OUTPUT_DIR, CHECKPOINT_DIR].into_iter().filter(|name| holds_any(&place, name)).collect();
         let scope = self.scope.clone();
@@ -235,7 +245,8 @@ fn unless_absent(moved: io::Result<()>) -> io::Result<()> {
 fn move_in(scope: &Scope, place: &Place, arrival: Option<Arrival>, restored: Option<Shelf>) -> Result<Entries, Error> {
     if let Some(Arrival { shelf, has_task_files, .. }) = arrival {
         let input = place.dir.make_folder(INPUT_DIR).map_err(unusable)?;
-        for name in scope.files.inputs.keys().chain(scope.task_names.iter().filter(|_| has_task_files)) {
+        let of_task = scope.task_names.iter().filter(|_| has_task_files).map(String::as_str);
+        for name in workdir::input_names(scope).into_iter().chain(of_task) {
             shelf.dir.move_to(name, &input).map_err(unusable)?;
         }
     }

@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use aws_config::Region;
 use spillway_engine::model::array::INDEX_VARIABLE;
+use spillway_engine::model::files::WORKDIR;
 use spillway_engine::model::mailbox::{AttemptSpec, Ending};
 
 use super::exchange;
-use super::folder::{Folder, MOUNT};
+use super::folder::{Folder, KEPT_MOUNT, MOUNT};
 use crate::base::Settings;
 use crate::files::{CHECKPOINT_DIR, INPUT_DIR, OUTPUT_DIR};
 use crate::machine::{Gpu, can_be_set_apart};
@@ -25,6 +26,10 @@ pub struct Environment {
     /// The command's folder, as the command sees it.
     pub root: PathBuf,
     pub gpus: Vec<Gpu>,
+    /// `SPILLWAY_CACHE_DIR`, as the agent sees it.
+    pub kept: Option<PathBuf>,
+    /// Where the command starts, as it sees that, if its sender has said.
+    pub workdir: Option<String>,
 }
 
 impl Environment {
@@ -42,7 +47,8 @@ impl Environment {
             return Err(Ending::HandedBack(cause));
         };
         let root = if in_container { MOUNT.into() } else { folder.path.clone() };
-        let mut environment = Environment { plain: BTreeMap::new(), secret: BTreeMap::new(), root, gpus };
+        let (plain, secret) = Default::default();
+        let mut environment = Environment { plain, secret, root, gpus, kept: None, workdir: None };
         let scratch = environment.path(exchange::SCRATCH);
 
         // Defaults, which the task's `env` may change.
@@ -98,6 +104,14 @@ impl Environment {
             environment.set("SPILLWAY_PROGRESS", &environment.path(exchange::PROGRESS));
         }
         Ok(environment)
+    }
+
+    /// For a sender's own command, once its inputs are in the folder.
+    pub fn add_senders_folders(&mut self, spec: &AttemptSpec, folder: &Folder, kept: PathBuf) {
+        let seen = if spec.task.image.is_some() { KEPT_MOUNT.into() } else { kept.to_string_lossy() };
+        self.set("SPILLWAY_CACHE_DIR", &seen);
+        let workdir = format!("{INPUT_DIR}/{WORKDIR}");
+        (self.kept, self.workdir) = (Some(kept), folder.path.join(&workdir).is_dir().then(|| self.path(&workdir)));
     }
 
     /// An id may hold any character, but a variable cannot hold NUL.

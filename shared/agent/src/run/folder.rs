@@ -13,6 +13,8 @@ use crate::process::{Launch, MARK_VARIABLE};
 
 /// Where a container sees its command's folder.
 pub const MOUNT: &str = "/spillway";
+/// And `SPILLWAY_CACHE_DIR`.
+pub const KEPT_MOUNT: &str = "/spillway-cache";
 
 /// The folder itself is the agent's, so a trial cannot swap what is directly in it for a link.
 #[derive(Clone, Debug)]

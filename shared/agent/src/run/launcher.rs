@@ -50,6 +50,10 @@ impl Launcher {
         folder: &Folder,
     ) -> Result<Run, Ending> {
         let (settings, spec) = (&self.settings, attempt.spec);
+        // A container would run its image's own.
+        if spec.task.is_senders_command() && spec.args.is_empty() {
+            return Err(Ending::NotStarted("it has no args, and its task has since lost its command".to_owned()));
+        }
         exchange::lay_out(settings, spec, folder).map_err(unwritable)?;
         let mut environment = Environment::new(settings, self.aws.region(), &self.inventory.gpus(), spec, folder)?;
         let grantor = Grantor { aws: self.aws.clone(), folder: folder.clone(), reader: settings.user.clone() };
@@ -58,6 +62,9 @@ impl Launcher {
         attempt.clear_progress();
         let access = access?;
         files.install(&folder.path, environment.root.clone()).await?;
+        if let Some(kept) = files.open_kept(spec).map_err(unwritable)? {
+            environment.add_senders_folders(spec, folder, kept);
+        }
         tokio::select! {
             biased;
             ending = attempt.cutoff.reached() => Err(ending),
@@ -81,7 +88,7 @@ impl Launcher {
             None => {
                 let command = locate(&spec.task.command).into_iter().chain(trial_args(spec)).collect();
                 let launch = Launch {
-                    folder: Some(folder.path.join(exchange::SCRATCH)),
+                    folder: Some(environment.workdir.as_ref().map_or(folder.path.join(exchange::SCRATCH), Into::into)),
                     user: settings.user.clone(),
                     cgroup: self.folders.create_cgroup(folder, spec.share.memory),
                     ..Launch::new(command, environment.over_inherited(settings))

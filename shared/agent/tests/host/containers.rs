@@ -96,6 +96,17 @@ fn a_real_container_gets_the_three_folders_and_its_half_written_file_is_seen() {
 
 #[test]
 #[ignore = "needs Podman"]
+fn a_real_container_runs_a_senders_command_in_its_folder_and_keeps_its_cache() {
+    let mut rig = podman();
+    rig.s3().put("data/code/run.sh", "echo again >> $SPILLWAY_CACHE_DIR/seen; cat $SPILLWAY_CACHE_DIR/seen");
+    for said in ["again", "again again"] {
+        let spec = rig.senders(&["sh", "run.sh"], json!({"image": IMAGE}));
+        assert_eq!(rig.said(rig.with_files(spec, &[("workdir", "code/")])), said);
+    }
+}
+
+#[test]
+#[ignore = "needs Podman"]
 fn a_real_container_has_the_hard_limit_of_open_files_and_a_user_with_a_name() {
     let mut rig = podman();
     let printed = rig.printed(contained(&rig, "ulimit -Sn; ulimit -Hn; id -un", json!({})));

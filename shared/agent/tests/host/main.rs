@@ -15,4 +15,5 @@ mod processes;
 mod programs;
 mod residents;
 mod rig;
+mod senders;
 mod services;

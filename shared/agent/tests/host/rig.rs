@@ -214,6 +214,11 @@ impl Rig {
         self.spec(json!({"command": ["sh", "-c", script, "sh"], "kill_grace": "1s"}))
     }
 
+    /// Of a task with `any_command`, and these other keys.
+    pub fn senders(&self, command: &[&str], task: Value) -> AttemptSpec {
+        AttemptSpec { args: command.iter().map(|word| (*word).to_owned()).collect(), ..self.spec(task) }
+    }
+
     pub fn start(&mut self, spec: AttemptSpec) -> AttemptId {
         let attempt = spec.attempt.clone();
         self.with_host(|host| host.start(spec));

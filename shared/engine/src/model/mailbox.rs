@@ -128,6 +128,11 @@ impl From<&Task> for AttemptTask {
 }
 
 impl AttemptTask {
+    /// Whether the task has `any_command`. It needs no key, since any agent runs the args after no command.
+    pub fn is_senders_command(&self) -> bool {
+        self.command.is_empty()
+    }
+
     /// What an agent must support to run it.
     pub fn features(&self) -> Features {
         // With no `..`, so that a new field does not compile until it is named here.

@@ -6,6 +6,7 @@
 //! attempts/ID  an attempt that has started, and in the end its result, until the scaler has recorded it
 //! runs/NAME/   the files of a command that may still have processes
 //! files/RUN/   the cache of inputs, and files on their way in or out
+//! kept/NAME/   what one tenant's commands keep between trials
 //! logs/NAME    output that CloudWatch Logs does not have yet
 //! ```
 //!
@@ -104,6 +105,10 @@ impl StateDir {
 
     pub fn files(&self) -> PathBuf {
         self.root.join("files")
+    }
+
+    pub fn kept(&self) -> PathBuf {
+        self.root.join("kept")
     }
 
     pub fn logs(&self) -> PathBuf {

@@ -7,7 +7,7 @@ use spillway_engine::model::mailbox::AttemptSpec;
 use super::engine::Engine;
 use crate::machine::{self, Gpu, Inventory};
 use crate::run::environment::Environment;
-use crate::run::folder::{Folder, MOUNT};
+use crate::run::folder::{Folder, KEPT_MOUNT, MOUNT};
 
 /// What systemd allows a user's services. A daemon that is one cannot give more.
 const ROOTLESS_OPEN_FILES: u64 = 524_288;
@@ -43,6 +43,8 @@ pub async fn options(
         format!("--volume={}:{MOUNT}:z", folder.path.display()),
         format!("--user={uid}:{gid}"),
     ];
+    options.extend(environment.kept.iter().map(|kept| format!("--volume={}:{KEPT_MOUNT}:z", kept.display())));
+    options.extend(environment.workdir.iter().map(|workdir| format!("--workdir={workdir}")));
     // Podman gives the hard limit by itself, and naming one limit would drop all that its owner has configured.
     if !engine.is_podman
         && let Ok((_, hard)) = getrlimit(Resource::RLIMIT_NOFILE)

@@ -13,6 +13,10 @@ pub use self::allowed::Reader;
 pub use crate::basics::source::{Address, Source, Sources};
 use crate::basics::time::Span;
 
+/// An input folder of this name is where the command of a task with `any_command` starts.
+pub const WORKDIR: &str = "workdir";
+/// Holds that folder as packs, which the agent unpacks.
+pub const WORKDIR_PACKS: &str = ".workdir";
 /// So that a status stays small.
 pub const MAX_MARKS: usize = 16;
 const MARKS_OF_A_TRIAL: usize = 8;
