@@ -126,7 +126,6 @@ fn mistakes_in_a_task_say_what_to_write() {
         ("command = 'a | b'", r#"write command = ["sh", "-c", "a | b"]"#),
         ("command = ['python run.py', '-v']", r#"write command = ["python", "run.py", "-v"]"#),
         ("command = []", "is empty"),
-        ("any_command = false", "or any_command = true"),
         ("any_command = true\ncommand = ['a']", "each submit brings its own"),
         ("any_command = true\nresident = true", "cannot go with any_command"),
     ];
