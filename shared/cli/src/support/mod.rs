@@ -1,5 +1,6 @@
 //! What several verbs need. Nothing here knows a verb.
 
+pub mod ask;
 pub mod deployment;
 pub mod exit;
 pub mod files;

@@ -19,6 +19,7 @@ use super::patience::patiently;
 use super::stacks::{Stacks, Values};
 use super::telling::{OrExplain, Progress};
 use super::templates;
+use crate::support::ask::confirm;
 use crate::support::deployment::Common;
 use crate::support::output;
 use crate::verbs::setup::losses::Destruction;
@@ -58,7 +59,7 @@ pub async fn run(args: Args) -> Result<()> {
     let changes = patiently(async || teardown.changes().await).await?;
     super::show_changes(&args.common, &heading, &changes)?;
     if !changes.is_empty() && !args.yes {
-        super::confirm(&format!("Type {name} to go ahead:"), &[&name])?;
+        confirm(&format!("Type {name} to go ahead:"), &[&name])?;
     }
     patiently(async || teardown.apply().await).await?;
     if args.common.json { output::json(&json!({"changes": changes})) } else { Ok(()) }

@@ -11,11 +11,10 @@ mod stacks;
 mod telling;
 mod templates;
 
-use std::io::{IsTerminal, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use aws_config::SdkConfig;
 use serde_json::json;
 
@@ -23,6 +22,7 @@ pub use self::endpoints::Endpoints;
 use self::patience::patiently;
 pub use self::plan::Plan;
 pub use self::telling::Progress;
+use crate::support::ask::confirm;
 use crate::support::deployment::{Common, Deployment};
 use crate::support::exit::bad_input;
 use crate::support::output;
@@ -91,16 +91,4 @@ fn show_changes(common: &Common, heading: &str, changes: &[String]) -> Result<()
         return Ok(());
     }
     output::print(text)
-}
-
-fn confirm(question: &str, agreed: &[&str]) -> Result<()> {
-    if !std::io::stdin().is_terminal() {
-        return Err(bad_input("nothing was changed, since there is no terminal to ask at; pass --yes"));
-    }
-    eprint!("{question} ");
-    std::io::stderr().flush()?;
-    let mut answer = String::new();
-    std::io::stdin().read_line(&mut answer)?;
-    ensure!(agreed.iter().any(|word| word.eq_ignore_ascii_case(answer.trim())), "nothing was changed");
-    Ok(())
 }
