@@ -66,15 +66,18 @@ fn a_tenant_sees_its_own_trials_and_nothing_of_another() {
     for path in ["/status", "/workers", "/tenants", "/trials", "/usage"] {
         assert!(get(&stack, path).to_string().contains("other-"), "{path}");
     }
-    for (path, _) in
-        spillway_api::ROUTES.iter().filter(|(_, names)| names.contains(&"tenant") && !names.contains(&"id"))
+    for (path, _) in spillway_api::ROUTES
+        .iter()
+        .filter(|(_, names)| names.contains(&"tenant") && !names.contains(&"id") && !names.contains(&"name"))
     {
         assert!(!get(&stack, &format!("{path}?tenant=ours")).to_string().contains("other-"), "{path}");
     }
+    assert_eq!(get(&stack, "/batch?name=b&tenant=other-lab")["running"], 1);
     assert_eq!(get(&stack, "/trials?tenant=ours&batch=b")["items"], json!([]));
 
     for (target, status, cause) in [
         ("/trial?id=other-1&tenant=ours", 404, "no trial"),
+        ("/batch?name=b&tenant=ours", 404, "no trial"),
         ("/logs?id=other-1&tenant=ours", 404, "no trial"),
         ("/logs?id=other-1&attempt=2", 404, "no attempt 2"),
         ("/trials?tenent=ours", 400, "did you mean tenant?"),

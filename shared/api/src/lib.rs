@@ -23,7 +23,8 @@ pub const ROUTES: &[(&str, &[&str])] = &[
     ("/pools", &["tenant"]),
     ("/workers", &["tenant", "pool"]),
     ("/tenants", &["tenant"]),
-    ("/trials", &["tenant", "state", "task", "batch", "after", "limit"]),
+    ("/trials", &["tenant", "state", "task", "batch", "since", "before", "after", "limit"]),
+    ("/batch", &["tenant", "name"]),
     ("/trial", &["tenant", "id"]),
     ("/logs", &["tenant", "id", "attempt", "after", "tail"]),
     ("/decisions", &["tenant", "pool", "since", "after", "limit"]),
@@ -69,6 +70,11 @@ impl<S: Store> Api<S> {
                 let id = asked.required("id")?;
                 Answer::ok(&view::story(store, id, tenant, now).await?.ok_or_else(|| Answer::no_trial(id))?)
             }
+            "/batch" => {
+                let name = asked.required("name")?;
+                let unknown = || Answer::error(404, format!("there is no trial in a batch {}", quote(name)));
+                Answer::ok(&view::batch(store, name, tenant, now).await?.ok_or_else(unknown)?)
+            }
             "/logs" => logs::page(store, &self.logs, &asked).await?,
             "/decisions" => Answer::ok(&view::decisions(store, &decision_filter(&asked)?).await?),
             "/usage" => Answer::ok(&view::usage(store, &usage_filter(&asked)?, now).await?),
@@ -81,12 +87,18 @@ fn limit(asked: &Parameters) -> Result<usize, Answer> {
     Ok(asked.number("limit", 1000)?.unwrap_or(100) as usize)
 }
 
+fn time(asked: &Parameters, name: &str) -> Result<Option<Time>, Answer> {
+    asked.read(name, "a time such as 2026-03-02T09:30:00Z", Time::parse)
+}
+
 fn trial_filter(asked: &Parameters) -> Result<TrialFilter, Answer> {
     Ok(TrialFilter {
         states: asked.list("state").map(str::to_owned).collect(),
         tenant: asked.owned("tenant"),
         task: asked.owned("task"),
         batch: asked.owned("batch"),
+        since: time(asked, "since")?,
+        before: time(asked, "before")?,
         after: asked.owned("after"),
         limit: limit(asked)?,
     })
@@ -96,7 +108,7 @@ fn decision_filter(asked: &Parameters) -> Result<DecisionFilter, Answer> {
     Ok(DecisionFilter {
         pool: asked.owned("pool"),
         tenant: asked.owned("tenant"),
-        since: asked.read("since", "a time such as 2026-03-02T09:30:00Z", Time::parse)?,
+        since: time(asked, "since")?,
         after: asked.owned("after"),
         limit: limit(asked)?,
     })

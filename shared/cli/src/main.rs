@@ -45,6 +45,9 @@ enum Verb {
     Wait(trials::wait::Args),
     Cancel(trials::cancel::Args),
     Retry(trials::retry::Args),
+    Priority(trials::priority::Args),
+    #[command(alias = "batches")]
+    Batch(trials::batch::Args),
     Show(trials::show::Args),
     Logs(trials::logs::Args),
     Download(trials::download::Args),
@@ -88,6 +91,8 @@ async fn run(verb: Verb) -> Result<()> {
         Verb::Wait(args) => trials::wait::run(args).await,
         Verb::Cancel(args) => trials::cancel::run(args).await,
         Verb::Retry(args) => trials::retry::run(args).await,
+        Verb::Priority(args) => trials::priority::run(args).await,
+        Verb::Batch(args) => trials::batch::run(args).await,
         Verb::Show(args) => trials::show::run(args).await,
         Verb::Logs(args) => trials::logs::run(args).await,
         Verb::Download(args) => trials::download::run(args).await,

@@ -48,13 +48,16 @@ export function trial({ id = "", attempt }) {
 }
 
 /** @param {Story} story */
-function facts({ task, tenant, batch, queue, ...story }) {
+function facts({ task, tenant, batch, queue, dependencies, array, ...story }) {
+  const obstacle = dependencies?.stuck_on;
   /** @type {Record<string, Child>} */
   const all = {
     Task: task && link(task, "trials", { task }),
     Tenant: tenant && link(tenant, "trials", { tenant }),
     Batch: batch && link(batch, "trials", { batch }),
     Priority: story.priority,
+    "Held up by": obstacle && [link(obstacle.id, "trial", { id: obstacle.id }), `: ${obstacle.summary}`],
+    Members: array && `${array.total}: ${array.succeeded} succeeded, ${array.failed} failed, ${array.running} running`,
     "Place in queue": queue && count(queue.place, queue.place_is_lower_bound),
     "Estimated start": moment(queue?.estimated_start ?? null),
     Machine: story.instance_type,

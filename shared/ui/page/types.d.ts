@@ -106,6 +106,23 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/batch": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** A batch's counts, cost, time left and limits, and its failures by cause */
+        get: operations["getBatch"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/logs": {
         parameters: {
             query?: never;
@@ -197,6 +214,44 @@ export interface components {
             summary: string | null;
             worker: string;
         };
+        /** @description A retry counts in the place of its original. */
+        Batch: {
+            cancelled: number;
+            /** @description Of all attempts, the current ones and those of trials that were retried included. */
+            cost: number;
+            failed: number;
+            /** @description The 20 largest groups, the largest first. */
+            failures: components["schemas"]["Failure"][];
+            /** @description How many count towards `max_failures`: those since it was last resumed. */
+            failures_counted: number;
+            /** Format: date-time */
+            held_at: string | null;
+            /** @description It was held because it reached `max_failures`, and not by hand. */
+            held_by_failures: boolean;
+            max_failures: number | null;
+            max_running: number | null;
+            /** @description Of a trial that has run to its end. */
+            mean_seconds: number | null;
+            name: string;
+            /** @description Why it is held or cancelled, or else why its trials wait. */
+            reason: string | null;
+            running: number;
+            /** @description An estimate. Null while it is held or nothing runs, and until a trial has ended. */
+            seconds_left: number | null;
+            /**
+             * @description Once all its trials have ended, it has `succeeded` if each of them has.
+             * @example waiting
+             * @example running
+             * @example held
+             * @example succeeded
+             * @example failed
+             * @example cancelled
+             */
+            state: string;
+            succeeded: number;
+            total: number;
+            waiting: number;
+        };
         Cancel: {
             /** Format: date-time */
             at: string;
@@ -243,9 +298,31 @@ export interface components {
             /** @description Pass it as `after` to go on. A page may be short or empty and still have one. */
             next: string | null;
         };
+        Dependencies: {
+            /** @description The first 20 of them. */
+            after: string[];
+            /** @description How many trials and arrays its `after`, `after_any` and `files` name. */
+            count: number;
+            /** @description From one of those down, each waiting for the next, to the trial that time alone is least likely to end. */
+            path: string[];
+            /** @description The last of the path, with its own reason. Null if it has not come, or the path is a cycle. */
+            stuck_on: components["schemas"]["Trial"] | null;
+            /** @description Up to 20 that it still waits for. */
+            waits_for: string[];
+        };
         /** @description Why there is no answer. */
         Error: {
             error: string;
+        };
+        /** @description Trials that failed alike: with the same codes, and the same summary but for its numbers. */
+        Failure: {
+            code: string;
+            count: number;
+            /** @description The id of the first of them. */
+            example: string;
+            exit_code: number | null;
+            /** @description The example's. */
+            summary: string;
         };
         Labels: {
             [key: string]: string;
@@ -420,6 +497,8 @@ export interface components {
         /** @description All that is known of one trial. */
         Story: {
             args: string[];
+            /** @description Null unless it is an array: how its members stand. */
+            array: components["schemas"]["Batch"] | null;
             attempt: number | null;
             /** @description The latest twenty, oldest first. */
             attempts: components["schemas"]["Attempt"][];
@@ -428,6 +507,8 @@ export interface components {
             /**
              * @description The reason, for programs. Later releases may add codes.
              * @example booting
+             * @example dependencies
+             * @example batch_held
              * @example max_workers
              * @example task_held
              * @example retry_delay
@@ -438,6 +519,8 @@ export interface components {
             code: string;
             /** @description Of all attempts together, the current one up to this moment. */
             cost: number;
+            /** @description Null unless it comes after others. */
+            dependencies: components["schemas"]["Dependencies"] | null;
             /** Format: date-time */
             ended_at: string | null;
             exit_code: number | null;
@@ -445,6 +528,8 @@ export interface components {
             files: string | null;
             id: string;
             image: string | null;
+            /** @description Of an array's member, or of a retry of one. */
+            index: number | null;
             input: unknown;
             /** @description The submit's `files`, as it gave them. */
             input_files: {
@@ -530,6 +615,8 @@ export interface components {
             /**
              * @description The reason, for programs. Later releases may add codes.
              * @example booting
+             * @example dependencies
+             * @example batch_held
              * @example max_workers
              * @example task_held
              * @example retry_delay
@@ -546,6 +633,8 @@ export interface components {
             /** @description The `s3://` prefix of its output files, if it has ended and left any. */
             files: string | null;
             id: string;
+            /** @description Of an array's member, or of a retry of one. */
+            index: number | null;
             instance_type: string | null;
             pool: string | null;
             priority: number;
@@ -701,11 +790,14 @@ export interface components {
     pathItems: never;
 }
 export type Attempt = components['schemas']['Attempt'];
+export type Batch = components['schemas']['Batch'];
 export type Cancel = components['schemas']['Cancel'];
 export type Card = components['schemas']['Card'];
 export type Decision = components['schemas']['Decision'];
 export type Decisions = components['schemas']['Decisions'];
+export type Dependencies = components['schemas']['Dependencies'];
 export type Error = components['schemas']['Error'];
+export type Failure = components['schemas']['Failure'];
 export type Labels = components['schemas']['Labels'];
 export type LogLine = components['schemas']['LogLine'];
 export type LogPage = components['schemas']['LogPage'];
@@ -844,6 +936,10 @@ export interface operations {
                 state?: ("waiting" | "running" | "succeeded" | "failed" | "cancelled")[];
                 task?: string;
                 batch?: string;
+                /** @description Only those submitted at this time or later. */
+                since?: string;
+                /** @description Only those submitted before this time. */
+                before?: string;
                 /** @description The `next` of the page before. */
                 after?: components["parameters"]["after"];
                 limit?: components["parameters"]["limit"];
@@ -886,6 +982,31 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Story"];
+                };
+            };
+            default: components["responses"]["Error"];
+        };
+    };
+    getBatch: {
+        parameters: {
+            query: {
+                /** @description Shows nothing of any other tenant. */
+                tenant?: components["parameters"]["tenant"];
+                name: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Batch"];
                 };
             };
             default: components["responses"]["Error"];

@@ -11,4 +11,5 @@ mod operations;
 mod platform;
 mod research;
 mod support;
+mod sweeps;
 mod trials;

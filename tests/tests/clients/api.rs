@@ -32,8 +32,9 @@ fn the_description_is_valid_and_true() {
     let validity = stack.command("openapi-spec-validator").arg(repository_file("schemas/openapi.json")).status();
     assert!(validity.unwrap().success());
 
-    let submit =
-        |id: &str, task: &str| stack.send(json!({"id": id, "task": task, "tenant": "lab", "needs": {"gpus": 1}}));
+    let submit = |id: &str, task: &str| {
+        stack.send(json!({"id": id, "task": task, "tenant": "lab", "batch": "b", "needs": {"gpus": 1}}))
+    };
     submit("has ended", "quick");
     stack.outcome("has ended");
     submit("runs", "long");
@@ -67,6 +68,7 @@ fn the_description_is_valid_and_true() {
         let answers = match path.as_str() {
             "/trial" => ["id=has ended", "id=runs", "id=waits", "id=early"].map(|id| read(&[path, id])).to_vec(),
             "/logs" => ["id=has ended", "id=waits"].map(|id| read(&[path, id])).to_vec(),
+            "/batch" => vec![read(&[path, "name=b"])],
             _ => vec![read(&[path])],
         };
         let mut schema = item["get"]["responses"]["200"]["content"]["application/json"]["schema"].clone();

@@ -4,5 +4,6 @@
 mod api;
 mod examples;
 mod page;
+mod results;
 mod schemas;
 mod validator;

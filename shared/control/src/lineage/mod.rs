@@ -19,8 +19,10 @@ use crate::{CALLS_AT_ONCE, arrays, ranges};
 
 /// No story of retries, and no path to a stuck trial, is followed further.
 const FURTHEST: usize = 2000;
+/// So many of a trial's parents are followed, and so many ways down are compared.
+const BRANCHES: usize = 20;
 
-/// The way from a trial that waits for others to the one that holds it up.
+/// The way from a trial that waits for others to one that holds it up.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Stuck {
     /// From its parent down.
@@ -129,28 +131,39 @@ pub async fn waits_for(store: &impl Store, trial: &Trial, limit: usize) -> Resul
     Ok(links.into_iter().map(|link| link.parent).chain(unlinked).map(|parent| parent.id).collect())
 }
 
-/// Follows the first thing that each waits for. It does not enter another tenant's trial.
-pub async fn stuck_on(store: &impl Store, trial: &Trial) -> Result<Stuck, StoreError> {
-    let (mut path, mut seen, mut at) = (Vec::new(), BTreeSet::from([trial.id.clone()]), trial.clone());
-    while let Some(next) = holding_up(store, &at).await? {
-        path.push(next.clone());
-        let is_new = seen.insert(next.clone()) && path.len() < FURTHEST;
-        match arrays::find(store, &next).await?.filter(|found| is_new && found.tenant == trial.tenant) {
-            Some(found) => at = found,
-            None => return Ok(Stuck { path, end: None }),
+/// The ways down to trials that wait for no other, depth first. It does not enter another tenant's trial.
+pub async fn obstacles(store: &impl Store, trial: &Trial) -> Result<Vec<Stuck>, StoreError> {
+    let at_depth = |depth: usize, ids: Vec<String>| ids.into_iter().rev().map(move |id| (depth, id));
+    let mut ahead = Vec::from_iter(at_depth(0, holding_up(store, trial).await?));
+    let (mut found, mut path, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
+    while let Some((depth, id)) = ahead.pop().filter(|_| found.len() < BRANCHES && seen.len() < FURTHEST) {
+        path.truncate(depth);
+        let goes_round = id == trial.id || path.contains(&id);
+        if !goes_round && !seen.insert(id.clone()) {
+            continue;
         }
+        let end = arrays::find(store, &id).await?.filter(|end| !goes_round && end.tenant == trial.tenant);
+        path.push(id);
+        let below = match &end {
+            Some(end) if seen.len() < FURTHEST => holding_up(store, end).await?,
+            _ => Vec::new(),
+        };
+        if below.is_empty() {
+            found.push(Stuck { path: path.clone(), end });
+        }
+        ahead.extend(at_depth(depth + 1, below));
     }
-    Ok(Stuck { end: (!path.is_empty()).then_some(at), path })
+    Ok(found)
 }
 
-async fn holding_up(store: &impl Store, trial: &Trial) -> Result<Option<String>, StoreError> {
+async fn holding_up(store: &impl Store, trial: &Trial) -> Result<Vec<String>, StoreError> {
     match trial.blocked_by().map(|after| &after.stall) {
-        Some(Some(Stall::Missing(id) | Stall::Behind(id))) => Ok(Some(id.clone())),
-        Some(None) => Ok(waits_for(store, trial, 1).await?.pop()),
+        Some(Some(Stall::Missing(id) | Stall::Behind(id))) => Ok(vec![id.clone()]),
+        Some(None) => waits_for(store, trial, BRANCHES).await,
         None if trial.array.is_some() => {
             let open: Option<Outstanding> = ranges::first(store, &Range::open(&trial.element_at(0))).await?;
-            Ok(open.map(|member| member.id))
+            Ok(Vec::from_iter(open.map(|member| member.id)))
         }
-        None => Ok(None),
+        None => Ok(Vec::new()),
     }
 }

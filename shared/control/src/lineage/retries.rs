@@ -46,7 +46,7 @@ pub async fn resubmit(store: &impl Store, trial: &Trial) -> Result<Option<Submit
         tenant: trial.tenant.clone(),
         priority: trial.priority,
         batch,
-        needs: trial.needs.clone(),
+        needs: trial.needs_as_sent().clone(),
         image: trial.image.clone(),
         timeout: trial.timeout,
         retry_of: Some(trial.id.clone()),

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use spillway_engine::basics::time::Time;
 use spillway_engine::explain::destroyed;
 use spillway_engine::model::crowd::Crowd;
-use spillway_engine::model::trial::{Entry, Trial, TrialState};
+use spillway_engine::model::trial::{Entry, Trial};
 use spillway_engine::model::worker::Tenancy;
 use spillway_engine::plan::{Explanation, explain_in_crowd};
 use spillway_engine::table::Item;
@@ -17,11 +17,11 @@ use super::{Scene, ViewError};
 use crate::load;
 use crate::store::{Store, StoreError};
 
-/// An ended trial tells its own story.
+/// A trial that has ended, or is in no queue, tells its own story.
 pub(super) async fn scene(store: &impl Store, trial: &Trial, now: Time) -> Result<Option<Scene>, ViewError> {
     Ok(match trial.current_attempt() {
         Some(attempt) => Some(on_worker(store, &attempt.worker).await?),
-        None if trial.state == TrialState::Waiting => Some(waiting(store, trial.entry(), now).await?),
+        None if trial.is_queued() => Some(waiting(store, trial.entry(), now).await?),
         None => None,
     })
 }

@@ -1,17 +1,21 @@
 //! Trials by the page: the newest first, or a batch's in the order of their ids.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use futures::future::try_join_all;
 use spillway_engine::basics::text::quote;
 use spillway_engine::basics::time::Time;
+use spillway_engine::model::array::member_id;
 use spillway_engine::model::reason::Reader;
 use spillway_engine::model::trial::{Trial, TrialState};
 use spillway_engine::table::key::{self, Key};
-use spillway_engine::table::record::trial_list;
+use spillway_engine::table::record::{LIVE_ARRAYS, trial_list};
 
-use super::trial::{find_retries, scene_for};
+use super::find::{find_retries, read_trials};
+use super::trial::scene_for;
 use super::{Listing, TrialView, ViewError, passes};
+use crate::arrays;
 use crate::store::{Query, Store, StoreError, query_all};
 
 const LARGEST_PAGE: usize = 1000;
@@ -25,9 +29,28 @@ pub struct TrialFilter {
     pub tenant: Option<String>,
     pub task: Option<String>,
     pub batch: Option<String>,
+    /// Submitted at this time or later, and before that one.
+    pub since: Option<Time>,
+    pub before: Option<Time>,
     pub after: Option<String>,
     /// Brought within 1 to 1,000.
     pub limit: usize,
+}
+
+/// The members that an array has yet to make. They wait, and are in no list.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unmade {
+    pub array: String,
+    pub task: String,
+    pub tenant: String,
+    pub batch: String,
+    pub indices: Range<u32>,
+}
+
+impl Unmade {
+    pub fn ids(&self) -> impl Iterator<Item = String> + Clone {
+        self.indices.clone().map(|index| member_id(&self.array, index))
+    }
 }
 
 /// Trials with their cursors, and the cursor to read on from.
@@ -64,6 +87,29 @@ pub async fn trials(store: &impl Store, filter: &TrialFilter, now: Time) -> Resu
     Ok(Listing { items: found.iter().map(|trial| TrialView::new(trial, scene.as_ref(), reader, now)).collect(), next })
 }
 
+/// What the filter would show, and `trials` cannot.
+pub async fn unmade(store: &impl Store, filter: &TrialFilter) -> Result<Vec<Unmade>, StoreError> {
+    let mut heads = Vec::new();
+    if let Some(batch) = &filter.batch {
+        heads = arrays::of_batch(store, batch).await?;
+    } else if filter.allows_state("waiting") {
+        let mut query = Query::of(LIVE_ARRAYS);
+        loop {
+            let page = store.list(&query).await?;
+            // The index lags, and members that it takes for unmade may run.
+            let ids = page.items.into_iter().filter_map(|item| Some(Trial::try_from(item.record).ok()?.id));
+            heads.extend(read_trials(store, &Vec::from_iter(ids)).await?.into_values());
+            let Some(next) = page.next else { break };
+            query.after = Some(next);
+        }
+    }
+    let unmade = |head: Trial| {
+        let indices = head.array.map(|array| array.made..array.size).filter(|indices| !indices.is_empty())?;
+        Some(Unmade { array: head.id, task: head.task, tenant: head.tenant, batch: head.batch?, indices })
+    };
+    Ok(heads.into_iter().filter(|head| filter.matches(head)).filter_map(unmade).collect())
+}
+
 /// Every member that has been recorded so far.
 pub async fn batch_ids(store: &impl Store, batch: &str) -> Result<Vec<String>, StoreError> {
     let members = query_all(store, Query::of(key::batch_partition(batch))).await?;
@@ -75,10 +121,23 @@ impl TrialFilter {
         self.states.is_empty() || self.states.iter().any(|wanted| wanted == state)
     }
 
+    fn allows_age(&self, submitted_at: Time) -> bool {
+        self.since.is_none_or(|since| submitted_at >= since) && self.before.is_none_or(|before| submitted_at < before)
+    }
+
+    /// For a trial that was found in another way, whatever its batch.
+    pub fn shows(&self, trial: &TrialView) -> bool {
+        self.allows_state(trial.state)
+            && (self.tenant.is_none() || self.tenant == trial.tenant)
+            && (self.task.is_none() || self.task == trial.task)
+            && trial.submitted_at.is_none_or(|at| self.allows_age(at.0))
+    }
+
     fn matches(&self, trial: &Trial) -> bool {
         self.allows_state(trial.shown_state())
             && passes(self.tenant.as_deref(), &trial.tenant)
             && passes(self.task.as_deref(), &trial.task)
+            && self.allows_age(trial.submitted_at)
             && (self.batch.is_none() || self.batch == trial.batch)
     }
 }
@@ -90,6 +149,7 @@ async fn newest(
     after: Option<String>,
     size: u32,
 ) -> Result<Stretch, StoreError> {
+    let after = after.into_iter().chain(filter.before.map(Time::sortable)).min();
     let query =
         |state| Query { after: after.clone(), backwards: true, limit: Some(size), ..Query::of(trial_list(state)) };
     let queries: Vec<Query> =
@@ -104,7 +164,8 @@ async fn newest(
         Some((order, Trial::try_from(item.record).ok()?))
     });
     let placed: BTreeMap<String, Trial> = placed.filter(|(order, _)| Some(order) >= horizon.as_ref()).collect();
-    Ok((placed.into_iter().rev().collect(), horizon))
+    let next = horizon.filter(|horizon| filter.since.is_none_or(|since| *horizon >= since.sortable()));
+    Ok((placed.into_iter().rev().collect(), next))
 }
 
 async fn of_batch(store: &impl Store, batch: &str, after: Option<String>, size: u32) -> Result<Stretch, StoreError> {

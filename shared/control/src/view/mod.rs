@@ -3,11 +3,14 @@
 //! Nothing here writes. The JSON of these types is a public contract: times are RFC 3339, durations are seconds, money
 //! is dollars, and no stored record appears as it is. Given a tenant, a view shows nothing of any other.
 
+mod batch;
 mod decisions;
+mod find;
 mod focus;
 mod jobs;
 mod list;
 mod log;
+mod pipeline;
 mod pools;
 mod preview;
 mod status;
@@ -29,9 +32,13 @@ use spillway_engine::plan::{Explanation, explain};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::snapshot::Snapshot;
 
+pub use self::batch::{
+    BatchRow, BatchView, Census, Counts, Failure, Origin, batch, batch_origins, batch_rows, is_batch, latest,
+};
 pub use self::decisions::{DecisionFilter, DecisionView, decisions};
-pub use self::list::{TrialFilter, batch_ids, trials};
+pub use self::list::{TrialFilter, Unmade, batch_ids, trials, unmade};
 pub use self::log::{LogLine, LogPage};
+pub use self::pipeline::Dependencies;
 pub use self::pools::{MachineType, PoolView, pools};
 pub use self::preview::{Stranded, stranded, waiting};
 pub use self::status::{QueueReason, QueueView, Status, status};

@@ -9,12 +9,15 @@ use spillway_engine::basics::time::Time;
 use spillway_engine::explain::estimate::estimate;
 use spillway_engine::model::mailbox::AttemptId;
 use spillway_engine::model::reason::Reader;
-use spillway_engine::model::trial::{Attempt, Cancel, Entry, ExpectedTrial, Payload, Trial, TrialState};
+use spillway_engine::model::trial::{Attempt, Cancel, Entry, ExpectedTrial, Payload, Trial};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::{Record, trial_list};
 
-use super::trial::{find_retries, summary_of};
-use super::{Scene, Stamp, TrialView, ViewError, focus, passes};
+use super::find::find_retries;
+use super::pipeline::{Dependencies, dependencies};
+use super::trial::summary_of;
+use super::{BatchView, Census, Scene, Stamp, TrialView, ViewError, focus, passes};
+use crate::arrays;
 use crate::store::{Query, Store, StoreError, read};
 
 /// A place further back than this is not worth the reads.
@@ -44,6 +47,10 @@ pub struct Story {
     pub attempts: Vec<AttemptView>,
     /// Null unless it waits.
     pub queue: Option<Place>,
+    /// Null unless it comes after others.
+    pub dependencies: Option<Dependencies>,
+    /// Null unless it is an array: how its members stand.
+    pub array: Option<BatchView>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
@@ -95,7 +102,11 @@ pub async fn story(store: &impl Store, id: &str, tenant: Option<&str>, now: Time
     if id.len() > spillway_engine::message::MAX_ID_BYTES {
         return Ok(None);
     }
-    let mut trial = match store.get(&Key::trial(id)).await?.map(|item| item.record) {
+    let stored = match store.get(&Key::trial(id)).await? {
+        Some(item) => Some(item.record),
+        None => arrays::find(store, id).await?.map(Record::Trial),
+    };
+    let mut trial = match stored {
         Some(Record::Trial(trial)) if passes(tenant, &trial.tenant) => trial,
         // A cancel on its own belongs to no tenant.
         Some(Record::Cancel(cancel)) if tenant.is_none() => {
@@ -106,26 +117,56 @@ pub async fn story(store: &impl Store, id: &str, tenant: Option<&str>, now: Time
         None => return Ok(expected(store, id, tenant, now).await?),
     };
     find_retries(store, [&mut trial]).await?;
-    let payload = read::<Payload>(store, &Key::payload(id)).await?.unwrap_or_default().value;
+    let payload = read::<Payload>(store, &trial.payload_key()).await?.unwrap_or_default().value;
     let output = if trial.has_output { read::<Json>(store, &Key::output(id)).await? } else { None };
     let scene = focus::scene(store, &trial, now).await?;
-    let queue = match scene.as_ref().filter(|_| trial.state == TrialState::Waiting) {
+    let queue = match scene.as_ref().filter(|_| trial.is_queued()) {
         Some(scene) => Some(place(store, scene, &trial.entry(), now).await?),
         None => None,
     };
+    let mut view = TrialView::new(&trial, scene.as_ref(), Reader::of(tenant), now);
+    let array = if trial.array.is_some() { Some(members(store, &trial, &mut view, now).await?) } else { None };
     Ok(Some(Story {
-        trial: TrialView::new(&trial, scene.as_ref(), Reader::of(tenant), now),
+        trial: view,
+        array,
+        dependencies: dependencies(store, &trial, Reader::of(tenant), now).await?,
         output: output.map(|stored| stored.value),
         input: payload.input,
         args: payload.args,
         input_files: payload.files,
-        needs: trial.needs,
+        needs: trial.needs_as_sent().clone(),
         image: trial.image,
         timeout_seconds: trial.timeout.map(|timeout| timeout.0.as_secs_f64()),
         cancel: trial.cancel.map(CancelView::new),
         attempts: AttemptView::all(trial.attempts),
         queue,
     }))
+}
+
+/// An array's own record knows neither what runs, nor of retries after its end.
+async fn members(store: &impl Store, head: &Trial, view: &mut TrialView, now: Time) -> Result<BatchView, ViewError> {
+    let mut census = Census::of_array(head);
+    census.recount(store).await?;
+    let array = census.view(store, now).await?;
+    let counts = array.counts;
+    let (state, code, reason) = match view.state {
+        _ if counts.total == 0 => (view.state, None, None),
+        "waiting" if view.code != "members" => (view.state, None, None),
+        _ if counts.running > 0 => ("running", Some("members"), Some("its members run".into())),
+        _ if counts.waiting > 0 => {
+            ("waiting", Some("members"), array.reason.clone().or(Some("its members wait".into())))
+        }
+        "failed" | "cancelled" if counts.succeeded == counts.total => {
+            ("succeeded", Some("succeeded"), Some("each of its members succeeded, or has a retry that did".into()))
+        }
+        state => (state, None, None),
+    };
+    if let (Some(code), Some(reason)) = (code, reason) {
+        view.ended_at = view.ended_at.filter(|_| state == "succeeded");
+        (view.state, view.code, view.summary, view.reason) = (state, code.into(), reason.clone(), reason);
+    }
+    view.cost = array.cost;
+    Ok(array)
 }
 
 async fn expected(store: &impl Store, id: &str, tenant: Option<&str>, now: Time) -> Result<Option<Story>, StoreError> {
@@ -169,7 +210,8 @@ impl CancelView {
 
 impl AttemptView {
     fn all(attempts: Vec<Attempt>) -> Vec<AttemptView> {
-        let mut views: Vec<AttemptView> = attempts.into_iter().map(AttemptView::new).collect();
+        let begun = attempts.into_iter().filter(|attempt| !attempt.is_lined_up);
+        let mut views: Vec<AttemptView> = begun.map(AttemptView::new).collect();
         for place in 0..views.len() {
             let alike = views[place + 1..].iter().rfind(|later| later.summary == views[place].summary);
             views[place].ended_like = alike.map(|later| later.number);
@@ -183,7 +225,7 @@ impl AttemptView {
             number: attempt.number,
             started_at: Stamp(attempt.started_at),
             ended_at: outcome.map(|outcome| Stamp(outcome.at)),
-            code: outcome.map(|outcome| outcome.code.to_string()),
+            code: outcome.map(|outcome| outcome.shown_code()),
             reason: outcome.map(|outcome| outcome.reason.to_string()),
             summary: outcome.map(summary_of),
             ended_like: None,

@@ -10,18 +10,15 @@ use spillway_engine::basics::units::Dollars;
 use spillway_engine::explain::trials;
 use spillway_engine::model::mailbox::{AttemptId, Progress};
 use spillway_engine::model::reason::{Cause, Reader};
-use spillway_engine::model::retry;
 use spillway_engine::model::trial::{Attempt, Cancel, ExpectedTrial, Outcome, Trial, TrialState};
 use spillway_engine::plan::Wait;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::snapshot::Snapshot;
 
+use super::find::{find_retries, find_trials};
 use super::{Scene, Stamp, ViewError};
-use crate::store::{Store, StoreError};
-
-/// For a retry, past those that unrelated trials have taken.
-const IDS_TRIED: u32 = 8;
+use crate::store::Store;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, JsonSchema)]
 #[schemars(rename = "Trial")]
@@ -36,13 +33,15 @@ pub struct TrialView {
     pub summary: String,
     /// The reason, for programs. Later releases may add codes.
     #[schemars(extend("examples" = [
-        "booting", "max_workers", "task_held", "retry_delay", "needs_upgrade", "started", "exit_code",
+        "booting", "dependencies", "batch_held", "max_workers", "task_held", "retry_delay", "needs_upgrade", "started", "exit_code",
     ]))]
     pub code: String,
     /// Like `tenant` and `submitted_at`, null for a cancel whose submit has not come.
     pub task: Option<String>,
     pub tenant: Option<String>,
     pub batch: Option<String>,
+    /// Of an array's member, or of a retry of one.
+    pub index: Option<u32>,
     pub priority: i32,
     /// The trial that this one runs again.
     pub retry_of: Option<String>,
@@ -78,13 +77,15 @@ impl TrialView {
         let (latest, current, outcome) = (trial.attempts.last(), trial.current_attempt(), trial.state.outcome());
         let snapshot = scene.map(|scene| &scene.snapshot);
         let (code, reason) = match (outcome, current) {
-            (Some(outcome), _) => (outcome.code.to_string(), outcome.reason.to_string()),
+            (Some(outcome), _) => (outcome.shown_code(), outcome.reason.to_string()),
             (None, Some(attempt)) => {
                 let cause = trials::running(snapshot, attempt, trial.cancel.as_ref());
                 (cause.code().into(), cause.sentence(reader))
             }
             (None, None) => {
-                let wait = scene.map_or(&Wait::Queued, |scene| scene.explanation.of(&trial.entry()));
+                let unqueued = Wait::of_unqueued(trial);
+                let queued = || scene.map_or(&Wait::Queued, |scene| scene.explanation.of(&trial.entry()));
+                let wait = unqueued.as_ref().unwrap_or_else(queued);
                 (wait.code().into(), wait.sentence(reader))
             }
         };
@@ -106,6 +107,7 @@ impl TrialView {
             task: Some(trial.task.clone()),
             tenant: Some(trial.tenant.clone()),
             batch: trial.batch.clone(),
+            index: trial.index(),
             priority: trial.priority,
             retry_of: trial.retry_of.clone(),
             retried_as: trial.retried_as.clone(),
@@ -161,63 +163,38 @@ pub(super) async fn scene_for<'a>(
     trials: impl IntoIterator<Item = &'a Trial>,
     now: Time,
 ) -> Result<Option<Scene>, ViewError> {
-    let is_live = trials.into_iter().any(|trial| matches!(trial.state, TrialState::Waiting | TrialState::Running));
+    let is_live = trials.into_iter().any(|trial| trial.is_queued() || trial.state == TrialState::Running);
     Ok(if is_live { Some(Scene::load(store, now).await?) } else { None })
-}
-
-/// Fills in `retried_as` where an earlier release recorded the retry, and so did not tell the original.
-pub(super) async fn find_retries<'a>(
-    store: &impl Store,
-    trials: impl IntoIterator<Item = &'a mut Trial>,
-) -> Result<(), StoreError> {
-    let mut searches = Vec::new();
-    for trial in trials {
-        if trial.retried_as.is_none() && trial.state.outcome().is_some() {
-            searches.push((retry::ids(trial), trial));
-        }
-    }
-    for _ in 0..IDS_TRIED {
-        let keys: Vec<Key> = searches.iter_mut().filter_map(|(ids, _)| Some(Key::trial(&ids.next()?))).collect();
-        if keys.is_empty() {
-            break;
-        }
-        let found = store.get_many(&keys).await?;
-        let found: BTreeMap<Key, Record> = found.into_iter().map(|item| (item.key, item.record)).collect();
-        let mut found = keys.iter().map(|key| found.get(key));
-        searches.retain_mut(|(_, trial)| match found.next().flatten() {
-            Some(Record::Trial(next)) if retry::follows(next, trial) => {
-                trial.retried_as = Some(next.id.clone());
-                false
-            }
-            unrelated => unrelated.is_some(),
-        });
-    }
-    Ok(())
 }
 
 /// These trials with their outputs, in the order given. Unknown ids are left out.
 pub async fn results(store: &impl Store, ids: &[String], now: Time) -> Result<Vec<TrialResult>, ViewError> {
-    let keys: Vec<Key> = ids.iter().map(|id| Key::trial(id)).collect();
-    let mut stored = store.get_many(&keys).await?;
-    let trials: Vec<&mut Trial> = stored
-        .iter_mut()
-        .filter_map(|item| if let Record::Trial(trial) = &mut item.record { Some(trial) } else { None })
-        .collect();
-    let keys: Vec<Key> = trials.iter().filter(|trial| trial.has_output).map(|trial| Key::output(&trial.id)).collect();
-    let scene = scene_for(store, Vec::from_iter(trials.iter().map(|trial| &**trial)), now).await?;
-    find_retries(store, trials).await?;
-    let outputs = store.get_many(&keys).await?;
-    let records: BTreeMap<&Key, &Record> =
-        stored.iter().chain(&outputs).map(|item| (&item.key, &item.record)).collect();
+    let mut trials = find_trials(store, ids).await?;
+    find_retries(store, Vec::from_iter(trials.values_mut())).await?;
+    let found = results_of(store, &Vec::from_iter(trials.values()), now).await?;
+    let mut found = BTreeMap::from_iter(trials.keys().zip(found));
+    let others = BTreeMap::from_iter(ids.iter().filter(|id| !found.contains_key(id)).map(|id| (Key::trial(id), id)));
+    for item in store.get_many(&Vec::from_iter(others.keys().cloned())).await? {
+        if let (Some(id), Record::Cancel(cancel)) = (others.get(&item.key), &item.record) {
+            found.insert(id, TrialResult { trial: TrialView::cancelled_ahead(id, cancel), output: None });
+        }
+    }
+    Ok(ids.iter().filter_map(|id| found.get(id).cloned()).collect())
+}
 
-    let result = |id: &String| {
-        let trial = match records.get(&Key::trial(id))? {
-            Record::Trial(trial) => TrialView::new(trial, scene.as_ref(), Reader::Ops, now),
-            Record::Cancel(cancel) => TrialView::cancelled_ahead(id, cancel),
-            _ => return None,
-        };
-        let output = records.get(&Key::output(id)).and_then(|record| Json::try_from((*record).clone()).ok());
-        Some(TrialResult { trial, output })
+/// One for each.
+pub(super) async fn results_of(
+    store: &impl Store,
+    trials: &[&Trial],
+    now: Time,
+) -> Result<Vec<TrialResult>, ViewError> {
+    let keys: Vec<Key> = trials.iter().filter(|trial| trial.has_output).map(|trial| Key::output(&trial.id)).collect();
+    let scene = scene_for(store, trials.to_vec(), now).await?;
+    let outputs = store.get_many(&keys).await?.into_iter();
+    let outputs: BTreeMap<Key, Json> = outputs.filter_map(|it| Some((it.key, it.record.try_into().ok()?))).collect();
+    let result = |trial: &&Trial| TrialResult {
+        trial: TrialView::new(trial, scene.as_ref(), Reader::Ops, now),
+        output: outputs.get(&Key::output(&trial.id)).cloned(),
     };
-    Ok(ids.iter().filter_map(result).collect())
+    Ok(trials.iter().map(result).collect())
 }

@@ -32,6 +32,9 @@ use crate::table::key::Key;
 /// The index's list of agents that wait to be let in.
 pub const JOINING: &str = "joining";
 
+/// The index's list of the arrays that have not ended. An earlier release does not know it, and so lists none as a trial.
+pub const LIVE_ARRAYS: &str = "arrays";
+
 /// The index's list of the trials in a state, from the oldest submit.
 pub fn trial_list(state: &str) -> String {
     format!("trials#{state}")
@@ -126,6 +129,9 @@ impl Record {
         match self {
             Record::Trial(trial) if *key == Key::trial(&trial.id) && trial.array.is_none() => {
                 Some((trial_list(trial.shown_state()), format!("{}#{}", trial.submitted_at.sortable(), trial.id)))
+            }
+            Record::Trial(head) if *key == Key::trial(&head.id) && head.state.outcome().is_none() => {
+                Some((LIVE_ARRAYS.to_owned(), head.id.clone()))
             }
             Record::Status(status) if status.joining => Some((JOINING.to_owned(), key.pk.clone())),
             _ => None,

@@ -77,6 +77,21 @@ pub fn inert(text: &str) -> String {
     format!("{guard}{}", clean(text))
 }
 
+/// For data, which keeps its line breaks. Only what a spreadsheet would run changes, and what could pass for that.
+pub fn unformula(text: &str) -> String {
+    let is_formula = text.trim_start_matches('\'').trim_start().starts_with(['=', '+', '-', '@']);
+    format!("{}{text}", if is_formula { "'" } else { "" })
+}
+
+/// Labels, each with its value beside it. The values of `heading` are clean already, and may be coloured.
+pub fn fields<'a>(heading: [(&str, String); 2], rest: impl IntoIterator<Item = (&'a str, Option<String>)>) -> String {
+    const WIDTH: usize = 11;
+    let line =
+        |label: &str, value: &str| format!("{label:WIDTH$}{}\n", value.replace('\n', &format!("\n{:WIDTH$}", "")));
+    let rest = rest.into_iter().filter_map(|(label, value)| Some(line(label, &clean_lines(&value?))));
+    heading.iter().map(|(label, value)| line(label, value)).chain(rest).collect()
+}
+
 /// The same value. JSON lets the unsafe characters above ASCII stand bare, and only inside strings.
 fn disarm_json(json: &str) -> String {
     let mut safe = String::with_capacity(json.len() + 1);

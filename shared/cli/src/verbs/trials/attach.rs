@@ -87,6 +87,7 @@ impl Attachments {
                 }
             }
         }
+        all.remote = super::parents::sources(deployment, all.remote).await?;
         Ok(all)
     }
 

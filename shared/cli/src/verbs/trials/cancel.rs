@@ -3,33 +3,44 @@
 use anyhow::Result;
 use serde_json::json;
 use spillway_control::store::Store;
-use spillway_control::view::{self, TrialView, batch_ids};
+use spillway_control::view::{self, Census, TrialView};
 use spillway_engine::basics::text::count;
 use spillway_engine::message::{CancelRequest, Message, Target};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 
-use super::follow::{INTAKE_PATIENCE, LONG_INTAKE_PATIENCE, until_ended};
-use super::poll::{self, Poll};
-use super::wait::until_batch_ended;
+use super::filter::FilterFlags;
+use super::follow::until_ended;
+use super::poll::{self, INTAKE_PATIENCE, LONG_INTAKE_PATIENCE, Poll, WINDOW};
+use super::selection::Selection;
+use super::watch;
+use crate::support::ask::confirm;
 use crate::support::deployment::{Common, Deployment};
 use crate::support::exit::Exit;
 use crate::support::output::{self, clean, now};
 
-/// Cancel trials, or a whole batch
+/// Cancel trials, arrays, a whole batch, or the trials that a filter chooses
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:
   spillway cancel t-42 --reason 'wrong camera'
   spillway cancel --batch class-7 --wait
+  spillway cancel --tenant ada --state waiting --older-than 2h
 
-A cancel sticks: a trial that is submitted later under that id, or into that batch, does not run.")]
+A cancel sticks: a trial that is submitted later under that id, or into that batch, does not run.
+A filter hits only the trials that it shows you, and so does --batch beside one.")]
 pub struct Args {
-    /// The trials
-    #[arg(value_name = "ID", value_parser = super::id, required_unless_present = "batch", conflicts_with = "batch")]
+    /// The trials or arrays
+    #[arg(value_name = "ID", value_parser = super::id)]
+    #[arg(required_unless_present_any = ["batch", "filter"], conflicts_with_all = ["batch", "filter"])]
     ids: Vec<String>,
     /// Every trial of this batch
     #[arg(long, short, value_parser = super::id)]
     batch: Option<String>,
+    #[command(flatten)]
+    filter: FilterFlags,
+    /// Do not ask before cancelling what a filter chooses
+    #[arg(long, short)]
+    yes: bool,
     /// Who cancels
     #[arg(long, env = "USER", hide_env_values = true)]
     by: Option<String>,
@@ -43,15 +54,35 @@ pub struct Args {
     common: Common,
 }
 
-pub async fn run(args: Args) -> Result<()> {
+pub async fn run(mut args: Args) -> Result<()> {
     let deployment = args.common.open().await?;
+    let mut chosen = None;
+    if !args.filter.is_empty() {
+        let selection = Selection::read(&deployment, args.filter.filter(args.batch.take(), usize::MAX)).await?;
+        if selection.ids.is_empty() {
+            output::note("no such trial waits or runs, so nothing was cancelled");
+            return if args.common.json { output::json(&selection.ids) } else { Ok(()) };
+        }
+        output::note(selection.describe());
+        if !args.yes {
+            confirm("Cancel them? [y/N]", &["y", "yes"])?;
+        }
+        (chosen, args.ids) = (Some(selection.trials()), selection.ids);
+    }
     let targets = args.ids.iter().cloned().map(Target::Trial).chain(args.batch.clone().map(Target::Batch));
     let request = |target| Message::Cancel(CancelRequest { target, by: args.by.clone(), reason: args.reason.clone() });
     deployment.send(&targets.map(request).collect::<Vec<_>>()).await?;
 
     let mut poll = Poll::new(None);
     let patience = if args.wait { LONG_INTAKE_PATIENCE } else { INTAKE_PATIENCE };
-    while !is_recorded(&deployment, &args).await? {
+    let mut pending = &args.ids[..];
+    loop {
+        let window = &pending[..pending.len().min(WINDOW)];
+        if is_recorded(&deployment, args.batch.as_deref(), window).await? {
+            pending = &pending[window.len()..];
+            poll.pause(true).await?;
+            if pending.is_empty() { break } else { continue }
+        }
         if poll.quiet_for() >= patience {
             let late =
                 "the cancel is on the queue, and intake has not recorded it yet; if that lasts, run `spillway doctor`";
@@ -61,29 +92,33 @@ pub async fn run(args: Args) -> Result<()> {
     }
     match &args.batch {
         Some(batch) => report_batch(&deployment, &args, batch, &mut poll).await,
-        None => report_trials(&deployment, &args, &mut poll).await,
+        None => report_trials(&deployment, &args, chosen, &mut poll).await,
     }
 }
 
-async fn is_recorded(deployment: &Deployment, args: &Args) -> Result<bool> {
-    if let Some(batch) = &args.batch {
+async fn is_recorded(deployment: &Deployment, batch: Option<&str>, ids: &[String]) -> Result<bool> {
+    if let Some(batch) = batch {
         return Ok(deployment.store.get(&Key::batch_cancel(batch)).await?.is_some());
     }
-    let stored = poll::stored(deployment, args.ids.iter().map(String::as_str)).await?;
-    Ok(args.ids.iter().all(|id| match stored.get(&Key::trial(id)).map(|item| &item.record) {
+    let stored = poll::stored(deployment, ids.iter().map(String::as_str)).await?;
+    Ok(ids.iter().all(|id| match stored.get(&Key::trial(id)).map(|item| &item.record) {
         Some(Record::Trial(trial)) => trial.cancel.is_some() || trial.state.outcome().is_some(),
         other => other.is_some(),
     }))
 }
 
-async fn report_trials(deployment: &Deployment, args: &Args, poll: &mut Poll) -> Result<()> {
+/// `chosen` is how many trials a filter chose.
+async fn report_trials(deployment: &Deployment, args: &Args, chosen: Option<usize>, poll: &mut Poll) -> Result<()> {
     if args.wait {
         until_ended(deployment, &args.ids, poll).await?;
+    }
+    if let Some(trials) = chosen.filter(|_| !args.common.json) {
+        return output::print(format!("cancelled {}, but for any that ended meanwhile", count(trials, "trial")));
     }
     let results = view::results(&deployment.store, &args.ids, now()).await?;
     let trials: Vec<TrialView> = results.into_iter().map(|result| result.trial).collect();
     match &trials[..] {
-        [trial] if args.common.json => output::json(trial),
+        [trial] if args.common.json && chosen.is_none() => output::json(trial),
         _ if args.common.json => output::json(&trials),
         _ => trials.iter().try_for_each(|TrialView { id, state, reason, .. }| match *state {
             "succeeded" | "failed" => {
@@ -95,14 +130,14 @@ async fn report_trials(deployment: &Deployment, args: &Args, poll: &mut Poll) ->
 }
 
 async fn report_batch(deployment: &Deployment, args: &Args, batch: &str, poll: &mut Poll) -> Result<()> {
-    let members = if args.wait {
-        until_batch_ended(deployment, batch, poll).await?
-    } else {
-        batch_ids(&deployment.store, batch).await?
-    };
-    if args.common.json {
-        return output::json(&json!({"batch": batch, "state": "cancelled", "trials": members.len()}));
+    let members =
+        view::batch(&deployment.store, batch, None, now()).await?.map_or(0, |view| view.counts.total as usize);
+    if args.wait && members > 0 {
+        watch::until_ended(deployment, Census::of_batch(batch, None), poll).await?;
     }
-    let (batch, members) = (clean(batch), count(members.len(), "trial"));
+    if args.common.json {
+        return output::json(&json!({"batch": batch, "state": "cancelled", "trials": members}));
+    }
+    let (batch, members) = (clean(batch), count(members, "trial"));
     output::print(format!("batch {batch} is cancelled. It has {members}; those that had ended keep their outcome"))
 }

@@ -3,33 +3,28 @@
 //! A rejection goes to the events queue, which is not ours to read. So each submit is put to the same rule that intake
 //! applies, before it is sent and again for as long as it has not been recorded.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use spillway_control::view::{self, TrialResult};
+use spillway_control::arrays;
+use spillway_control::view::{self, BatchView, Census, Origin, TrialResult};
 use spillway_engine::basics::text::{count, quote};
-use spillway_engine::basics::time::{MINUTE, SECOND, parse_duration};
+use spillway_engine::basics::time::{SECOND, parse_duration};
 use spillway_engine::message::Submit;
+use spillway_engine::table::Item;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::transition::admit;
 
-use super::batch::last_tries;
+use super::members::last_tries;
 use super::outgoing::Outgoing;
-use super::poll::{Poll, WINDOW, stored};
-use super::{list, show};
+use super::poll::{INTAKE_PATIENCE, LONG_INTAKE_PATIENCE, OUTAGE_PATIENCE, Poll, WINDOW, stored};
+use super::{list, show, summary, watch};
 use crate::support::deployment::Deployment;
 use crate::support::exit::{Exit, bad_input, not_found};
 use crate::support::output::{self, clean, now};
-
-/// How long intake may record nothing before we stop expecting it to.
-pub const INTAKE_PATIENCE: Duration = SECOND.saturating_mul(20);
-/// With `--wait`, it is given time for a few deliveries.
-pub const LONG_INTAKE_PATIENCE: Duration = MINUTE.saturating_mul(15);
-/// A wait of hours must outlive a dropped connection.
-const OUTAGE_PATIENCE: Duration = MINUTE.saturating_mul(5);
 
 #[derive(Debug, Default, clap::Args)]
 pub struct Waiting {
@@ -41,18 +36,29 @@ pub struct Waiting {
     pub wait_timeout: Option<Duration>,
 }
 
+pub enum Sent {
+    /// A trial or an array.
+    One,
+    Many,
+    /// A sweep, which goes by the name of its batch.
+    Batch(String),
+}
+
 /// Sees submits that were sent into the table, and to their end if that is asked for. Then prints them.
 pub async fn report(
     deployment: &Deployment,
     sent: &mut Outgoing,
     waiting: &Waiting,
     json: bool,
-    single: bool,
+    shape: Sent,
 ) -> Result<()> {
-    let mut ids = Vec::new();
+    let (mut ids, single) = (Vec::new(), matches!(shape, Sent::One));
     for submit in sent.submits()? {
         let (_, Submit { id, .. }) = submit?;
-        if waiting.wait || json { ids.push(id) } else { output::print(clean(&id))? }
+        if waiting.wait || json || matches!(shape, Sent::Batch(_)) { ids.push(id) } else { output::print(clean(&id))? }
+    }
+    if let (Sent::Batch(name), false) = (&shape, waiting.wait || json) {
+        output::print(clean(name))?;
     }
     if let ([id], true) = (&ids[..], waiting.wait) {
         output::note(format!("submitted {}", clean(id)));
@@ -61,8 +67,10 @@ pub async fn report(
     let patience = if waiting.wait { LONG_INTAKE_PATIENCE } else { INTAKE_PATIENCE };
     let unrecorded = until_recorded(deployment, sent, &mut poll, patience).await?;
     if waiting.wait && unrecorded == 0 {
-        until_ended(deployment, &ids, &mut poll).await?;
-        return conclude(deployment, &ids, json, single).await;
+        return match shape {
+            Sent::Batch(name) => see_batch_out(deployment, &name, &mut poll, json).await,
+            _ => see_out(deployment, &ids, &mut poll, json, single).await,
+        };
     }
     if unrecorded > 0 {
         let late = format!("the queue holds {} not yet seen in the table", count(unrecorded, "trial"));
@@ -123,10 +131,92 @@ async fn until_recorded(
     Ok(unseen)
 }
 
+async fn see_batch_out(deployment: &Deployment, name: &str, poll: &mut Poll, json: bool) -> Result<()> {
+    let view = watch::until_ended(deployment, Census::of_batch(name, None), poll).await?;
+    let origins = if json { view::batch_origins(&deployment.store, name).await? } else { Vec::new() };
+    conclude_whole(deployment, &view, &origins, json).await
+}
+
+/// A sweep is told in a few lines. Its JSON is still that of its trials, each as its latest retry.
+async fn conclude_whole(deployment: &Deployment, view: &BatchView, origins: &[Origin], json: bool) -> Result<()> {
+    if json {
+        let ids = Vec::from_iter(origins.iter().flat_map(Origin::ids));
+        let rows = view::batch_rows(&deployment.store, &ids, now()).await?;
+        output::json(&Vec::from_iter(rows.into_iter().map(|row| row.latest)))?;
+    } else {
+        summary::print(view, false)?;
+    }
+    watch::verdict(view)
+}
+
+/// Waits for these trials and arrays, and for their retries. Then prints them, and fails unless all have succeeded.
+pub async fn see_out(deployment: &Deployment, ids: &[String], poll: &mut Poll, json: bool, single: bool) -> Result<()> {
+    let (mut waited, mut arrays) = (Vec::new(), Vec::new());
+    until_known(deployment, ids, poll).await?;
+    loop {
+        let latest = view::latest(&deployment.store, ids).await?;
+        let last = Vec::from_iter(ids.iter().map(|id| latest.get(id).map_or(id, |trial| &trial.id).clone()));
+        if last == waited {
+            break;
+        }
+        arrays.clear();
+        for head in latest.values().filter(|trial| trial.array.is_some()) {
+            let view = watch::until_ended(deployment, Census::of_array(head), poll).await?;
+            if single || view.counts.waiting > 0 {
+                return conclude_whole(deployment, &view, &[Origin::of(head)], json).await;
+            }
+            arrays.push(Origin::of(head));
+        }
+        until_ended(deployment, &last, poll).await?;
+        waited = last;
+    }
+    let mut all = Vec::new();
+    for (id, last) in ids.iter().zip(waited) {
+        if let Some(array) = arrays.iter().find(|array| array.id == last) {
+            let members = array.ids();
+            let mut latest = view::latest(&deployment.store, &members).await?;
+            all.extend(members.iter().filter_map(|id| Some(latest.remove(id)?.id)));
+            continue;
+        } else if *id != last {
+            output::note(format!("{} was retried, and {} counts instead", quote(id), quote(&last)));
+        }
+        all.push(last);
+    }
+    let mut seen = BTreeSet::new();
+    all.retain(|id| seen.insert(id.clone()));
+    conclude(deployment, &all, json, single).await
+}
+
+/// The first of the ids under which nothing is stored, and which no array has yet to make.
+async fn unknown<'a>(
+    deployment: &Deployment,
+    ids: &[&'a str],
+    stored: &BTreeMap<Key, Item>,
+) -> Result<Option<&'a str>> {
+    for id in ids.iter().filter(|id| !stored.contains_key(&Key::trial(id))) {
+        if arrays::find(&deployment.store, id).await?.is_none() {
+            return Ok(Some(id));
+        }
+    }
+    Ok(None)
+}
+
+/// Whether an id is an array's shows only once it is recorded.
+async fn until_known(deployment: &Deployment, ids: &[String], poll: &mut Poll) -> Result<()> {
+    let first = Vec::from_iter(ids.iter().take(WINDOW).map(String::as_str));
+    while poll.quiet_for() < INTAKE_PATIENCE {
+        if unknown(deployment, &first, &stored(deployment, first.iter().copied()).await?).await?.is_none() {
+            break;
+        }
+        poll.pause(false).await?;
+    }
+    Ok(())
+}
+
 /// An id that is unknown may be on its way through the queue, so it is given a little time.
 pub async fn until_ended(deployment: &Deployment, ids: &[String], poll: &mut Poll) -> Result<()> {
     let mut pending: Vec<&str> = ids.iter().map(String::as_str).collect();
-    let (mut read_at, mut told) = (None::<Instant>, Told::default());
+    let (mut read_at, mut told, mut all_known_at) = (None::<Instant>, Told::default(), None);
     while !pending.is_empty() {
         let window = pending[..WINDOW.min(pending.len())].to_vec();
         let stored = match stored(deployment, window.iter().copied()).await {
@@ -140,8 +230,11 @@ pub async fn until_ended(deployment: &Deployment, ids: &[String], poll: &mut Pol
         };
         read_at = Some(Instant::now());
         let record = |id: &str| stored.get(&Key::trial(id)).map(|item| &item.record);
-        if let Some(unknown) = window.iter().find(|id| record(id).is_none() && poll.quiet_for() >= INTAKE_PATIENCE) {
-            return Err(not_found(format!("there is no trial {}", quote(unknown))));
+        if poll.quiet_for() >= INTAKE_PATIENCE && all_known_at != Some(pending.len()) {
+            if let Some(unknown) = unknown(deployment, &window, &stored).await? {
+                return Err(not_found(format!("there is no trial {}", quote(unknown))));
+            }
+            all_known_at = Some(pending.len());
         }
         let is_live = |id: &&str| match record(id) {
             Some(Record::Trial(trial)) => trial.state.outcome().is_none(),
@@ -183,6 +276,12 @@ impl Told {
         }
         // The wait itself reports a table that cannot be read.
         let Ok(found) = view::results(&deployment.store, ids, now()).await else { return };
+        if let Some(TrialResult { trial, .. }) = found.first().filter(|found| found.trial.code == "dependencies")
+            && let Ok(Some(story)) = view::story(&deployment.store, &trial.id, None, now()).await
+            && let Some(stuck) = story.dependencies.as_ref().and_then(show::held_up)
+        {
+            return self.say(format!("waiting for {stuck}"));
+        }
         self.say(found.first().map_or("it is not recorded yet".to_owned(), |TrialResult { trial, .. }| {
             format!("{}: {}", trial.state, list::reason_with_progress(trial))
         }));

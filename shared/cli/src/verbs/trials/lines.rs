@@ -27,15 +27,15 @@ fn complete(text: &str, defaults: &Defaults) -> Option<String> {
     if is_envelope || fields.get("action").is_some_and(|action| action.get() != "\"submit\"") {
         return None;
     }
-    let id = to_raw_value(&format!("t-{}", std::iter::repeat_with(id_character).take(14).collect::<String>())).ok()?;
+    let id = to_raw_value(&new_id("t")).ok()?;
     for (key, value) in defaults.iter().chain([(&"id", &id)]) {
         fields.entry((*key).to_owned()).or_insert(value);
     }
     serde_json::to_string(&fields).ok()
 }
 
-fn id_character() -> char {
-    fastrand::digit(36)
+pub fn new_id(prefix: &str) -> String {
+    format!("{prefix}-{}", std::iter::repeat_with(|| fastrand::digit(36)).take(14).collect::<String>())
 }
 
 #[cfg(test)]

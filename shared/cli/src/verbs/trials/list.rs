@@ -1,15 +1,17 @@
 //! `spillway list`.
 
-use anyhow::Result;
-use spillway_control::view::{TrialFilter, TrialView};
-use spillway_engine::basics::names::DEFAULT_TENANT;
-use spillway_engine::basics::text::clip;
-use spillway_engine::model::mailbox::Progress;
-use spillway_engine::model::trial::TrialState;
+use std::collections::BTreeSet;
 
-use super::batch::{read_pages, retries_outside};
+use anyhow::Result;
+use spillway_control::view::{self, TrialView};
+use spillway_engine::basics::names::DEFAULT_TENANT;
+use spillway_engine::basics::text::{clip, count, quote};
+use spillway_engine::model::mailbox::Progress;
+
+use super::filter::FilterFlags;
+use super::members::{read_pages, retries_outside};
 use crate::support::deployment::Common;
-use crate::support::output::{self, Table, ago, or_dash, seconds};
+use crate::support::output::{self, Table, ago, now, or_dash, seconds};
 
 const SCREENFUL: usize = 50;
 /// `show` has the whole of it.
@@ -17,17 +19,12 @@ const REASON_BYTES: usize = 200;
 
 /// List trials, the newest first
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Examples:\n  spillway list --state waiting,running\n  spillway list --batch class-7 --json")]
+#[command(
+    after_help = "Examples:\n  spillway list --state waiting,running\n  spillway list --tenant ada --older-than 2h\n  spillway list --batch class-7 --json"
+)]
 pub struct Args {
-    /// Only these states
-    #[arg(long, short, value_delimiter = ',', value_parser = TrialState::NAMES)]
-    state: Vec<String>,
-    /// Only this tenant's
-    #[arg(long)]
-    tenant: Option<String>,
-    /// Only of this task
-    #[arg(long, short)]
-    task: Option<String>,
+    #[command(flatten)]
+    filter: FilterFlags,
     /// The trials of this batch in the order of their ids, and then their retries outside it
     #[arg(long, short, value_parser = super::id)]
     batch: Option<String>,
@@ -45,22 +42,26 @@ pub async fn run(args: Args) -> Result<()> {
     let deployment = args.common.open().await?;
     let is_whole = args.all || args.common.json || args.batch.is_some();
     let limit = args.limit.map_or(if is_whole { usize::MAX } else { SCREENFUL }, |limit| limit as usize);
-    let filter =
-        TrialFilter { states: args.state, tenant: args.tenant, task: args.task, batch: args.batch, after: None, limit };
+    let filter = args.filter.filter(args.batch, limit);
+    // Before the members, as one may be made between the two reads.
+    let mut unmade = view::unmade(&deployment.store, &filter).await?;
     let (mut trials, more) = read_pages(&deployment, filter.clone()).await?;
     if let Some(batch) = filter.batch.as_ref().filter(|_| trials.len() < limit) {
-        let is_wanted = |trial: &TrialView| {
-            (filter.states.is_empty() || filter.states.iter().any(|state| state == trial.state))
-                && (filter.tenant.is_none() || filter.tenant == trial.tenant)
-                && (filter.task.is_none() || filter.task == trial.task)
-        };
-        trials.extend(retries_outside(&deployment, batch).await?.into_iter().filter(is_wanted));
+        let listed = BTreeSet::from_iter(trials.iter().map(|trial| trial.id.clone()));
+        let ids = std::mem::take(&mut unmade).into_iter().flat_map(|array| Vec::from_iter(array.ids()));
+        let ids = Vec::from_iter(ids.filter(|id| !listed.contains(id)).take(limit - trials.len()));
+        let later = view::results(&deployment.store, &ids, now()).await?.into_iter().map(|result| result.trial);
+        trials.extend(later.chain(retries_outside(&deployment, batch).await?).filter(|trial| filter.shows(trial)));
         trials.truncate(limit);
     }
     match () {
         () if args.common.json => output::json(&trials)?,
         () if trials.is_empty() => output::note("no trials"),
         () => print_table(&trials)?,
+    }
+    for array in unmade.iter().filter(|_| filter.batch.is_none()) {
+        let (name, members) = (quote(&array.array), count(array.indices.len(), "member"));
+        output::note(format!("not listed: {members} of array {name}, which wait and have no record yet"));
     }
     if more && args.limit.is_none() {
         output::note(format!("these are the newest {limit}; --limit or --all shows more"));

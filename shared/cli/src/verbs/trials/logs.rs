@@ -5,9 +5,11 @@ use std::time::{Duration, Instant};
 use serde_json::json;
 use spillway_aws::logs::{Line, Logs, Stream};
 use spillway_control::store::{Store, read};
+use spillway_control::{arrays, view};
 use spillway_engine::basics::names::check_worker_name;
-use spillway_engine::basics::text::quote;
+use spillway_engine::basics::text::{count, quote};
 use spillway_engine::message::MAX_ID_BYTES;
+use spillway_engine::model::array::member_id;
 use spillway_engine::model::trial::{Attempt, Trial};
 use spillway_engine::table::key::Key;
 
@@ -20,6 +22,7 @@ const POLL: Duration = Duration::from_secs(1);
 const LAST_LINES_PATIENCE: Duration = Duration::from_secs(10);
 /// A trial that was submitted a moment ago is still in the queue.
 const ARRIVAL_PATIENCE: Duration = Duration::from_secs(15);
+const MEMBERS_AT_ONCE: usize = 100;
 
 /// Print what a trial wrote, or a worker's own log
 #[derive(clap::Args)]
@@ -29,7 +32,7 @@ Examples:
   spillway logs t-42 --attempt 2 --tail 50
   spillway logs --worker rig-1")]
 pub struct Args {
-    /// The trial
+    /// The trial, or an array for the logs of its members, one after the other
     #[arg(required_unless_present = "worker")]
     id: Option<String>,
     /// Print this worker's own log instead, with the output of its set-up
@@ -58,7 +61,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
         Some(id) if id.is_empty() || id.len() > MAX_ID_BYTES => {
             Err(bad_input(format!("an id has 1 to {MAX_ID_BYTES} bytes")))
         }
-        Some(id) => printer.trial(&deployment.store, id).await,
+        Some(id) => printer.trial_or_array(&deployment.store, id).await,
         None => printer.worker(args.worker.as_deref().unwrap_or_default()).await,
     }
 }
@@ -71,6 +74,7 @@ struct Printer<'a> {
 /// How far one stream has been printed.
 struct Cursor {
     stream: Stream,
+    trial: Option<String>,
     attempt: Option<u32>,
     /// `None` until the stream is found.
     next: Option<String>,
@@ -82,7 +86,8 @@ impl Printer<'_> {
         if !name.starts_with("i-") {
             check_worker_name(name).map_err(bad_input)?;
         }
-        let mut cursor = Cursor { stream: Stream::agent(name), attempt: None, next: None, is_complete: false };
+        let mut cursor =
+            Cursor { stream: Stream::agent(name), trial: None, attempt: None, next: None, is_complete: false };
         self.catch_up(&mut cursor).await?;
         if cursor.next.is_none() {
             let absent = format!("no agent has logged as {}; `spillway workers` lists the names", quote(name));
@@ -98,18 +103,44 @@ impl Printer<'_> {
         }
     }
 
-    async fn trial(&self, store: &impl Store, id: &str) -> anyhow::Result<()> {
-        let (began, mut printed) = (Instant::now(), 0);
-        loop {
-            let trial = read::<Trial>(store, &Key::trial(id)).await?.map(|stored| stored.value);
-            if trial.is_none() && self.args.follow && began.elapsed() < ARRIVAL_PATIENCE {
-                tokio::time::sleep(POLL).await;
-                continue;
+    async fn trial_or_array(&self, store: &impl Store, id: &str) -> anyhow::Result<()> {
+        let began = Instant::now();
+        let mut found = arrays::find(store, id).await?;
+        while found.is_none() && self.args.follow && began.elapsed() < ARRIVAL_PATIENCE {
+            tokio::time::sleep(POLL).await;
+            found = arrays::find(store, id).await?;
+        }
+        let Some(array) = found.and_then(|trial| trial.array) else { return self.trial(store, id).await };
+        let (size, mut passed_over) = (if self.args.follow { array.size } else { array.made }, 0);
+        for first in (0..size).step_by(MEMBERS_AT_ONCE) {
+            let ids = Vec::from_iter((first..size).take(MEMBERS_AT_ONCE).map(|index| member_id(id, index)));
+            let latest = view::latest(store, &ids).await?;
+            for member in ids.iter().filter_map(|id| latest.get(id)) {
+                let may_run = self.args.follow && member.state.outcome().is_none() && self.args.attempt.is_none();
+                if may_run || member.attempts.iter().any(|attempt| self.is_wanted(attempt)) {
+                    output::note(format!("=== {}", output::clean(&member.id)));
+                    self.trial(store, &member.id).await?;
+                } else {
+                    passed_over += 1;
+                }
             }
+        }
+        let left_out = (passed_over + array.size - size) as usize;
+        (left_out > 0).then(|| output::note(format!("no log of {}", count(left_out, "member"))));
+        Ok(())
+    }
+
+    fn is_wanted(&self, attempt: &Attempt) -> bool {
+        self.args.attempt.is_none_or(|number| number == attempt.number)
+    }
+
+    async fn trial(&self, store: &impl Store, id: &str) -> anyhow::Result<()> {
+        let mut printed = 0;
+        loop {
+            let trial = arrays::find(store, id).await?;
             let trial = trial.ok_or_else(|| not_found(format!("there is no trial {}", quote(id))))?;
-            let is_wanted = |attempt: &&Attempt| self.args.attempt.is_none_or(|number| number == attempt.number);
             let more_may_come = self.args.follow && trial.state.outcome().is_none();
-            match trial.attempts.iter().filter(is_wanted).find(|attempt| attempt.number > printed) {
+            match trial.attempts.iter().find(|attempt| self.is_wanted(attempt) && attempt.number > printed) {
                 Some(attempt) => {
                     if !self.args.common.json && (attempt.number > 1 || trial.attempts.len() > 1) {
                         output::note(format!("--- attempt {} on {}", attempt.number, attempt.worker));
@@ -132,7 +163,13 @@ impl Printer<'_> {
 
     async fn attempt(&self, store: &impl Store, id: &str, attempt: &Attempt) -> anyhow::Result<()> {
         let stream = Stream::attempt(&attempt.worker, &attempt.id);
-        let mut cursor = Cursor { stream, attempt: Some(attempt.number), next: None, is_complete: false };
+        let mut cursor = Cursor {
+            stream,
+            trial: Some(id.to_owned()),
+            attempt: Some(attempt.number),
+            next: None,
+            is_complete: false,
+        };
         let mut last_news = Instant::now();
         loop {
             let trial = read::<Trial>(store, &Key::trial(id)).await?.unwrap_or_default().value;
@@ -180,7 +217,9 @@ impl Printer<'_> {
 
     fn print(&self, line: &Line, cursor: &Cursor) -> anyhow::Result<()> {
         if self.args.common.json {
-            output::json_line(&json!({"at": line.at.to_string(), "attempt": cursor.attempt, "text": line.text}))
+            output::json_line(
+                &json!({"at": line.at.to_string(), "trial": cursor.trial, "attempt": cursor.attempt, "text": line.text}),
+            )
         } else if self.args.timestamps || cursor.attempt.is_none() {
             output::write(&format!("{} {}\n", line.at, disarm(&line.text)))
         } else {

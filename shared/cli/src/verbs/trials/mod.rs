@@ -2,20 +2,29 @@
 //! touches the events queue, which belongs to the application.
 
 mod attach;
-mod batch;
+pub mod batch;
 pub mod cancel;
 pub mod download;
+mod filter;
 mod follow;
 mod lines;
 pub mod list;
 pub mod logs;
+mod members;
+mod object;
 mod outgoing;
+mod parents;
 mod pieces;
 mod poll;
+pub mod priority;
 pub mod retry;
+mod selection;
 pub mod show;
 pub mod submit;
+mod summary;
+mod sweep;
 pub mod wait;
+mod watch;
 
 use spillway_engine::message::MAX_ID_BYTES;
 

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{BufRead, BufReader, BufWriter, Seek, Write};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -19,9 +20,10 @@ use tempfile::SpooledTempFile;
 use super::pieces::OnLine;
 use super::poll::{self, Poll, WINDOW};
 use crate::support::deployment::Deployment;
+use crate::support::exit::bad_input;
 use crate::support::output::now;
-use crate::support::releases;
 use crate::support::sender::BATCH_MESSAGES;
+use crate::support::{files, releases};
 
 /// After this many, the rest of a file is not worth reading.
 pub const MAX_PROBLEMS: usize = 20;
@@ -90,7 +92,7 @@ impl Outgoing {
         let body = message.to_body().map_err(|rejection| rejection.reason)?;
         match message {
             Message::Submit(submit) => {
-                self.novelties.extend(release::new_in_task(&submit.task));
+                self.novelties.extend(release::new_in_submit(submit));
                 let number = |hex: &str| u128::from_str_radix(hex, 16).map_err(|error| error.to_string());
                 let (id, content) = (number(&digest(&submit.id))?, number(&submit.digest)?);
                 match self.submits.get(&id) {
@@ -162,6 +164,17 @@ impl Outgoing {
         }
         sender.send(bodies).await
     }
+}
+
+/// Without a file, all that is sent was made from the flags, and the first problem stands for the rest.
+pub fn refusal(file: Option<&Path>, mut problems: Vec<OnLine<String>>) -> anyhow::Error {
+    problems.dedup();
+    let Some(file) = file else {
+        return bad_input(format!("rejected: {}", problems.first().map_or("", |(_, problem)| problem)));
+    };
+    let listed = problems.iter().take(MAX_PROBLEMS).map(|(line, problem)| format!("\n  line {line}: {problem}"));
+    let more = if problems.len() > MAX_PROBLEMS { "\n  and more" } else { "" };
+    bad_input(format!("nothing was sent, because of {}:{}{more}", files::name_of(file), listed.collect::<String>()))
 }
 
 fn submit_in(body: &str) -> Option<Submit> {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use spillway_control::store::Store;
-use spillway_engine::basics::time::{self, SECOND};
+use spillway_engine::basics::time::{self, MINUTE, SECOND};
 use spillway_engine::table::Item;
 use spillway_engine::table::key::Key;
 
@@ -14,6 +14,12 @@ use crate::support::exit::Exit;
 
 /// All must end, so it is enough to watch the first few that have not.
 pub const WINDOW: usize = 200;
+/// How long intake may record nothing before we stop expecting it to.
+pub const INTAKE_PATIENCE: Duration = SECOND.saturating_mul(20);
+/// With `--wait`, it is given time for a few deliveries.
+pub const LONG_INTAKE_PATIENCE: Duration = MINUTE.saturating_mul(15);
+/// A wait of hours must outlive a dropped connection.
+pub const OUTAGE_PATIENCE: Duration = MINUTE.saturating_mul(5);
 
 /// Paces the reads: quick at first, and slower the longer nothing happens.
 pub struct Poll {
@@ -37,12 +43,18 @@ impl Poll {
             self.moved = Instant::now();
             return Ok(());
         }
+        self.rest((self.quiet_for() / 5).clamp(SECOND / 10, SECOND * 2)).await
+    }
+
+    /// Sleeps this long, unless the wait has run out.
+    pub async fn rest(&self, pause: Duration) -> Result<()> {
         if let Some(limit) = self.limit.filter(|limit| self.began.elapsed() >= *limit) {
             return Err(
                 Exit::TimedOut.because(format!("gave up waiting after {}; the trials go on", time::show(limit)))
             );
         }
-        tokio::time::sleep((self.quiet_for() / 5).clamp(SECOND / 10, SECOND * 2)).await;
+        tokio::time::sleep(self.limit.map_or(pause, |limit| pause.min(limit.saturating_sub(self.began.elapsed()))))
+            .await;
         Ok(())
     }
 }

@@ -1,16 +1,16 @@
 //! `spillway show`.
 
 use anyhow::Result;
-use spillway_control::view::{self, AttemptView, Place, Stamp, Story};
+use spillway_control::view::{self, AttemptView, Dependencies, Place, Stamp, Story};
 use spillway_engine::basics::needs::Needs;
-use spillway_engine::basics::text::{clip, quote};
+use spillway_engine::basics::text::{argument, clip, quote};
 
-use super::list::progress_text;
+use super::list::{progress_text, reason_with_progress};
+use super::summary;
 use crate::support::deployment::{Common, Deployment};
 use crate::support::exit::not_found;
-use crate::support::output::{self, ago, clean, clean_lines, moment, now, paint, seconds};
+use crate::support::output::{self, ago, clean, moment, now, paint, seconds};
 
-const LABEL_WIDTH: usize = 11;
 /// `--json` has the whole of it.
 const INPUT_BYTES: usize = 2000;
 
@@ -18,7 +18,7 @@ const INPUT_BYTES: usize = 2000;
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  spillway show t-42\n  spillway show t-42 --json | jq .output")]
 pub struct Args {
-    /// The trial
+    /// The trial or the array
     #[arg(value_parser = super::id, allow_negative_numbers = true)]
     id: String,
     #[command(flatten)]
@@ -31,6 +31,10 @@ pub async fn run(args: Args) -> Result<()> {
 
 pub(super) async fn print(deployment: &Deployment, id: &str, json: bool) -> Result<()> {
     let Some(story) = view::story(&deployment.store, id, None, now()).await? else {
+        if view::is_batch(&deployment.store, id).await? {
+            let (name, argument) = (quote(id), argument(id));
+            return Err(not_found(format!("{name} is a batch, and no trial; run `spillway batch show {argument}`")));
+        }
         let why = "it may still be on the queue, have been rejected, or be past its retention";
         return Err(not_found(format!("there is no trial {} in deployment {}; {why}", quote(id), deployment.name)));
     };
@@ -45,6 +49,8 @@ fn describe(story: &Story) -> String {
     let input = format!("{input}{}", if input.len() < story.input.text().len() { "…" } else { "" });
     let mut fields = vec![
         ("reason", Some(trial.reason.clone())),
+        ("waits for", story.dependencies.as_ref().and_then(waits_for)),
+        ("held up by", story.dependencies.as_ref().and_then(held_up)),
         ("progress", trial.progress.as_ref().map(progress_text)),
         ("place", story.queue.as_ref().map(place)),
         ("starts", story.queue.as_ref().map(start)),
@@ -54,6 +60,7 @@ fn describe(story: &Story) -> String {
         ("priority", (trial.priority != 0).then(|| trial.priority.to_string())),
         ("retry of", name(&trial.retry_of)),
         ("retried as", name(&trial.retried_as)),
+        ("after", story.dependencies.as_ref().map(|it| some_of(&it.after, it.count as usize))),
         ("needs", serde_json::to_string(&story.needs).ok().filter(|_| story.needs != Needs::default())),
         ("args", serde_json::to_string(&story.args).ok().filter(|_| !story.args.is_empty())),
         ("image", name(&story.image)),
@@ -61,6 +68,7 @@ fn describe(story: &Story) -> String {
         ("attached", Some(attached(story)).filter(|lines| !lines.is_empty())),
         ("submitted", trial.submitted_at.map(when)),
     ];
+    fields.extend(story.array.iter().flat_map(summary::fields).filter(|(label, _)| *label != "cost"));
     fields.extend(story.attempts.iter().map(|each| ("attempt", Some(attempt(each, &trial.summary)))));
     fields.extend([
         ("cancelled", story.cancel.as_ref().map(|cancel| when(cancel.at))),
@@ -71,15 +79,41 @@ fn describe(story: &Story) -> String {
         ("output", story.output.as_ref().map(|output| output.text().to_owned())),
         ("files", trial.files.clone()),
     ]);
-    let line = |label: &str, value: &str| {
-        format!("{label:LABEL_WIDTH$}{}\n", value.replace('\n', &format!("\n{:LABEL_WIDTH$}", "")))
-    };
-    let fields = fields.into_iter().filter_map(|(label, value)| Some(line(label, &clean_lines(&value?))));
-    [line("trial", &clean(&trial.id)), line("state", &paint(trial.state))].into_iter().chain(fields).collect()
+    let failures = story.array.as_ref().map(summary::failures).unwrap_or_default();
+    let kind = if story.array.is_some() { "array" } else { "trial" };
+    output::fields([(kind, clean(&trial.id)), ("state", paint(trial.state))], fields) + &failures
 }
 
 fn attached(story: &Story) -> String {
     Vec::from_iter(story.input_files.iter().map(|(name, source)| clean(&format!("{name} = {source}")))).join("\n")
+}
+
+fn some_of(ids: &[String], all: usize) -> String {
+    let more = all.saturating_sub(ids.len());
+    clean(&ids.join(", ")) + &if more > 0 { format!(" and {more} more") } else { String::new() }
+}
+
+fn waits_for(it: &Dependencies) -> Option<String> {
+    let may_be_more = it.waits_for.len() >= it.after.len() && it.count as usize > it.after.len();
+    (!it.waits_for.is_empty()).then(|| clean(&it.waits_for.join(", ")) + if may_be_more { ", …" } else { "" })
+}
+
+/// The trial at the bottom of it, the way there, and that trial's own reason.
+pub(super) fn held_up(it: &Dependencies) -> Option<String> {
+    let (last, above) = it.path.split_last()?;
+    let way = match above {
+        [] => String::new(),
+        [first, _, _, .., near] => format!(" (by way of {first}, {} more and {near})", above.len() - 2),
+        few => format!(" (by way of {})", few.join(", ")),
+    };
+    let how = match &it.stuck_on {
+        Some(trial) if trial.state == "waiting" => format!("waits: {}", trial.summary),
+        Some(trial) if trial.state == "running" => format!("runs: {}", reason_with_progress(trial)),
+        Some(trial) => format!("has just ended: {}", trial.summary),
+        None if above.contains(last) => "is part of a cycle".to_owned(),
+        None => "has not come, or is part of a cycle".to_owned(),
+    };
+    Some(clean(&format!("{last}{way}, which {how}")))
 }
 
 fn place(place: &Place) -> String {

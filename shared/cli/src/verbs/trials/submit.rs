@@ -11,10 +11,12 @@ use spillway_engine::config::Config;
 use spillway_engine::message::MAX_BODY_BYTES;
 
 use super::attach::{self, Attachments};
-use super::follow::{self, Waiting};
+use super::batch;
+use super::follow::{self, Sent, Waiting};
 use super::lines::{self, Defaults};
-use super::outgoing::{MAX_PROBLEMS, Outgoing};
-use super::pieces::{OnLine, Pieces};
+use super::outgoing::{Outgoing, refusal};
+use super::pieces::Pieces;
+use super::sweep::SweepFlags;
 use crate::support::deployment::Common;
 use crate::support::exit::bad_input;
 use crate::support::{files, output};
@@ -22,12 +24,16 @@ use crate::support::{files, output};
 /// The file is checked whole before anything is sent, so it takes as much room in the temporary folder.
 const MAX_FILE_BYTES: u64 = 1 << 30;
 
-/// Submit a trial, or many from a JSON Lines file
+/// Submit a trial, a sweep, or the messages of a JSON Lines file
 #[derive(Debug, clap::Args)]
 #[command(after_help = r#"Examples:
   spillway submit pose --input '{"video": "s3://b/k"}' --wait
   spillway submit score --attach walk.mp4=./walk.mp4 --attach poses=trial:t-42
   spillway submit train --id run-7 --gpus 1 --vram 20GiB -- --epochs 3
+  spillway submit train --batch tune --grid lr=0.1,0.01 --grid seed=1,2,3 --max-failures 2
+  spillway submit pose --batch class-7 --each subjects.csv --wait
+  spillway submit train --id fit --array 1000 --max-running 50
+  spillway submit plot --after fit
   spillway submit --file trials.jsonl --batch class-7
 
 Each line of a file is a message, and the flags fill in what its submits leave out.
@@ -77,6 +83,8 @@ pub struct Args {
     #[command(flatten)]
     common: Common,
     #[command(flatten)]
+    sweep: SweepFlags,
+    #[command(flatten)]
     needs: NeedFlags,
 }
 
@@ -117,40 +125,53 @@ pub async fn run(mut args: Args) -> Result<()> {
     let deployment = args.common.open().await?;
     let config = deployment.config().await?;
     let inline = args.settle_source(&config)?;
-    let defaults = args.defaults()?;
+    if args.sweep.has_rows() && (inline.is_some() || args.file.is_some()) {
+        return Err(bad_input("--each and --grid need a task, and no messages beside it"));
+    }
+    let mut defaults = args.defaults()?;
+    let sweep = args.sweep.sweep(defaults.get("input").map(AsRef::as_ref))?;
+    args.sweep.complete(&mut defaults, &deployment).await?;
     let mut attachments = Attachments::read(&deployment, &args.attach).await?;
-    let mut outgoing = Outgoing::new(&config);
-    match &args.file {
-        Some(path) => {
+    let (mut outgoing, mut attach) = (Outgoing::new(&config), |message| attachments.add_to(message));
+    let sent = match (&sweep, &args.file) {
+        (Some(sweep), _) => Sent::Batch(sweep.add_to(&mut outgoing, defaults, attach, &deployment).await?),
+        (None, Some(path)) => {
             for piece in Pieces::new(files::open(path, MAX_FILE_BYTES)?) {
                 let (line, text) = piece.map_err(|error| files::unreadable(path, error))?;
                 // The parser counts lines from the start of the piece.
                 let in_file = |problem: String| problem.replace(" at line 1 column ", " at column ");
                 let message = text.and_then(|text| lines::message(&text, &defaults).map_err(in_file));
-                outgoing.add(line, message.map(|message| attachments.add_to(message)))?;
+                outgoing.add(line, message.map(&mut attach))?;
                 if outgoing.is_hopeless() {
                     break;
                 }
             }
+            Sent::Many
         }
-        None => {
-            let message = lines::message(inline.as_deref().unwrap_or("{}"), &defaults);
-            outgoing.add(1, message.map(|message| attachments.add_to(message)))?;
+        (None, None) => {
+            outgoing.add(1, lines::message(inline.as_deref().unwrap_or("{}"), &defaults).map(attach))?;
+            Sent::One
         }
-    }
-    let repeats = outgoing.vet(&deployment).await?.map_err(|problems| refusal(args.file.as_deref(), problems))?;
+    };
+    let file = sweep.as_ref().map_or(args.file.as_deref(), |sweep| sweep.file());
+    let repeats = outgoing.vet(&deployment).await?.map_err(|problems| refusal(file, problems))?;
     if let Some(path) = args.file.as_ref().filter(|_| outgoing.count() == 0) {
         return Err(bad_input(format!("{} holds no messages", files::name_of(path))));
     }
     attachments.upload(&deployment, &config).await?;
     outgoing.send(&deployment).await?;
-    if args.file.is_some() {
+    if let (Some(sweep), Sent::Batch(name)) = (&sweep, &sent) {
+        output::note(format!("sent {} to batch {}", sweep.describe(outgoing.count()), quote(name)));
+    } else if args.file.is_some() {
         output::note(format!("sent {}", count(outgoing.count(), "message")));
     }
     if repeats > 0 {
         output::note(format!("{} had been submitted before, and will not run again", count(repeats, "trial")));
     }
-    follow::report(&deployment, &mut outgoing, &args.waiting, args.common.json, args.file.is_none()).await
+    if let Some(name) = &args.batch {
+        batch::note_hold(&deployment, name).await;
+    }
+    follow::report(&deployment, &mut outgoing, &args.waiting, args.common.json, sent).await
 }
 
 impl Args {
@@ -229,16 +250,4 @@ fn input(flag: &str) -> Result<Box<RawValue>> {
     serde_json::from_str(&text).map_err(|error| {
         bad_input(format!("--input is not JSON ({error}); write an object such as '{{\"n\": 1}}', or @FILE"))
     })
-}
-
-fn refusal(file: Option<&Path>, problems: Vec<OnLine<String>>) -> anyhow::Error {
-    let Some(file) = file else {
-        return bad_input(format!(
-            "rejected: {}",
-            problems.into_iter().map(|(_, problem)| problem).collect::<String>()
-        ));
-    };
-    let listed = problems.iter().take(MAX_PROBLEMS).map(|(line, problem)| format!("\n  line {line}: {problem}"));
-    let more = if problems.len() > MAX_PROBLEMS { "\n  and more" } else { "" };
-    bad_input(format!("nothing was sent, because of {}:{}{more}", files::name_of(file), listed.collect::<String>()))
 }

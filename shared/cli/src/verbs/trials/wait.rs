@@ -3,21 +3,20 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use spillway_control::view::batch_ids;
-use spillway_engine::basics::text::quote;
-use spillway_engine::basics::time::{SECOND, parse_duration};
+use spillway_control::view::{Census, batch_ids};
+use spillway_engine::basics::time::parse_duration;
 
-use super::batch::retries_outside;
-use super::follow::{INTAKE_PATIENCE, conclude, until_ended};
+use super::follow::{conclude, see_out};
+use super::members::retries_outside;
 use super::poll::Poll;
-use crate::support::deployment::{Common, Deployment};
-use crate::support::exit::not_found;
+use super::{summary, watch};
+use crate::support::deployment::Common;
 
 /// Wait for trials to end, and exit with 4 unless they all succeeded
 #[derive(Debug, clap::Args)]
 #[command(after_help = "Examples:\n  spillway wait t-42\n  spillway wait --batch class-7 --timeout 2h --json")]
 pub struct Args {
-    /// The trials
+    /// The trials or arrays. A retry stands for its original
     #[arg(value_name = "ID", value_parser = super::id, required_unless_present = "batch", conflicts_with = "batch")]
     ids: Vec<String>,
     /// Every trial of this batch, also those that come during the wait, and their retries
@@ -31,41 +30,18 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Result<()> {
-    let deployment = args.common.open().await?;
+    let (deployment, json) = (args.common.open().await?, args.common.json);
     let mut poll = Poll::new(args.timeout);
     let Some(batch) = &args.batch else {
-        until_ended(&deployment, &args.ids, &mut poll).await?;
-        return conclude(&deployment, &args.ids, args.common.json, args.ids.len() == 1).await;
+        return see_out(&deployment, &args.ids, &mut poll, json, args.ids.len() == 1).await;
     };
-    while batch_ids(&deployment.store, batch).await?.is_empty() {
-        if poll.quiet_for() >= INTAKE_PATIENCE {
-            return Err(not_found(format!("there is no trial in a batch {}", quote(batch))));
-        }
-        poll.pause(false).await?;
+    let view = watch::until_ended(&deployment, Census::of_batch(batch, None), &mut poll).await?;
+    if view.counts.waiting > 0 && !json {
+        summary::print(&view, false)?;
+        return watch::verdict(&view);
     }
-    loop {
-        let mut ids = until_batch_ended(&deployment, batch, &mut poll).await?;
-        let retries = retries_outside(&deployment, batch).await?;
-        let have_ended = retries.iter().all(|retry| retry.ended_at.is_some());
-        let retries: Vec<String> = retries.into_iter().map(|retry| retry.id).collect();
-        if have_ended {
-            ids.extend(retries);
-            return conclude(&deployment, &ids, args.common.json, false).await;
-        }
-        until_ended(&deployment, &retries, &mut poll).await?;
-    }
-}
-
-/// A batch has no stated size, so it has ended when its members have and no more have come.
-pub(super) async fn until_batch_ended(deployment: &Deployment, batch: &str, poll: &mut Poll) -> Result<Vec<String>> {
     let mut ids = batch_ids(&deployment.store, batch).await?;
-    loop {
-        until_ended(deployment, &ids, poll).await?;
-        tokio::time::sleep(SECOND).await;
-        let latest = batch_ids(&deployment.store, batch).await?;
-        if latest == ids {
-            return Ok(ids);
-        }
-        ids = latest;
-    }
+    ids.extend(retries_outside(&deployment, batch).await?.into_iter().map(|retry| retry.id));
+    let concluded = conclude(&deployment, &ids, json, false).await;
+    if view.counts.waiting > 0 { watch::verdict(&view) } else { concluded }
 }

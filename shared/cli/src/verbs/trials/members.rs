@@ -5,8 +5,10 @@ use std::collections::BTreeSet;
 
 use anyhow::Result;
 use spillway_control::view::{self, TrialFilter, TrialView};
+use spillway_engine::basics::text::quote;
 
 use crate::support::deployment::Deployment;
+use crate::support::exit::not_found;
 use crate::support::output::now;
 
 /// Up to the filter's limit, however many pages that takes, and whether there may be more.
@@ -53,4 +55,8 @@ pub fn last_tries<'a>(trials: &[&'a TrialView]) -> Vec<&'a TrialView> {
     let has_retry =
         |trial: &TrialView| named.contains(&trial.id) || trial.retried_as.as_ref().is_some_and(|id| ids.contains(id));
     trials.iter().copied().filter(|trial| !has_retry(trial)).collect()
+}
+
+pub fn no_batch(name: &str) -> anyhow::Error {
+    not_found(format!("there is no trial in a batch {}", quote(name)))
 }
