@@ -22,8 +22,23 @@ Parameters:
     Type: String
     Description: The ARNs of the buckets and objects that the tasks' `reads` and `files` name, with commas between.
     Default: ""
+  TaskRoles:
+    Type: String
+    Description: For the allocations of Slurm and PBS pools, the roles that tasks name, with commas between.
+    Default: ""
+  TaskSecrets:
+    Type: String
+    Description: For the same, the ARNs of the secrets that tasks name.
+    Default: ""
+  SecretKeys:
+    Type: String
+    Description: For the same, the ARNs of the customer managed KMS keys of those secrets.
+    Default: ""
 
 Conditions:
+  HasTaskRoles: !Not [!Equals [!Ref TaskRoles, ""]]
+  HasTaskSecrets: !Not [!Equals [!Ref TaskSecrets, ""]]
+  HasSecretKeys: !Not [!Equals [!Ref SecretKeys, ""]]
   HasReads: !Not [!Equals [!Ref Reads, ""]]
   # CloudFormation has no AWS::Lambda::Url in these regions. One Or takes ten conditions.
   HasFunctionUrls: !Not
@@ -403,7 +418,8 @@ Resources:
       FilterCriteria:
         Filters: [{Pattern: '{"dynamodb": {"NewImage": {"wake": {"S": ["notifier"]}}}}'}]
 
-  # grants gives an agent keys to the files of one attempt: FilesRole, narrowed by a session policy.
+  # grants gives an agent keys to the files of one attempt: FilesRole, narrowed by a session policy. In the same way
+  # it gives a Slurm or PBS allocation keys to one mailbox, from AllocationRole.
 
   Grants:
     Type: AWS::Lambda::Function
@@ -421,6 +437,7 @@ Resources:
       Environment:
         Variables:
           SPILLWAY_DEPLOYMENT: !Ref Name
+          SPILLWAY_ALLOCATION_ROLE: !GetAtt AllocationRole.Arn
           SPILLWAY_FILES_BUCKET: !Ref FilesBucket
           SPILLWAY_FILES_ROLE: !GetAtt FilesRole.Arn
 
@@ -443,10 +460,12 @@ Resources:
             Version: "2012-10-17"
             Statement:
               - {Effect: Allow, Action: ["logs:CreateLogStream", "logs:PutLogEvents"], Resource: !GetAtt GrantsLogs.Arn}
-              # By its path, since FilesRole names this role, and two resources cannot name each other.
+              # By their paths, since they name this role, and two resources cannot name each other.
               - Effect: Allow
                 Action: sts:AssumeRole
-                Resource: !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/spillway/${Name}/files/*
+                Resource:
+                  - !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/spillway/${Name}/files/*
+                  - !Sub arn:${AWS::Partition}:iam::${AWS::AccountId}:role/spillway/${Name}/allocations/*
 
   FilesRole:
     Type: AWS::IAM::Role
@@ -486,6 +505,66 @@ Resources:
                 Resource: "*"
                 Condition:
                   StringLike: {"kms:ViaService": "s3.*"}
+
+  # An allocation's name is POOL@ID.
+  AllocationRole:
+    Type: AWS::IAM::Role
+    Properties:
+      Path: !Sub /spillway/${Name}/allocations/
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement: [{Effect: Allow, Action: "sts:AssumeRole", Principal: {AWS: !GetAtt GrantsRole.Arn}}]
+      Policies:
+        - PolicyName: allocations
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: ReadMailboxes
+                Effect: Allow
+                Action: dynamodb:GetItem
+                Resource: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:table"}}
+                Condition:
+                  ForAllValues:StringLike: {"dynamodb:LeadingKeys": ["orders#*@*", "reports#*@*"]}
+              - Sid: WriteReports
+                Effect: Allow
+                Action: dynamodb:PutItem
+                Resource: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:table"}}
+                Condition:
+                  ForAllValues:StringLike: {"dynamodb:LeadingKeys": ["reports#*@*"]}
+              - Sid: AskForKeys
+                Effect: Allow
+                Action: lambda:InvokeFunction
+                Resource: !Sub arn:${AWS::Partition}:lambda:${AWS::Region}:${AWS::AccountId}:function:spillway-${Name}-grants
+              - Sid: WriteLogs
+                Effect: Allow
+                Action: ["logs:CreateLogStream", "logs:PutLogEvents"]
+                Resource:
+                  - !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/spillway/${Name}/agents:log-stream:*@*
+                  - !Sub arn:${AWS::Partition}:logs:${AWS::Region}:${AWS::AccountId}:log-group:/spillway/${Name}/trials:log-stream:*@*
+              - Sid: PullImages
+                Effect: Allow
+                Action: ["ecr:GetAuthorizationToken", "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"]
+                Resource: "*"
+              - !If
+                - HasTaskRoles
+                - {Sid: TaskRoles, Effect: Allow, Action: "sts:AssumeRole", Resource: !Split [",", !Ref TaskRoles]}
+                - !Ref AWS::NoValue
+              - !If
+                - HasTaskSecrets
+                - Sid: TaskSecrets
+                  Effect: Allow
+                  Action: ["secretsmanager:GetSecretValue", "secretsmanager:DescribeSecret"]
+                  Resource: !Split [",", !Ref TaskSecrets]
+                - !Ref AWS::NoValue
+              - !If
+                - HasSecretKeys
+                - Sid: SecretKeys
+                  Effect: Allow
+                  Action: kms:Decrypt
+                  Resource: !Split [",", !Ref SecretKeys]
+                  Condition:
+                    StringLike: {"kms:ViaService": "secretsmanager.*"}
+                - !Ref AWS::NoValue
 
   # api answers applications. It can change nothing.
 
@@ -593,3 +672,6 @@ Outputs:
   FilesRole:
     Description: Reads the tasks' sources. A bucket or a KMS key of another account must allow it.
     Value: !GetAtt FilesRole.Arn
+  AllocationRole:
+    Description: The role of the workers of Slurm and PBS pools, which a task's role must trust.
+    Value: !GetAtt AllocationRole.Arn

@@ -96,7 +96,19 @@ resource "aws_cloudformation_stack" "core" {
     Architecture = var.architecture
     FilesBucket  = aws_cloudformation_stack.storage.outputs["FilesBucket"]
     Reads        = join(",", formatlist("arn:*:s3:::%s", distinct(local.reads)))
+    TaskRoles    = join(",", var.task_roles)
+    TaskSecrets  = join(",", var.task_secrets)
+    SecretKeys   = join(",", var.secret_keys)
   }
+}
+
+resource "aws_cloudformation_stack" "allocator" {
+  for_each      = var.cluster_pools
+  name          = "spillway-${var.name}-allocator-${replace(each.key, "/[^A-Za-z0-9]/", "-")}"
+  template_body = file("${path.module}/../allocator.yaml")
+  capabilities  = ["CAPABILITY_IAM"]
+  parameters    = { Name = var.name, ClusterPool = each.key }
+  tags          = local.tags
 }
 
 resource "aws_cloudformation_stack" "monitoring" {

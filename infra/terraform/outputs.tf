@@ -33,6 +33,21 @@ output "worker_roles" {
   value       = { for name, stack in aws_cloudformation_stack.pool : name => lookup(stack.outputs, "WorkerRole", null) }
 }
 
+output "allocation_role" {
+  description = "The role of the workers of Slurm and PBS pools, which a task's role must trust."
+  value       = aws_cloudformation_stack.core.outputs["AllocationRole"]
+}
+
+output "allocators" {
+  description = "For each of cluster_pools, the IAM user to make an access key for, and its policy."
+  value = {
+    for name, stack in aws_cloudformation_stack.allocator : name => {
+      user   = stack.outputs["User"]
+      policy = stack.outputs["Policy"]
+    }
+  }
+}
+
 output "adoption" {
   description = "For each pool, what the machines of an adopted group need: a policy for their role, the agent and its command."
   value = {

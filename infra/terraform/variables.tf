@@ -40,6 +40,12 @@ variable "pools" {
   }
 }
 
+variable "cluster_pools" {
+  description = "The names of the Slurm and PBS pools of spillway.toml. Each gets an IAM user for its allocator."
+  type        = set(string)
+  default     = []
+}
+
 variable "task_roles" {
   description = "The ARNs of the roles that tasks name."
   type        = list(string)

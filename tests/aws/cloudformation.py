@@ -11,6 +11,7 @@ from cfnlint.decode import cfn_yaml
 
 ROOT = Path(__file__).parents[2]
 CORE, POOL, WORKER = "infra/core.yaml", "infra/pool.yaml", "examples/on-prem/worker.yaml"
+ALLOCATOR = "infra/allocator.yaml"
 ACCOUNT = "123456789012"
 NAME = "Lab-1"
 BUCKET = "spillway-lab-1-storage-bucket-1a2b3c"
@@ -171,6 +172,8 @@ def fullest(template: str, region: str = "eu-west-1") -> Stack:
     if template == POOL:
         return pool(region, WarmWorkers="1", **TASK_RIGHTS)
     if template == CORE:
-        return Stack(CORE, {"Reads": "arn:*:s3:::lab-data,arn:*:s3:::lab-data/open/*"}, region)
+        return Stack(CORE, {"Reads": "arn:*:s3:::lab-data,arn:*:s3:::lab-data/open/*", **TASK_RIGHTS}, region)
+    if template == ALLOCATOR:
+        return Stack(ALLOCATOR, {"ClusterPool": "cluster"}, region)
     parameters = {"Worker": "rig-1", "PullsImages": "true", **TASK_RIGHTS} if template == WORKER else {}
     return Stack(template, parameters, region)

@@ -23,6 +23,7 @@ AGENT = "spillway-agent"
 SERVICES = {"cloudwatchlogs": "logs"}
 # Operations that need another's right, and have none of their own.
 RIGHTS = {"sqs:SendMessageBatch": "sqs:SendMessage", "sqs:DeleteMessageBatch": "sqs:DeleteMessage"}
+RIGHTS["lambda:Invoke"] = "lambda:InvokeFunction"
 # What each kind of `Write` needs, alone or in a transaction.
 WRITES = {"put": ["PutItem"], "delete": ["DeleteItem"], "expire": ["UpdateItem"], "check": ["ConditionCheckItem"]}
 WRITE_CALLS = {f"dynamodb:{name}" for name in ["PutItem", "DeleteItem", "UpdateItem", "TransactWriteItems"]}
@@ -96,8 +97,9 @@ def calls_of(program: str) -> set[str]:
     return calls
 
 
-def files_role(stack: Stack) -> str:
-    return f"arn:{stack.partition}:iam::{ACCOUNT}:role{stack.properties('FilesRole')['Path']}generated"
+def granted_roles(stack: Stack) -> list[str]:
+    paths = [stack.properties(role)["Path"] for role in ["FilesRole", "AllocationRole"]]
+    return [f"arn:{stack.partition}:iam::{ACCOUNT}:role{path}generated" for path in paths]
 
 
 def resources_of(action: str, stack: Stack, worker: str = "") -> list[str]:
@@ -119,7 +121,7 @@ def resources_of(action: str, stack: Stack, worker: str = "") -> list[str]:
         "logs": [stack.arn(service, f"log-group:/spillway/{NAME}/{stream}") for stream in streams],
         "secretsmanager": [TASK_SECRET],
         "sqs": [stack.arn(service, f"spillway-{NAME}-events")],
-        "sts": [TASK_ROLE if worker else files_role(stack)],
+        "sts": [TASK_ROLE] if worker else granted_roles(stack),
     }[service]
 
 
@@ -152,14 +154,17 @@ def test_a_missing_right_is_found() -> None:
     assert {"autoscaling:SetDesiredCapacity", "dynamodb:ConditionCheckItem", "dynamodb:GetRecords"} <= lacking.keys()
 
 
-@pytest.mark.parametrize(("template", "holder", "worker"), [(POOL, "WorkerRole", INSTANCE), (WORKER, "User", "rig-1")])
+@pytest.mark.parametrize(
+    ("template", "holder", "worker"),
+    [(POOL, "WorkerRole", INSTANCE), (WORKER, "User", "rig-1"), (CORE, "AllocationRole", "cluster@0123456789")],
+)
 def test_the_agent_may_make_its_calls(template: str, holder: str, worker: str) -> None:
     stack = fullest(template)
     # The container engine makes the last two, with the agent's token.
     actions = calls_of(AGENT) | {"ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"}
     assert {"sts:AssumeRole", "logs:PutLogEvents", "dynamodb:PutItem"} <= actions
     # It calls S3 with an attempt's keys, never with its own.
-    actions = {action for action in actions if not action.startswith("s3:")} | {"lambda:InvokeFunction"}
+    actions = {action for action in actions if not action.startswith("s3:")}
     calls = [(action, resource) for action in actions for resource in resources_of(action, stack, worker)]
     assert denied(iam.rights_of(stack, holder), calls) == []
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import iam
 import pytest
-from cloudformation import BUCKET, CORE, FILES, KEY, POOL, ROOT, TEMPLATES, WORKER, files, fullest, load
+from cloudformation import ALLOCATOR, BUCKET, CORE, FILES, KEY, POOL, ROOT, TEMPLATES, WORKER, files, fullest, load
 
 TABLE = "arn:aws:dynamodb:eu-west-1:123456789012:table/spillway-lab"
 PAGES = files("README.md", "docs/*.md")
@@ -64,7 +64,7 @@ def test_aws_knows_each_right_that_the_docs_name() -> None:
     assert [name for name in named if not iam.actions(name) and not iam.is_condition_key(name)] == []
 
 
-@pytest.mark.parametrize(("template", "holder"), [(POOL, "WorkerRole"), (WORKER, "User")])
+@pytest.mark.parametrize(("template", "holder"), [(POOL, "WorkerRole"), (WORKER, "User"), (CORE, "AllocationRole")])
 def test_a_worker_decrypts_only_through_secrets_manager(template: str, holder: str) -> None:
     [right] = iam.granting(iam.rights_of(fullest(template), holder), "kms:Decrypt", KEY)
     services = right["Condition"]["StringLike"]["kms:ViaService"]
@@ -72,13 +72,17 @@ def test_a_worker_decrypts_only_through_secrets_manager(template: str, holder: s
     assert not iam.matches(services, "s3.eu-west-1.amazonaws.com")
 
 
-@pytest.mark.parametrize(("template", "holder"), [(POOL, "WorkerRole"), (WORKER, "User"), (CORE, "ApiRole")])
+@pytest.mark.parametrize(
+    ("template", "holder"),
+    [(POOL, "WorkerRole"), (WORKER, "User"), (ALLOCATOR, "User"), (CORE, "ApiRole"), (CORE, "AllocationRole")],
+)
 def test_nobody_but_grants_has_a_way_to_the_files(template: str, holder: str) -> None:
     rights = iam.rights_of(fullest(template), holder)
     for action in ["s3:GetObject", "s3:PutObject"]:
         assert not iam.granting(rights, action, f"arn:aws:s3:::{FILES}/tenants/ada/uploads/x")
-    [trust] = iam.statements(fullest(CORE).properties("FilesRole")["AssumeRolePolicyDocument"])
-    assert trust["Principal"] == {"AWS": "GrantsRole.Arn"}
+    for role in ["FilesRole", "AllocationRole"]:
+        [trust] = iam.statements(fullest(CORE).properties(role)["AssumeRolePolicyDocument"])
+        assert trust["Principal"] == {"AWS": "GrantsRole.Arn"}
 
 
 def test_the_files_role_writes_only_trials_files_and_reads_only_what_tasks_name() -> None:

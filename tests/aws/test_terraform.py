@@ -114,9 +114,11 @@ def account(tmp_path: Path) -> Iterator[Account]:
 def test_the_agent_outlives_updates_and_the_data_outlives_a_destroy(account: Account) -> None:
     data = ["/spillway/lab/agents", "/spillway/lab/trials", "spillway-lab"]
     pools = {"gpu": {"instance_types": ["g5.2xlarge"], "max_workers": 1, "disk_key": KEY}}
-    settings: dict[str, Any] = {"pools": pools, "secret_keys": [KEY], "reads": READS}
+    settings: dict[str, Any] = {"pools": pools, "secret_keys": [KEY], "reads": READS, "cluster_pools": ["hpc.a"]}
     agent = account.artifacts / "x86_64/spillway-agent/bootstrap"
     account.apply(**settings)
+    assert account.parameter("allocator-hpc-a", "ClusterPool") == "hpc.a"
+    assert account.parameter("core", "SecretKeys") == KEY
     first, fetched = account.launch()
     assert fetched == agent.read_bytes()
 

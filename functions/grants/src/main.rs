@@ -1,4 +1,4 @@
-//! Gives an agent short-lived keys to the files of one of its attempts.
+//! Gives an agent short-lived keys to the files of one of its attempts, and an allocation keys to its mailbox.
 
 // The handler's future, with the SDK's inside it, nests deeper than the compiler looks by default.
 #![recursion_limit = "256"]
@@ -7,6 +7,7 @@ use aws_sdk_sts::Client;
 use aws_sdk_sts::error::ProvideErrorMetadata;
 use lambda_runtime::{Error, LambdaEvent, service_fn};
 use spillway_aws::required_variable;
+use spillway_control::allocator::keys::KeyGrantor;
 use spillway_control::files::{Grantor, Roles, Unassumed};
 use spillway_engine::basics::json::Json;
 use spillway_engine::basics::time::{HOUR, Span};
@@ -18,16 +19,20 @@ use spillway_store::DynamoStore;
 async fn main() -> Result<(), Error> {
     let (config, deployment) = spillway_aws::start_function().await?;
     let (role, bucket) = (required_variable("SPILLWAY_FILES_ROLE")?, required_variable("SPILLWAY_FILES_BUCKET")?);
-    let grantor = &Grantor {
-        store: &DynamoStore::new(&config, &deployment),
-        roles: &FilesRole { sts: Client::new(&config), arn: &role },
-        partition: role.split(':').nth(1).ok_or("SPILLWAY_FILES_ROLE is no ARN")?,
-        bucket: &bucket,
-    };
+    let (store, sts) = (&DynamoStore::new(&config, &deployment), &Client::new(&config));
+    let partition = role.split(':').nth(1).ok_or("SPILLWAY_FILES_ROLE is no ARN")?;
+    let grantor = &Grantor { store, roles: &Role { sts, arn: &role }, partition, bucket: &bucket };
+    // New code may have been put into a stack of an earlier release.
+    let allocations = std::env::var("SPILLWAY_ALLOCATION_ROLE").ok();
+    let allocations = allocations.as_deref().map(|arn| Role { sts, arn });
+    let key_grantor = &KeyGrantor { store, roles: allocations.as_ref(), partition, deployment: &deployment };
     lambda_runtime::run(service_fn(|event: LambdaEvent<Json>| async move {
         if let Some(abilities) = Abilities::asked_by(&event.payload) {
             // A sender learns here where to upload.
             return Ok(serde_json::to_value(Abilities { bucket: Some(grantor.bucket.to_owned()), ..abilities })?);
+        }
+        if let Ok(request) = serde_json::from_str(event.payload.text()) {
+            return Ok(serde_json::to_value(key_grantor.answer(&request).await?)?);
         }
         let answer = grantor.answer(&serde_json::from_str(event.payload.text())?).await?;
         Ok::<_, Error>(serde_json::to_value(answer)?)
@@ -35,12 +40,12 @@ async fn main() -> Result<(), Error> {
     .await
 }
 
-struct FilesRole<'a> {
-    sts: Client,
+struct Role<'a> {
+    sts: &'a Client,
     arn: &'a str,
 }
 
-impl Roles for FilesRole<'_> {
+impl Roles for Role<'_> {
     /// An hour is STS's default, and the most that it gives a role that another role assumes.
     async fn assume(&self, session: &str, policy: &str) -> Result<Keys, Unassumed> {
         let call = self.sts.assume_role().role_arn(self.arn).role_session_name(session).policy(policy);

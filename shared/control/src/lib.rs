@@ -2,6 +2,7 @@
 //! What happens to a trial or a worker is the engine's to decide. It knows no SDK and no runtime.
 
 pub mod agent;
+pub mod allocator;
 pub mod arrays;
 pub mod batches;
 pub mod cancel;

@@ -2,6 +2,7 @@
 //! order, so the simulator and the replay run exactly what production runs.
 
 pub mod agent;
+pub mod allocator;
 pub mod basics;
 pub mod config;
 pub mod explain;

@@ -4,12 +4,14 @@ mod account;
 mod backoff;
 mod clock;
 pub mod disk;
+mod grants;
 mod panics;
 mod settings;
 
 pub use self::account::Account;
 pub use self::backoff::Backoff;
 pub use self::clock::Clock;
+pub use self::grants::{GrantsFunction, new_secret};
 pub use self::panics::{lock, survive};
 pub use self::settings::Settings;
 

@@ -8,7 +8,7 @@ use aws_config::SdkConfig;
 use clap::Parser;
 use nix::unistd::{Uid, gethostname};
 use spillway_control::agent::AgentOptions;
-use spillway_engine::basics::names::{check_worker_name, instance_of, worker_of};
+use spillway_engine::basics::names::{check_worker_name, instance_of, parts_of_allocation, worker_of};
 use spillway_engine::basics::needs::Hardware;
 use spillway_engine::basics::text::{digest, quote};
 use spillway_engine::basics::time::parse_duration;
@@ -16,14 +16,23 @@ use spillway_engine::basics::units::Size;
 use spillway_engine::message::{MAX_LABEL_BYTES, MAX_LABELS};
 
 use crate::base::{Account, Settings};
+use crate::cluster::JobFolder;
 
-/// Joins this machine to a Spillway pool and runs the trials that it is given.
+/// Joins this machine to a Spillway pool and runs the trials that it is given, or allocates for a cluster pool.
 #[derive(Debug, Parser)]
 #[command(name = "spillway-agent", version)]
 pub struct Args {
-    /// The pool to join. Outside an Auto Scaling group, one with `base = true`.
+    /// The pool to join. Outside an Auto Scaling group, one with `base = true`, or with --allocate a `scheduler`.
     #[arg(long, env = "SPILLWAY_POOL")]
     pool: String,
+
+    /// On a login node: run no trials, but submit and cancel the pool's Slurm or PBS jobs.
+    #[arg(long, conflicts_with_all = ["labels", "time_limit", "exit_when_idle", "allocation"])]
+    allocate: bool,
+
+    /// With --allocate: show a job's script, have the scheduler check it, and exit.
+    #[arg(long, requires = "allocate")]
+    dry_run: bool,
 
     /// This worker's name [default: the host name, plus the job's id under Slurm or PBS]
     #[arg(long, env = "SPILLWAY_NAME", value_name = "ID")]
@@ -53,7 +62,8 @@ pub struct Args {
     #[arg(long, env = "SPILLWAY_USER", value_name = "NAME")]
     user: Option<String>,
 
-    /// Where trials' folders, cached inputs, unsent logs and unreported results are kept.
+    /// Where trials' folders, cached inputs, unsent logs and unreported results are kept. With --allocate, where jobs'
+    /// scripts and keys are, which compute nodes must see too.
     #[arg(long, env = "SPILLWAY_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
 
@@ -85,6 +95,10 @@ pub struct Args {
     #[arg(long, env = "SPILLWAY_INSTANCE_ARN", value_name = "ARN")]
     instance_arn: Option<String>,
 
+    /// Set by the script of a cluster pool's job: the folder with its keys.
+    #[arg(long, value_name = "DIR", hide = true)]
+    allocation: Option<PathBuf>,
+
     /// Set by `spillway local`: hardware to report in place of this machine's.
     #[arg(long, value_name = "JSON", value_parser = parse_hardware, hide = true)]
     pretend: Option<Hardware>,
@@ -109,10 +123,34 @@ impl Args {
         self.instance_arn.is_some()
     }
 
+    pub(crate) fn is_allocator(&self) -> bool {
+        self.allocate
+    }
+
+    pub(crate) fn is_dry_run(&self) -> bool {
+        self.dry_run
+    }
+
+    pub(crate) fn job_folder(&self) -> Option<JobFolder> {
+        self.allocation.clone().map(JobFolder)
+    }
+
+    /// The deployment, the pool, and where jobs' files go.
+    pub(crate) fn resolve_allocator(&self, aws: &SdkConfig) -> anyhow::Result<(String, String, PathBuf)> {
+        let deployment = self.deployment()?;
+        let place = aws.endpoint_url().unwrap_or(region(aws)?);
+        let state_dir = match &self.state_dir {
+            Some(dir) => dir.clone(),
+            None if is_loopback(place) => scratch_of_local_stack(place),
+            None => state_home()?.join("spillway/allocations").join(region(aws)?),
+        };
+        Ok((deployment, self.pool.clone(), state_dir))
+    }
+
     pub(crate) fn resolve(self, aws: &SdkConfig) -> anyhow::Result<(AgentOptions, Settings)> {
         let deployment = self.deployment()?;
         let mailbox = self.mailbox()?;
-        ensure!(aws.region().is_some(), "no AWS region is set; set AWS_REGION to the deployment's region");
+        region(aws)?;
         ensure!(self.labels.len() <= MAX_LABELS, "a worker may have {MAX_LABELS} labels of its own");
 
         let local_stack = aws.endpoint_url().filter(|url| is_loopback(url));
@@ -120,12 +158,13 @@ impl Args {
         let user = self.account(is_local)?;
         let worker = worker_of(&mailbox).to_owned();
         let state_dir = match (&self.state_dir, local_stack) {
-            (Some(dir), _) => dir.clone(),
-            // Several local stacks may share a deployment's name, and none outlives a reboot.
-            (None, Some(url)) => {
-                let owner = format!("{} {url} {deployment} {worker}", Uid::effective());
-                std::env::temp_dir().join(format!("spillway-{}", &digest(owner)[..12]))
+            // Jobs share nodes, and each removes its own as it ends.
+            (dir, _) if self.allocation.is_some() => {
+                let id = parts_of_allocation(&worker).map_or(&*worker, |(_, id)| id);
+                dir.clone().unwrap_or_else(std::env::temp_dir).join(format!("spillway-{id}"))
             }
+            (Some(dir), _) => dir.clone(),
+            (None, Some(url)) => scratch_of_local_stack(&format!("{url} {deployment} {worker}")),
             (None, None) => state_home()?.join("spillway").join(format!("{deployment}-{worker}")),
         };
 
@@ -133,6 +172,7 @@ impl Args {
             labels: self.labels.into_iter().collect(),
             time_limit: self.time_limit,
             exit_when_idle: self.exit_when_idle,
+            is_allocation: self.allocation.is_some(),
             ..AgentOptions::new(&mailbox, &format!("{:032x}", fastrand::u128(..)), &self.pool)
         };
         // The engine also runs from other folders.
@@ -207,6 +247,15 @@ impl Args {
             _ => bail!("only an agent that is root can run trials as {}; leave out --user", account.name),
         }
     }
+}
+
+fn region(aws: &SdkConfig) -> anyhow::Result<&str> {
+    aws.region().map(AsRef::as_ref).context("no AWS region is set; set AWS_REGION to the deployment's region")
+}
+
+/// Several local stacks may share a deployment's name, and none outlives a reboot.
+fn scratch_of_local_stack(owner: &str) -> PathBuf {
+    std::env::temp_dir().join(format!("spillway-{}", &digest(format!("{} {owner}", Uid::effective()))[..12]))
 }
 
 fn is_loopback(url: &str) -> bool {

@@ -1,5 +1,7 @@
 //! The agent as a whole: its command line, its parts put together, and its life. Only `lib.rs` imports this.
 
+mod allocate;
+mod allocation;
 mod args;
 mod context;
 mod linux;

@@ -8,18 +8,28 @@ use spillway_store::DynamoStore;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::time::{sleep, timeout};
 
+use super::allocate::allocate;
+use super::allocation::Allocation;
 use super::{Args, LinuxHost};
 use crate::machine::Spot;
 
 /// A batch system may send SIGTERM twice, so only a second Ctrl-C cuts the trials' grace short.
 pub async fn serve(args: Args) -> anyhow::Result<()> {
+    if args.is_allocator() {
+        return allocate(args).await;
+    }
     let started = Instant::now();
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
 
     let aws = spillway_aws::load().await;
     let spot = args.is_on_ec2().then(Spot::new);
-    let (options, settings) = args.resolve(&aws)?;
+    let job_folder = args.job_folder();
+    let (mut options, settings) = args.resolve(&aws)?;
+    let (aws, _allocation) = match job_folder {
+        Some(folder) => Allocation::enter(folder, aws, &settings).await.map(|(aws, entered)| (aws, Some(entered)))?,
+        None => (aws, None),
+    };
     let deployment = settings.deployment.clone();
     let mut host = LinuxHost::open(settings, &aws).await?;
     host.take_over_logging();
@@ -34,6 +44,8 @@ pub async fn serve(args: Args) -> anyhow::Result<()> {
         host.describe()
     );
 
+    // A scheduler's clock has been running all along.
+    options.time_limit = options.time_limit.map(|limit| limit.saturating_sub(started.elapsed()));
     let mut agent = Agent::new(options);
     let mut reclaimed = Box::pin(async {
         match spot {

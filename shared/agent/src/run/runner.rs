@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::FutureExt;
 use nix::sys::signal::Signal;
 use spillway_engine::basics::time::show;
 use spillway_engine::model::mailbox::{AttemptReport, AttemptSpec, Ending};
+use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
@@ -112,6 +114,7 @@ impl Runner {
             self.health.record(Some(cause.clone()));
             return Ending::HandedBack(format!("the worker is unfit: {cause}"));
         }
+        let mut continued = signal(SignalKind::from_raw(Signal::SIGCONT as i32)).ok();
         let ending = match spec.task.resident {
             true => self.residents.execute(&self.launcher, attempt, files).await,
             false => self.run_command(attempt, files).await,
@@ -119,7 +122,10 @@ impl Runner {
         let ending = ending.unwrap_or_else(|ending| ending);
 
         let sigterm = Signal::SIGTERM as i32;
-        if [Ending::Signalled(sigterm), Ending::Exited(128 + sigterm)].contains(&ending) {
+        // A trial that catches SIGTERM may exit with any code, even 0, before the agent has heard its own. But Slurm
+        // first sends SIGCONT to every process.
+        let is_forewarned = continued.as_mut().is_some_and(|signal| signal.recv().now_or_never().is_some());
+        if is_forewarned || [Ending::Signalled(sigterm), Ending::Exited(128 + sigterm)].contains(&ending) {
             let _ = timeout(SHARED_SIGNAL_DELAY, attempt.cutoff.stopped()).await;
             return attempt.cutoff.order_to_stop().unwrap_or(ending);
         }

@@ -10,7 +10,7 @@ use spillway_engine::table::key::Key;
 use super::inputs::{self, Page};
 use crate::store::{Store, StoreError, read};
 
-/// Assumes the files role.
+/// Assumes one role, narrowed by a session policy.
 pub trait Roles: Sync {
     fn assume(&self, session: &str, policy: &str) -> impl Future<Output = Result<Keys, Unassumed>> + Send;
 }
@@ -27,7 +27,7 @@ pub enum Unassumed {
 pub enum GrantError {
     #[error(transparent)]
     Store(#[from] StoreError),
-    #[error("cannot assume the files role: {0}")]
+    #[error("cannot assume the role: {0}")]
     Role(String),
 }
 

@@ -21,6 +21,8 @@ pub struct AgentOptions {
     /// From the agent's first step.
     pub time_limit: Option<Duration>,
     pub exit_when_idle: Option<Duration>,
+    /// It runs in a job of a cluster pool, where the scaler judges what fits the time that is left.
+    pub is_allocation: bool,
     pub features: Option<Features>,
 }
 
@@ -35,6 +37,7 @@ impl AgentOptions {
             heartbeat: HEARTBEAT,
             time_limit: None,
             exit_when_idle: None,
+            is_allocation: false,
             features: Some(Features::ALL),
         }
     }

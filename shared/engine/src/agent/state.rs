@@ -25,6 +25,8 @@ const PROGRESS_INTERVAL: Duration = Duration::from_secs(3);
 const LAST_WORD_PATIENCE: Duration = Duration::from_secs(20);
 /// Waiting to be let in is not idleness, up to this long.
 const JOIN_PATIENCE: Duration = Duration::from_secs(300);
+/// An allocation that runs nothing gives its node back after this long without orders, even with results unreported.
+const CUT_OFF_PATIENCE: Duration = Duration::from_secs(900);
 
 /// All that an agent remembers.
 #[derive(Clone, Debug)]
@@ -120,6 +122,10 @@ impl AgentState {
                 None if now.saturating_sub(self.idle_since) >= limit => self.leave(Departure::Idle),
                 None => {}
             }
+        }
+        let last_heard = self.orders_read_at.max(self.started.unwrap_or(now));
+        if self.options.is_allocation && now >= last_heard + CUT_OFF_PATIENCE && running(host).next().is_none() {
+            self.leave(Departure::Idle);
         }
         if self.departure.is_some() && running(host).next().is_none() {
             self.emptied.get_or_insert(now);
@@ -242,7 +248,7 @@ impl AgentState {
 
     /// Why this attempt must not start.
     fn objection(&self, spec: &AttemptSpec, now: Duration) -> Option<String> {
-        let left = self.time_left(now).filter(|left| spec.task.timeout.0 > *left)?;
+        let left = self.time_left(now).filter(|left| !self.options.is_allocation && spec.task.timeout.0 > *left)?;
         Some(format!("the trial may take {}, and the agent has only {} left", spec.task.timeout, show(left)))
     }
 

@@ -1,6 +1,7 @@
 //! What Spillway knows of trials, workers and pools. Nothing here knows how it is stored.
 
 pub mod adaptive;
+pub mod allocation_keys;
 pub mod allocator;
 pub mod array;
 mod attempt_id;

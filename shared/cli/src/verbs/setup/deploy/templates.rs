@@ -28,12 +28,22 @@ pub fn storage(config: &Config) -> Wanted {
 }
 
 pub fn core(config: &Config, architecture: Architecture) -> Wanted {
-    wanted(
-        config,
-        "core",
-        include_str!("../../../../../../infra/core.yaml"),
-        [("Architecture", architecture.to_string()), ("Reads", distinct(config.read_resources().into_iter()))],
-    )
+    let parameters =
+        [("Architecture", architecture.to_string()), ("Reads", distinct(config.read_resources().into_iter()))];
+    let mut stack = wanted(config, "core", include_str!("../../../../../../infra/core.yaml"), parameters);
+    stack.parameters.extend(task_rights(config));
+    stack
+}
+
+/// What every worker's role needs for the tasks.
+fn task_rights(config: &Config) -> [(String, String); 3] {
+    let roles = config.tasks.values().filter_map(|task| task.role.clone());
+    let secrets = config.tasks.values().flat_map(|task| task.secrets.values()).map(|secret| secret_arn(secret));
+    [
+        ("TaskRoles".to_owned(), distinct(roles)),
+        ("TaskSecrets".to_owned(), distinct(secrets)),
+        ("SecretKeys".to_owned(), distinct(config.secret_keys.iter().flatten().cloned())),
+    ]
 }
 
 pub fn monitoring(config: &Config) -> Wanted {
@@ -66,8 +76,6 @@ pub fn pool(config: &Config, name: &str, pool: &Pool, agent_key: &str) -> Result
         parameter => (String::new(), parameter.unwrap_or(stock_image)),
     };
     let usual_root = if image_parameter.contains("amazon-linux") { "/dev/xvda" } else { "/dev/sda1" };
-    let roles = config.tasks.values().filter_map(|task| task.role.clone());
-    let secrets = config.tasks.values().flat_map(|task| task.secrets.values()).map(|secret| secret_arn(secret));
 
     let parameters = [
         ("Pool", name.to_owned()),
@@ -82,13 +90,11 @@ pub fn pool(config: &Config, name: &str, pool: &Pool, agent_key: &str) -> Result
         ("Subnets", pool.subnets.join(",")),
         ("SecurityGroups", pool.security_groups.join(",")),
         ("AgentKey", agent_key.to_owned()),
-        ("TaskRoles", distinct(roles)),
-        ("TaskSecrets", distinct(secrets)),
-        ("SecretKeys", distinct(config.secret_keys.iter().flatten().cloned())),
         ("Policies", pool.policies.join(",")),
     ];
     let mut stack =
         wanted(config, &format!("pool-{name}"), include_str!("../../../../../../infra/pool.yaml"), parameters);
+    stack.parameters.extend(task_rights(config));
     // With no type the template makes no group, which is what an adopted one needs.
     let mut types = pool.instance_types.iter().filter(|_| pool.group.is_none()).cloned();
     let places = 1..=MAX_INSTANCE_TYPES;
