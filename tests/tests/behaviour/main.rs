@@ -9,7 +9,7 @@ mod messages;
 mod offline;
 mod operations;
 mod platform;
-mod research;
+mod quota;
 mod support;
 mod sweeps;
 mod trials;

@@ -21,7 +21,7 @@ fn spillway(folder: &Path, args: &[&str]) -> (i32, String, String) {
 
 #[test]
 fn the_example_configs_are_valid_and_raise_no_warning() {
-    for name in ["lab", "platform", "research"] {
+    for name in ["lab", "platform", "quota", "research"] {
         let (code, stdout, stderr) = spillway(&repository_file("examples"), &["check", &format!("{name}.toml")]);
         assert_eq!((code, stderr.as_str()), (0, ""));
         assert_says(&stdout, &format!("is valid: deployment {name}"));

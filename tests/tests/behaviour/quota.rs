@@ -1,4 +1,4 @@
-//! The research group of `examples/research.toml`, as `docs/pools.md` tells it, with a smaller quota.
+//! The group of `examples/quota.toml`, as `docs/pools.md` tells it, with a smaller quota.
 
 use std::fs;
 
@@ -10,7 +10,7 @@ const NO_QUOTA: &str = "Max spot instance count exceeded. Launching EC2 instance
 
 #[test]
 fn a_long_queue_keeps_to_its_cap_through_failing_launches() {
-    let config = replaced(&example("research"), "max_workers = 12", "max_workers = 1");
+    let config = replaced(&example("quota"), "max_workers = 12", "max_workers = 1");
     let config =
         replaced(&replaced(&config, "max_workers = 16", "max_workers = 4"), "max_workers = 8", "max_workers = 3");
     let stack = Stack::start(&config);
