@@ -10,6 +10,8 @@ CLIENTS := $(call venv,clients,tests/tests/clients/requirements.txt)
 # From conda-forge. The curls are those of RHEL 9 and Ubuntu 22.04.
 TOFU := $(CACHE)/tofu
 OLD_CURLS := $(CACHE)/curl-7.76.1 $(CACHE)/curl-7.81.0
+SLURM := $(CACHE)/slurm
+PEERS := $(call venv,peers,tests/benches/stack/requirements.txt)
 AWS_CHECKS := TOOLS="$(CACHE)" $(LINTERS)/bin/pytest --quiet -p no:cacheprovider
 NODE_TOOLS := node_modules/.package-lock.json
 WITH_CLIENTS := PATH="$(CLIENTS)/bin:$(CURDIR)/node_modules/.bin:$$PATH"
@@ -20,7 +22,7 @@ ARCHITECTURES ?= $(subst aarch64,arm64,$(shell uname -m))
 tracked = $(shell git ls-files --cached --others --exclude-standard $(1))
 
 .PHONY: build demo test bench dist lint lint-rust lint-python lint-shell lint-infra lint-imports
-.PHONY: soak safeguards bench-scale bench-policy test-clients test-privileged test-terraform bench-ui lint-web schemas
+.PHONY: soak safeguards bench-scale bench-policy test-clients test-cluster test-privileged test-terraform bench-ui lint-web schemas
 
 build:
 	cargo build --workspace --locked
@@ -42,6 +44,10 @@ test-privileged:
 
 test-terraform: build $(LINTERS)/ready $(TOFU)/ready
 	$(AWS_CHECKS) tests/aws/test_terraform.py
+
+# Its tests mostly wait, so all run at once. It also needs apt-get, openssl and Python 3.11 or later.
+test-cluster: build $(SLURM)/ready
+	SLURM_ROOT="$(SLURM)" cargo test --workspace --locked --test cluster -- --test-threads 8
 
 # The examples, the schemas and the page of `spillway ui`. It also needs Node.js 20 or later, Chromium and jq.
 test-clients: build $(CLIENTS)/ready $(NODE_TOOLS)
@@ -72,11 +78,13 @@ bench-policy:
 bench-ui: $(NODE_TOOLS)
 	$(WITH_CLIENTS) cargo bench --workspace --locked --profile dev --bench ui
 
-# FIGURES may be any of: latency burst peers noops reads cost agent resident files files-memory functions.
+# FIGURES may be any of: latency burst peers noops cluster reads cost agent resident files files-memory functions.
 # The last needs `make dist`.
 FIGURES ?= latency
-bench: build $(if $(filter files files=%,$(FIGURES)),$(CLIENTS)/ready)
-	$(WITH_CLIENTS) cargo bench --workspace --locked --profile dev --bench stack -- $(FIGURES)
+bench: build $(if $(filter files files=%,$(FIGURES)),$(CLIENTS)/ready) \
+	$(if $(filter peers% cluster%,$(FIGURES)),$(PEERS)/ready) $(if $(filter cluster%,$(FIGURES)),$(SLURM)/ready)
+	PATH="$(PEERS)/bin:$(CLIENTS)/bin:$$PATH" SLURM_ROOT="$(SLURM)" \
+	  cargo bench --workspace --locked --profile dev --bench stack -- $(FIGURES)
 
 dist: $(CARGO_LAMBDA)/ready
 	PATH="$(CARGO_LAMBDA)/bin:$$PATH" DO_NOT_TRACK=1 .ci/dist.sh $(ARCHITECTURES)
@@ -86,7 +94,7 @@ lint: lint-imports lint-web lint-python lint-shell lint-infra lint-rust
 lint-rust:
 	cargo fmt --all --check
 	cargo clippy --workspace --locked --all-targets -- -D warnings
-	cargo clippy --workspace --locked --test clients -- -D warnings
+	cargo clippy --workspace --locked --test clients --test cluster -- -D warnings
 
 lint-imports: $(LINTERS)/ready
 	$(LINTERS)/bin/pytest --quiet -p no:cacheprovider .ci/test_import_circles.py
@@ -129,13 +137,18 @@ $(TOFU)/ready:
 	cp -al $(@D)/plugins/registry.terraform.io $(@D)/plugins/registry.opentofu.org
 	touch $@
 
+$(SLURM)/ready: .ci/unpack-slurm.sh
+	.ci/unpack-slurm.sh "$(@D)"
+	touch $@
+
 $(NODE_TOOLS): package-lock.json
 	npm ci --ignore-scripts --no-audit --no-fund
 
 $(CLIENTS)/ready: PINS = tests/tests/clients/requirements.txt
+$(PEERS)/ready: PINS = tests/benches/stack/requirements.txt
 $(LINTERS)/ready: PINS = .ci/requirements.txt
 $(CARGO_LAMBDA)/ready: PINS = shared/cli/src/support/cargo-lambda.txt
-$(LINTERS)/ready $(CARGO_LAMBDA)/ready $(CLIENTS)/ready:
+$(LINTERS)/ready $(CARGO_LAMBDA)/ready $(CLIENTS)/ready $(PEERS)/ready:
 	python3 -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --requirement $(PINS)
 	touch $@

@@ -4,14 +4,19 @@
 //! built (`make test` does that).
 
 mod faults;
+mod login_node;
 mod queues;
+mod slurm;
 mod stack;
 mod ui;
+mod users;
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 pub use self::faults::{Call, is_running, kill, variable};
+pub use self::login_node::{Daemon, LoginNode};
+pub use self::slurm::Slurm;
 pub use self::stack::{Machine, Output, Stack};
 pub use self::ui::Ui;
 

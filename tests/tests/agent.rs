@@ -4,7 +4,6 @@ use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
-use aws_sdk_cloudformation::types::{Capability, Parameter};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::{Value, json};
@@ -184,27 +183,11 @@ fn the_sbatch_example_runs_what_can_finish_and_then_leaves() {
 #[test]
 fn the_keys_of_an_on_prem_worker_open_its_own_mailbox_and_no_other() {
     let stack = Stack::start(&format!("{CONFIG}{BASE}"));
-    let formation = aws_sdk_cloudformation::Client::new(&stack.aws);
-    let parameter = |key: &str, value: &str| Parameter::builder().parameter_key(key).parameter_value(value).build();
-    let create = formation.create_stack().stack_name("rig-1").capabilities(Capability::CapabilityIam);
-    let create = create.template_body(fs::read_to_string(repository_file("examples/on-prem/worker.yaml")).unwrap());
-    stack
-        .block_on(create.parameters(parameter("Name", "lab")).parameters(parameter("Worker", "rig-1")).send())
-        .unwrap();
-    let user = wait_for("the user", || {
-        let found = stack.block_on(formation.describe_stacks().stack_name("rig-1").send()).unwrap();
-        found.stacks()[0].outputs().iter().find(|output| output.output_key() == Some("User"))?.output_value.clone()
-    });
-    // The emulator takes a call's service from its credential scope, and does not check signatures.
-    let call = reqwest::Client::new().post(&stack.env["AWS_ENDPOINT_URL"]);
-    let call = call.header("authorization", "AWS4-HMAC-SHA256 Credential=test/20260101/us-east-1/iam/aws4_request");
-    let call = call.form(&[("Action", "CreateAccessKey"), ("UserName", &user), ("Version", "2010-05-08")]);
-    let keys = stack.block_on(async { call.send().await?.text().await }).unwrap();
-    let field = |name: &str| keys.split(&format!("<{name}>")).nth(1).unwrap().split('<').next().unwrap();
+    let keys = stack.keys_of_user("examples/on-prem/worker.yaml", [("Name", "lab"), ("Worker", "rig-1")]);
 
     let join = |name: &str| {
         let mut command = stack.command(binary("spillway-agent"));
-        command.env("AWS_ACCESS_KEY_ID", field("AccessKeyId")).env("AWS_SECRET_ACCESS_KEY", field("SecretAccessKey"));
+        command.envs(keys.clone());
         command.args(["--pool", "rack", "--name", name]);
         Agent::spawn(&stack, name, command)
     };

@@ -2,6 +2,7 @@
 
 mod agent;
 mod burst;
+mod cluster;
 mod cost;
 mod files;
 mod functions;
@@ -22,6 +23,7 @@ fn main() {
             "peers" => peers::run(count.unwrap_or(2000), ""),
             "noops" => peers::run(count.unwrap_or(2000), "Spillway"),
             "reads" => reads::run(count.unwrap_or(20_000)),
+            "cluster" => cluster::run(count.unwrap_or(200)),
             "cost" => cost::run(count.unwrap_or(1000)),
             "files" => files::speed(count.unwrap_or(100)),
             "files-memory" => files::memory(count.unwrap_or(10_000)),
