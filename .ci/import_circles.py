@@ -25,6 +25,7 @@ LAYERS = {
         "message": "basics config",
         "model": "basics config message",
         "agent": "basics config message model",
+        "allocator": "basics config message model table",
         "table": "basics config message model",
         "transition": "basics config message model table",
         "plan": "basics config message model agent table transition",
@@ -34,10 +35,11 @@ LAYERS = {
         "base": "",
         "process": "base",
         "log": "base",
+        "cluster": "base",
         "machine": "base process",
         "files": "base log",
         "run": "base process log machine files",
-        "host": "base process log machine files run",
+        "host": "base cluster process log machine files run",
     },
 }
 
