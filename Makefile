@@ -22,7 +22,7 @@ ARCHITECTURES ?= $(subst aarch64,arm64,$(shell uname -m))
 tracked = $(shell git ls-files --cached --others --exclude-standard $(1))
 
 .PHONY: build demo test bench dist lint lint-rust lint-python lint-shell lint-infra lint-imports
-.PHONY: soak safeguards bench-scale bench-policy test-clients test-cluster test-privileged test-terraform bench-ui lint-web schemas
+.PHONY: soak safeguards bench-scale bench-traffic bench-policy test-clients test-cluster test-privileged test-terraform bench-ui lint-web schemas
 
 build:
 	cargo build --workspace --locked
@@ -68,6 +68,9 @@ safeguards:
 
 bench-scale:
 	cargo bench --locked --profile soak -p spillway-sim --bench scale
+
+bench-traffic:
+	cargo bench --locked --profile soak -p spillway-sim --bench traffic
 
 # TRACES names the files. PARTS may be any of those below.
 TRACES ?= examples/trace.csv

@@ -72,7 +72,7 @@ fn count(calls: &[Call], scale: f64) -> Counts {
         match call.action.as_str() {
             "Run" => {
                 add("Lambda runs", 1.0);
-                add("Lambda seconds at 128 MB", call.seconds);
+                add("Lambda seconds at 128 MB", call.seconds * size_of(&call.caller));
             }
             "GetItem" | "Query" => {
                 let share = if call.request["ConsistentRead"] == true { 1.0 } else { 0.5 };
@@ -106,4 +106,13 @@ fn count(calls: &[Call], scale: f64) -> Counts {
 fn write_units(write: &Value, factor: f64) -> f64 {
     let units = write["Item"].to_string().len().div_ceil(1024) as f64;
     units * (factor + if write["Item"]["list"].is_null() { 0.0 } else { 2.0 })
+}
+
+/// A function's memory in the template, as a multiple of 128 MB.
+fn size_of(function: &str) -> f64 {
+    match function.rsplit('-').next() {
+        Some("scaler") => 4.0,
+        Some("intake" | "notifier") => 2.0,
+        _ => 1.0,
+    }
 }
