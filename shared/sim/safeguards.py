@@ -209,6 +209,90 @@ SAFEGUARDS = [
         "changed.merge(&notes.written);",
         "if !OFF { CODE }",
     ),
+    Safeguard(
+        "waiting for every parent",
+        "engine/src/transition/depend.rs",
+        "Verdict::Open => is_open = true,",
+        "Verdict::Open => is_open = !OFF,",
+    ),
+    Safeguard(
+        "waiting for all of an array",
+        "engine/src/transition/depend.rs",
+        "Standing::Fell { is_over: true, .. } if parent.any_end",
+        "Standing::Fell { is_over, .. } if parent.any_end && (*is_over || OFF)",
+    ),
+    Safeguard(
+        "refusing another tenant's trial as a parent",
+        "engine/src/transition/depend.rs",
+        "seen.holder.value.tenant != child.tenant",
+        "CODE && !OFF",
+    ),
+    Safeguard(
+        "telling dependants of an end",
+        "engine/src/transition/end.rs",
+        "let must_tell = trial.has_dependants",
+        "CODE && !OFF",
+    ),
+    Safeguard(
+        "giving up on a name in time",
+        "engine/src/transition/depend.rs",
+        "get_or_insert(now)) >= PATIENCE",
+        "CODE * if OFF { 2 } else { 1 }",
+    ),
+    Safeguard(
+        "a batch's max_running",
+        "engine/src/plan/place/batches.rs",
+        "state.committed >= *limit",
+        "CODE + u32::from(OFF)",
+    ),
+    Safeguard(
+        "a batch's hold",
+        "engine/src/plan/place/batches.rs",
+        "|state| state.record.held()",
+        "CODE.filter(|_| !OFF)",
+    ),
+    Safeguard(
+        "counting a batch's failures",
+        "engine/src/transition/end.rs",
+        "trial.is_set_apart && is_own_failure",
+        "CODE && !OFF",
+    ),
+    Safeguard(
+        "an output folder for each attempt",
+        "engine/src/model/files/layout.rs",
+        'format!("{}{index}{attempt}/", outputs(of_tenant, id))',
+        'if OFF { format!("{}{index}all/", outputs(of_tenant, id)) } else { CODE }',
+    ),
+    Safeguard(
+        "giving a retry's files for its original's",
+        "control/src/files/counted.rs",
+        "trial.retried_as.clone()",
+        "CODE.filter(|_| !OFF)",
+    ),
+    Safeguard(
+        "giving every page of the inputs",
+        "control/src/files/inputs.rs",
+        "next: Some(next)",
+        "CODE.filter(|_| !OFF)",
+    ),
+    Safeguard(
+        "one folder for a trial's checkpoints",
+        "engine/src/model/files/layout.rs",
+        "attempt.0.split_once('-')",
+        "CODE.filter(|_| !OFF)",
+    ),
+    Safeguard(
+        "an agent's proof to `grants`",
+        "control/src/files/grant.rs",
+        "proof.value != Proof::of(&request.secret)",
+        "CODE && !OFF",
+    ),
+    Safeguard(
+        "narrowing keys to their sources",
+        "control/src/files/inputs.rs",
+        "layout::outputs(&trial.tenant, &trial.id)",
+        "if OFF { layout::tenant(&trial.tenant) } else { CODE }",
+    ),
 ]
 
 

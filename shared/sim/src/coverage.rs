@@ -20,7 +20,8 @@ macro_rules! named {
 }
 
 named! {
-    /// Those up to `SetupFails` strike a call, a message or a launch by chance. The others are incidents.
+    /// Those up to `SetupFails` strike a call, a message or a launch by chance. Those up to `SwitchedByOps` are
+    /// incidents. Any seed may draw those, and the rest come only with the feature that they concern.
     Fault {
         CrashBefore: "a function or agent crashes before a call",
         CrashAfter: "a function or agent crashes after a call",
@@ -75,6 +76,12 @@ named! {
         TemplateChanged: "a group gets a new launch template",
         ConfigChanged: "the config is changed, gets a typo, or loses a pool or task",
         SwitchedByOps: "ops pause, drain or suspend something",
+        BatchSteered: "ops hold or resume a batch",
+        PriorityChanged: "ops change a priority",
+        RetriedByHand: "ops retry trials",
+        BucketOutage: "S3 is down",
+        DiesInUpload: "a worker dies or is cut off in the middle of an upload",
+        WorkerPries: "a worker asks for the keys of another's attempt",
     }
 }
 
@@ -128,6 +135,20 @@ named! {
         BudgetReached: "a budget stopped a tenant",
         ViewKeptApart: "a tenant's views were searched for other tenants",
         WakeTimerRang: "an agent woke the scaler for a deadline",
+        Released: "a trial was queued once its parents allowed it",
+        FailureSpread: "a trial failed with its parent",
+        NeverCame: "a trial failed for a name that never came",
+        CycleFound: "a cycle was found",
+        ForeignRefused: "a trial failed for naming another tenant's",
+        Heralded: "a trial that waits for others acted as a notice",
+        BroughtBack: "a retry brought back a dependant",
+        ArrayEnded: "an array ended",
+        BatchHeld: "a batch was held at its max_failures",
+        FilesPassedOn: "a trial got the files of another",
+        PartialPassedOver: "it got them though another attempt had left some too",
+        InputsPaged: "a trial's inputs took several grants",
+        CheckpointRestored: "a checkpoint was put back",
+        KeysRefused: "keys were refused for an attempt that was not the worker's",
     }
 }
 

@@ -41,6 +41,7 @@ enum Service {
     TableRead,
     TableWrite,
     AutoScaling,
+    Bucket,
     Other,
 }
 
@@ -62,7 +63,8 @@ impl Process {
         let cut_off = matches!(&self.caller, Caller::Agent(name)
             if world.is_down(Fault::MassPartition) || world.computers[name].is_cut_off(service == Service::TableRead, world.now()));
         let down = on_table && world.is_down(Fault::TableOutage)
-            || service == Service::AutoScaling && world.is_down(Fault::FleetOutage);
+            || service == Service::AutoScaling && world.is_down(Fault::FleetOutage)
+            || service == Service::Bucket && world.is_down(Fault::BucketOutage);
         let fate = match () {
             () if cut_off || down => Fate::Refused("timed out"),
             () if world.strikes(Fault::Throttled) => Fate::Refused("rate exceeded"),
@@ -136,6 +138,20 @@ impl Process {
 
     async fn ask<T: Send>(&self, service: Service, ask: impl FnOnce(&mut World) -> T + Send) -> Result<T, CloudError> {
         self.call(service, ask, |_, _| {}).await.map_err(|cause| CloudError(cause.to_owned()))
+    }
+
+    /// A call of S3's, which may take effect after it has timed out.
+    pub(super) async fn on_bucket<T: Send>(
+        &self,
+        effect: impl FnOnce(&mut World) -> T + Clone + Send + 'static,
+    ) -> Result<T, &'static str> {
+        let again = effect.clone();
+        self.call(Service::Bucket, effect, |world, delay| world.after(delay, |world| drop(again(world)))).await
+    }
+
+    /// A call of Lambda or STS.
+    pub(super) async fn on_aws<T: Send>(&self, invoke: impl FnOnce(&mut World) -> T + Send) -> Result<T, CloudError> {
+        self.ask(Service::Other, invoke).await
     }
 }
 

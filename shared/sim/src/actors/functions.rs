@@ -38,6 +38,7 @@ impl World {
             order: None,
         };
         self.log(|| format!("{} is sent: {}", delivery.message_id, clip(body, 400)));
+        self.seen.pipelines.note_sent(body);
         for copy in 0..=u64::from(self.strikes(Fault::MessageRepeated)) {
             let late = copy > 0 || self.strikes(Fault::MessageLate);
             let delay = if late { self.seconds(0..=120) } else { Duration::ZERO };

@@ -1,5 +1,6 @@
 //! A computer under the real agent logic. Its trials do what their input says.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use spillway_control::agent::{Agent, AgentOptions, Host, HostState, Next};
@@ -9,6 +10,7 @@ use spillway_engine::model::mailbox::{AttemptId, AttemptReport, AttemptSpec, Con
 use spillway_engine::model::release::Features;
 
 use super::calls::Process;
+use super::grants::{AgentAsker, asker};
 use super::instances::End;
 use crate::coverage::Fault;
 use crate::oracle;
@@ -52,6 +54,7 @@ impl World {
 
     /// The trials' processes die with the agent. Results stay on the disk.
     fn kill_agent(&mut self, name: &str) {
+        self.cut_transfers(name);
         let (now, computer) = (self.now(), self.computer(name));
         computer.hinder(now);
         for run in computer.runs.values_mut().filter(|run| now < run.ends_at) {
@@ -77,6 +80,7 @@ impl World {
         }
         computer.hinder(now);
         computer.agent.take().into_iter().for_each(|task| self.kill(task));
+        self.cut_transfers(name);
         self.start_agent(name);
         let (name, life) = (name.to_owned(), self.seconds(4..=12));
         self.after(life, move |world| world.crash_agent_again(&name));
@@ -105,8 +109,9 @@ impl World {
 }
 
 async fn run_agent(process: Process, name: String, options: AgentOptions) {
+    let asker = Arc::new(asker(&process, &name, &options));
     let (sim, mut agent) = (process.sim.clone(), Agent::new(options));
-    let (born, mut host) = (sim.runtime.now(), PretendHost { process: process.clone(), name: name.clone() });
+    let (born, mut host) = (sim.runtime.now(), PretendHost { process: process.clone(), name: name.clone(), asker });
     loop {
         let signal = sim.world().computer(&name).signal.take();
         if let Some(departure) = signal {
@@ -134,6 +139,7 @@ async fn run_agent(process: Process, name: String, options: AgentOptions) {
 struct PretendHost {
     process: Process,
     name: String,
+    asker: Arc<AgentAsker>,
 }
 
 impl Host for PretendHost {
@@ -150,9 +156,11 @@ impl Host for PretendHost {
         };
         let report = |(attempt, run): (&AttemptId, &Run)| AttemptReport {
             attempt: attempt.clone(),
-            ending: (now >= run.ends_at).then(|| run.ending.clone()),
+            ending: run.is_over(now).then(|| run.ending.clone()),
             ran_for: Span(now.min(run.ends_at).since(run.started_at)),
-            has_output: now >= run.ends_at && run.ending == Ending::Exited(0),
+            has_output: run.is_over(now) && run.ending == Ending::Exited(0),
+            is_storing: run.is_storing(now),
+            files: if run.is_over(now) { run.files.clone() } else { Default::default() },
             ..AttemptReport::default()
         };
         HostState {
@@ -190,9 +198,10 @@ impl Host for PretendHost {
         };
         computer.failed_runs += usize::from(ending != Ending::Exited(0));
         let time_to_die = if script.stubborn { spec.task.kill_grace.0 } else { SECOND / 10 };
-        let run =
-            Run { trial: spec.trial, started_at: now, ends_at: now + length, ending, stopping: false, time_to_die };
-        computer.runs.insert(spec.attempt, run);
+        let (trial, ends_at, files) = (spec.trial.clone(), now + length, Default::default());
+        let run = Run { trial, started_at: now, ends_at, ending, stopping: false, time_to_die, mover: None, files };
+        computer.runs.insert(spec.attempt.clone(), run);
+        world.move_files(&self.process, &self.name, &self.asker, spec, &script);
         if script.deadly {
             let name = self.name.clone();
             world.after(length / 2, move |world| world.crash_computer(&name, MINUTE));

@@ -28,6 +28,9 @@ impl World {
             self.coverage.count_fault(incident);
             return self.send_poison();
         }
+        if self.steer(incident) || incident == Fault::WorkerPries && self.pry() {
+            return self.coverage.count_fault(incident);
+        }
         let length = if self.rng.u8(..24) == 0 { HOUR } else { self.seconds(10..=420) };
         let on = self.computers.iter().filter(|(_, computer)| !computer.is_off).map(|(name, _)| name.clone());
         let computer = self.rng.choice(on.collect::<Vec<_>>());
@@ -43,7 +46,12 @@ impl World {
     pub fn outage(&mut self, kind: Fault, length: Duration) -> bool {
         if !matches!(
             kind,
-            Fault::TableOutage | Fault::FleetOutage | Fault::Ec2Outage | Fault::ScalerOutage | Fault::MassPartition
+            Fault::TableOutage
+                | Fault::BucketOutage
+                | Fault::FleetOutage
+                | Fault::Ec2Outage
+                | Fault::ScalerOutage
+                | Fault::MassPartition
         ) {
             return false;
         }
@@ -231,7 +239,10 @@ impl World {
                 self.switch_pool(&group.pool, PoolMode::Running);
             }
         }
-        let older = self.computers.iter().filter(|(_, computer)| computer.features == Some(Features::default()));
+        let needs_files = self.seen.pipelines.sent.values().any(|submit| !submit.files.is_empty());
+        let older = self.computers.iter().filter(|(_, computer)| {
+            computer.features == Some(Features::default()) || needs_files && !computer.takes_files()
+        });
         older.map(|(name, _)| name.clone()).collect::<Vec<_>>().iter().for_each(|name| self.upgrade_agent(name));
         let base = self.computers.iter().filter(|(_, computer)| computer.instance.is_none());
         let undrained: Vec<Write> = base
@@ -249,7 +260,7 @@ impl World {
         }
     }
 
-    /// A held task, and a pool that paused for a lasting cause or brings an older agent, wait for a person, by design.
+    /// A held task or batch, and a pool that paused for a lasting cause or brings an older agent, wait for a person.
     pub fn resume_what_waits(&mut self) {
         let (mut paused, mut held) = (Vec::new(), Vec::new());
         self.table.visit(spillway_engine::table::key::STATE, |item| match &item.record {
@@ -262,6 +273,7 @@ impl World {
             }
             _ => {}
         });
+        self.resume_held_batches();
         held.iter().for_each(|task| self.resume_task(task));
         paused.iter().for_each(|pool| self.switch_pool(pool, PoolMode::Running));
     }

@@ -4,10 +4,13 @@
 mod auto_scaling;
 mod calls;
 mod functions;
+mod grants;
 mod hosts;
 mod incidents;
 mod instances;
 mod limits;
 pub mod poison;
 mod scalers;
+mod steering;
+mod transfers;
 mod warm_pool;

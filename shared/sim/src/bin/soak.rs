@@ -28,6 +28,9 @@ struct Args {
     /// Play 60 machines of 6 types and 200 tenants
     #[arg(long)]
     large: bool,
+    /// Play pipelines, arrays and files in nearly every seed
+    #[arg(long, conflicts_with = "large")]
+    pipelines: bool,
     /// Go on after a failure, and list the seeds that fail
     #[arg(long)]
     keep_going: bool,
@@ -71,7 +74,11 @@ impl Totals {
 
 fn main() -> ExitCode {
     let args = Args::parse();
-    let scenario = if args.large { Scenario::large } else { Scenario::random };
+    let scenario = match () {
+        () if args.large => Scenario::large,
+        () if args.pipelines => Scenario::pipelines,
+        () => Scenario::random,
+    };
     if let Some(seed) = args.seed {
         // A reader such as `head` may leave early.
         writeln!(std::io::stdout(), "{}", simulation::history(seed, scenario).join("\n")).ok();

@@ -114,6 +114,9 @@ pub fn check_expiry(world: &mut World) {
     let kept = count(world, &["trial#", "batch#"]) == trials;
     world.table.expire(world.now() + retention + DAY);
     let expired = count(world, &["trial#", "batch#"]) == 0 && count(world, &["usage#"]) == rows;
+    // An array keeps its failures for a year longer.
+    world.table.expire(world.now() + retention + DAY * 366);
+    let expired = expired && count(world, &["array#"]) == 0;
     world
         .require(kept && expired, Invariant::NothingLost, || format!("retention: kept {kept}, then expired {expired}"));
 }

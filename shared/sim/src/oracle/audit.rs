@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use spillway_engine::basics::time::{MINUTE, SECOND, Time};
 use spillway_engine::table::key::STATE;
+use spillway_engine::table::pipeline_keys::CHORES;
 use spillway_engine::table::record::Record;
 
-use super::{idleness, silence, trials, views, waits};
+use super::{deadlines, idleness, silence, trials, views, waits};
 use crate::coverage::Fault;
 use crate::world::World;
 use crate::world::computer::Computer;
 use crate::world::promise::Invariant;
 
 const AUDIT_EVERY: Duration = SECOND.saturating_mul(20);
-/// A trial's cancel needs only the worker's next poll. A batch's needs a pass too, and those may be crashing.
+/// A trial's cancel needs only the worker's next poll. A batch's or an array's needs a pass too, which may crash.
 const TO_SIGNAL: Duration = MINUTE.saturating_mul(2);
 const TO_SICKEN: Duration = MINUTE.saturating_mul(4);
 /// Asking for reasons costs about as much as a pass, and a tenant's views several, so only some audits do.
@@ -25,6 +26,7 @@ pub fn audit(world: &mut World) {
     check_crash_loops(world);
     silence::audit(world);
     idleness::audit(world);
+    deadlines::audit(world);
     world.seen.audits += 1;
     if world.seen.audits.is_multiple_of(AUDITS_PER_EXPLANATION) {
         waits::audit(world);
@@ -45,7 +47,9 @@ fn check_cancels(world: &mut World) {
     let unsignalled = computers.flat_map(|computer| computer.running(now)).filter(|run| !run.stopping);
     let lingering = unsignalled.filter_map(|run| {
         let trial = world.seen.trials.get(&run.trial)?;
-        trials::cancelled_from(world, trial).filter(|_| passes_run || world.seen.cancelled.contains_key(&trial.id))?;
+        let of_array = trial.member_of().and_then(|array| world.seen.cancelled.get(array).copied());
+        let cancelled_at = trials::cancelled_from(world, trial).or(of_array);
+        cancelled_at.filter(|_| passes_run || world.seen.cancelled.contains_key(&trial.id))?;
         Some((run.trial.clone(), world.seen.lingering.get(&run.trial).copied().unwrap_or(now)))
     });
     world.seen.lingering = lingering.collect();
@@ -79,7 +83,8 @@ pub fn unfinished(world: &World) -> Option<(Invariant, String)> {
     if let Some((delivery, _)) = world.platform.queue.values().next() {
         return Some((Invariant::NothingLost, format!("{} is never consumed", delivery.message_id)));
     }
-    if let Some(trial) = world.seen.trials.values().find(|trial| trial.state.outcome().is_none()) {
+    let mut all = world.seen.trials.values().chain(world.seen.pipelines.heads.values());
+    if let Some(trial) = all.find(|trial| trial.state.outcome().is_none()) {
         return Some((Invariant::Progress, format!("{} is {} for ever", trial.id, trial.state.name())));
     }
     for (name, group) in &world.groups {
@@ -107,15 +112,20 @@ pub fn unfinished(world: &World) -> Option<(Invariant, String)> {
         | Record::ProviderNews(_)
         | Record::ExpectedTrial(_)
         | Record::CancelProgress(_)
+        | Record::Batch(_)
+        | Record::BatchFailure(_)
+        | Record::ArrayName(_)
+        | Record::Chore(_)
+        | Record::Agenda(_)
         | Record::Event(_)
         | Record::Entry(_) => {
             leftover = Some(item.key.clone());
         }
         _ => {}
     };
-    [STATE, "outbox", "waiting#"].into_iter().for_each(|prefix| world.table.visit(prefix, &mut look));
+    [STATE, CHORES, "outbox", "waiting#"].into_iter().for_each(|prefix| world.table.visit(prefix, &mut look));
     let now = world.now();
-    let running = world.computers.iter().find(|(_, computer)| computer.running(now).next().is_some());
+    let running = world.computers.iter().find(|(_, computer)| computer.runs.values().any(|run| !run.is_over(now)));
     (leftover.map(|key| (Invariant::ComesToRest, format!("{key:?} is never dealt with"))))
         .or(running.map(|(name, _)| (Invariant::CancelSticks, format!("a process on {name} outlives its trial"))))
 }

@@ -14,6 +14,7 @@ use spillway_engine::model::worker::{Tenancy, Worker};
 use spillway_engine::table::record::Record;
 
 use super::fit::Wanted;
+use super::order;
 use super::silence::{self, DOUBT};
 use crate::coverage::Fault;
 use crate::world::World;
@@ -76,7 +77,7 @@ impl<'a> Subject<'a> {
         let ended = |test: &dyn Fn(&Ending) -> bool| self.run().is_none_or(|run| test(&run.ending));
         let ran_to = |ending: Ending| {
             self.attempt().is_some_and(|id| world.seen.started.contains(id))
-                && self.run().is_none_or(|run| run.ends_at <= now && run.ending == ending)
+                && self.run().is_none_or(|run| run.is_over(now) && run.ending == ending)
         };
         match cause {
             Cause::TrialsWaiting { trials } => (1..=self.waiting(self.pool, None)).contains(trials),
@@ -181,8 +182,10 @@ impl<'a> Subject<'a> {
             Cause::Exited { exit_code, .. } => ran_to(Ending::Exited(*exit_code)),
             Cause::TimedOut { .. } => ended(&|ending| *ending == Ending::TimedOut),
             Cause::NotStarted { said } => ran_to(Ending::NotStarted(said.clone())),
+            _ if cause.is_of_dependency() => self.trial.is_some_and(|trial| order::bears_out(world, trial, cause)),
             Cause::HandedBack { because } => {
-                let may_hand_back = befell(Fault::RegistryDown) || befell(Fault::GpuFails);
+                let may_hand_back =
+                    befell(Fault::RegistryDown) || befell(Fault::GpuFails) || befell(Fault::BucketOutage);
                 (may_hand_back || is(&Computer::was_told_to_leave)) && self.bears_out(because)
             }
             Cause::WorkerLost { because } => {

@@ -4,7 +4,7 @@ use spillway_engine::basics::time::Time;
 use spillway_engine::config::Tenant;
 use spillway_engine::message::{Message, Target};
 use spillway_engine::model::switch::PoolMode;
-use spillway_engine::model::trial::{Trial, TrialState};
+use spillway_engine::model::trial::Trial;
 use spillway_engine::model::worker::Worker;
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
@@ -44,7 +44,7 @@ impl World {
 
     /// For all that a pass under way may know.
     pub(super) fn was_waiting(&self, trial: &Trial) -> bool {
-        trial.state == TrialState::Waiting
+        trial.is_queued()
             || self.seen.waited_until.get(&trial.id).is_some_and(|until| self.now().since(*until) <= READ_LAG)
     }
 
@@ -55,16 +55,17 @@ impl World {
         announced.count() + retried.count()
     }
 
-    /// Of the trial or of its batch, whether or not intake is done with it.
+    /// Of the trial, its array or its batch, whether or not intake is done with it.
     pub(super) fn cancel_was_sent(&self, trial: &Trial) -> bool {
+        let ids = || [&trial.id].into_iter().chain(trial.element.as_ref().map(|element| &element.array));
         let names_it = |body: &str| match Message::parse(body) {
             Ok(Message::Cancel(request)) => match request.target {
-                Target::Trial(id) => id == trial.id,
+                Target::Trial(id) => ids().any(|own| *own == id),
                 Target::Batch(batch) => trial.batch == Some(batch),
             },
             _ => false,
         };
-        self.seen.cancelled.contains_key(&trial.id)
+        ids().any(|id| self.seen.cancelled.contains_key(id))
             || trial.batch.as_ref().is_some_and(|batch| self.seen.cancelled_batches.contains_key(batch))
             || self.platform.queue.values().any(|(delivery, _)| names_it(&delivery.body))
     }

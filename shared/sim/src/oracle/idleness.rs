@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use spillway_engine::basics::time::{HOUR, MINUTE, Time};
-use spillway_engine::model::trial::TrialState;
 use spillway_engine::model::worker::{Tenancy, Worker, WorkerState};
 
+use super::batches;
 use super::fit::Wanted;
 use crate::world::World;
 use crate::world::computer::Computer;
@@ -43,7 +43,8 @@ pub(super) fn audit(world: &mut World) {
     overdue.into_iter().for_each(|what| world.violate(Invariant::NoMachineOutlivesItsUse, what));
 }
 
-/// It holds a trial, it is somebody else's, or a trial that it could run waits or is expected.
+/// It holds a trial, it is somebody else's, or a trial that it could run is queued or expected. One that waits for
+/// others, or in a held batch, holds no machine.
 fn is_of_use(world: &World, worker: &Worker) -> bool {
     let could_run = |tenant: &String, wanted: Wanted| {
         let is_open = match &worker.tenancy {
@@ -53,7 +54,7 @@ fn is_of_use(world: &World, worker: &Worker) -> bool {
         };
         is_open && wanted.fits_computer(&world.computers[&worker.name])
     };
-    let mut waiting = world.seen.trials.values().filter(|trial| trial.state == TrialState::Waiting);
+    let mut waiting = world.seen.trials.values().filter(|trial| trial.is_queued() && !batches::is_held(world, trial));
     let mut expected = world.seen.expected.values().filter(|expected| expected.expires > world.now());
     !worker.attempts.is_empty()
         || worker.state == WorkerState::Inherited

@@ -77,7 +77,11 @@ fn difference(world: &World, mut kept: Snapshot, mut full: Snapshot) -> Option<S
         let Snapshot { task_states, drains, tenants, accounts, types, pool_switches, group_states, .. } = snapshot;
         let Snapshot { expected_trials, cancels_in_progress, provider_news, shares, config_pushed_at, .. } = snapshot;
         let settings = (task_states, drains, tenants, accounts, types, pool_switches, group_states);
-        format!("{settings:?} {:?}", (expected_trials, cancels_in_progress, provider_news, shares, config_pushed_at))
+        let batches = (&snapshot.batches, &snapshot.batch_failures, &snapshot.cancelled_arrays);
+        format!(
+            "{settings:?} {batches:?} {:?}",
+            (expected_trials, cancels_in_progress, provider_news, shares, config_pushed_at)
+        )
     };
     let is_same = (&kept.workers, &kept.share_buckets, &kept.crowd)
         == (&full.workers, &full.share_buckets, &full.crowd)

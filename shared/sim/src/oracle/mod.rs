@@ -2,12 +2,18 @@
 
 mod accounts;
 mod audit;
+mod batches;
 mod causes;
+mod deadlines;
 mod facts;
+pub mod files;
 mod fit;
 mod idleness;
 mod kept;
+pub mod keys;
+mod lineage;
 mod lineups;
+mod order;
 mod reached;
 mod silence;
 mod starts;
@@ -45,12 +51,17 @@ pub fn committed(world: &mut World, caller: &Caller, writes: &[Write]) {
     };
     // Workers come last, so that they are held against the trials as this transaction leaves them.
     for record in puts() {
-        reached::written(world, caller, record);
-        starts::written(world, record);
-        causes::written(world, record);
         if world.is_thorough {
             reads_back(world, record);
         }
+        if order::takes(world, record) {
+            continue;
+        }
+        reached::written(world, caller, record);
+        starts::written(world, record);
+        causes::written(world, record);
+        batches::written(world, caller, record);
+        files::written(world, record);
         match record {
             Record::Trial(trial) => trials::written(world, trial, writes),
             Record::Lease(lease) => {

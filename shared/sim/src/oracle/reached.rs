@@ -20,7 +20,7 @@ pub(super) fn written(world: &mut World, caller: &Caller, record: &Record) {
                 format!(
                     "{} is {}{}",
                     trial.id,
-                    trial.state.name(),
+                    if trial.blocked_by().is_some() { "waiting for others" } else { trial.state.name() },
                     last.map(|o| format!(": {}", o.reason)).unwrap_or_default()
                 )
             });
@@ -49,6 +49,10 @@ pub(super) fn written(world: &mut World, caller: &Caller, record: &Record) {
             world.log(|| hold.of_task(&state.task).to_string());
             Recovery::TaskHeld
         }),
+        Record::ExpectedTrial(notice) if matches!(caller, Caller::Scaler(_)) => {
+            world.log(|| format!("{} acts as a notice, for {}", notice.id, notice.due));
+            Some(Recovery::Heralded)
+        }
         Record::Group(group) => group.older_agent.map(|_| Recovery::AwaitedUpgrade),
         Record::Heartbeats(heartbeats) => (heartbeats.excused_at == heartbeats.at
             && heartbeats.heard.values().any(|h| h.1 > 0))
@@ -75,6 +79,13 @@ fn of_trial(trial: &Trial, before: Option<&Trial>) -> Option<Recovery> {
         Code::Cancelled => Recovery::CancelWaiting,
         Code::Timeout => Recovery::TimedOut,
         Code::NoFit => Recovery::NoFit,
+        Code::NotStarted => match outcome.reason.cause() {
+            Cause::DependencyFailed { .. } => Recovery::FailureSpread,
+            Cause::DependencyMissing { .. } => Recovery::NeverCame,
+            Cause::DependencyCycle { .. } => Recovery::CycleFound,
+            Cause::DependencyForeign { .. } => Recovery::ForeignRefused,
+            _ => return None,
+        },
         Code::ExitCode if trial.state == TrialState::Waiting => Recovery::Retried,
         Code::Interrupted => Recovery::Interrupted,
         Code::HandedBack => Recovery::HandedBack,

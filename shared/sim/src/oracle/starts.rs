@@ -6,6 +6,7 @@ use spillway_engine::model::trial::{Code, Trial, TrialState};
 use spillway_engine::table::record::Record;
 
 use crate::world::World;
+use crate::world::pipelines::Pipelines;
 use crate::world::promise::Invariant;
 
 const TRIALS_TO_HOLD: usize = 5;
@@ -51,6 +52,10 @@ fn count_false_start(world: &mut World, trial: &Trial) {
     let (seen, place) = (&mut world.seen, (attempt.worker.clone(), trial.task.clone()));
     if outcome.code != Code::NotStarted {
         seen.unstarted_on.remove(&place);
+        return;
+    }
+    // What a submit's own files cause says nothing of the task or the worker.
+    if seen.pipelines.sent.get(&trial.digest).is_some_and(Pipelines::lacks_a_source) {
         return;
     }
     seen.unstarted

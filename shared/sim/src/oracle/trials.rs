@@ -5,6 +5,7 @@ use std::time::Duration;
 use spillway_control::intake::Delivery;
 use spillway_engine::basics::time::{SECOND, Time};
 use spillway_engine::message::{Message, Target};
+use spillway_engine::model::array::INDEX_VARIABLE;
 use spillway_engine::model::mailbox::AttemptSpec;
 use spillway_engine::model::reason::Cause;
 use spillway_engine::model::release::Features;
@@ -13,7 +14,7 @@ use spillway_engine::table::record::Record;
 use spillway_engine::table::{Op, Write};
 
 use super::fit::{Wanted, cards_of};
-use super::{lineups, silence};
+use super::{lineups, order, silence};
 use crate::coverage::Recovery;
 use crate::world::World;
 use crate::world::promise::Invariant;
@@ -30,7 +31,7 @@ pub fn consumed(world: &mut World, delivery: &Delivery) {
     let rejected = seen.rejected.contains_key(&delivery.message_id);
     let accounted_for = match Message::parse(&delivery.body) {
         Ok(Message::Submit(submit)) => {
-            let accepted = seen.trials.get(&submit.id).is_some_and(|trial| trial.digest == submit.digest);
+            let accepted = seen.recorded(&submit.id).is_some_and(|trial| trial.digest == submit.digest);
             if accepted && !seen.submitted.insert(submit.id) {
                 world.coverage.count(Recovery::Repeat);
             }
@@ -75,7 +76,7 @@ pub(super) fn written(world: &mut World, trial: &Trial, writes: &[Write]) {
     lineups::written(world, &before, trial);
 
     let now = world.now();
-    if before.state == TrialState::Waiting {
+    if before.is_queued() || trial.is_queued() && before.state == TrialState::Waiting {
         world.seen.last_arrival = world.seen.last_arrival.max(now);
         world.seen.waited_until.insert(id.clone(), now);
     }
@@ -95,7 +96,7 @@ pub(super) fn written(world: &mut World, trial: &Trial, writes: &[Write]) {
     let Some(outcome) = &attempt.outcome else { return };
     let computer = &world.computers[&attempt.worker];
     let run = computer.runs.get(&attempt.id);
-    let is_running = run.is_some_and(|run| now < run.ends_at);
+    let is_running = run.is_some_and(|run| !run.is_over(now));
     let (is_lost, cause) = (outcome.code == Code::WorkerLost, outcome.reason.cause());
     // A cancel hides why the attempt ended, so it is enough that something is wrong with the worker.
     let is_sound = computer.befell.is_empty()
@@ -136,6 +137,7 @@ pub(super) fn agrees_with_its_worker(world: &mut World, trial: &Trial) {
 pub fn starts(world: &mut World, worker: &str, spec: &AttemptSpec) {
     world.log(|| format!("{worker}: starts attempt {} of {}", spec.number, spec.trial));
     lineups::starts(world, worker, spec);
+    order::starts(world, spec);
     let first_time = world.seen.started.insert(spec.attempt.clone());
     world.require(first_time, Invariant::CurrentAttempt, || {
         format!("attempt {} of {} starts twice", spec.number, spec.trial)
@@ -147,7 +149,10 @@ pub fn starts(world: &mut World, worker: &str, spec: &AttemptSpec) {
     let suitable =
         spec.gpus.iter().filter(|position| cards.get(**position as usize).is_some_and(|it| wanted.takes(it)));
     let fits = wanted.fits_computer(computer) && suitable.count() >= wanted.gpus() as usize;
-    let is_supported = computer.features != Some(Features::default()) || spec.task.env.is_empty();
+    // Each agent that was ever released sets an index.
+    let has_own_env = spec.task.env.keys().any(|name| name != INDEX_VARIABLE);
+    let is_supported = computer.features != Some(Features::default()) || !has_own_env;
+    let is_supported = is_supported && (computer.takes_files() || spec.files.iter().all(|it| it.inputs.is_empty()));
     world.require(fits, Invariant::Fit, || format!("{} does not fit {worker}, with GPUs {:?}", spec.trial, spec.gpus));
     world.require(is_supported, Invariant::Upgrade, || format!("the agent of {worker} is too old for {}", spec.trial));
 

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use spillway_control::view::{self, DecisionFilter, TrialFilter, UsageFilter, ViewError};
 use spillway_engine::basics::text::clip;
 
+use super::lineage;
 use crate::coverage::Recovery;
 use crate::world::World;
 use crate::world::promise::Invariant;
@@ -18,8 +19,12 @@ pub(super) fn audit(world: &mut World, turn: usize) {
         return;
     }
     let tenant = tenants[turn % tenants.len()];
-    let others = world.seen.trials.values().filter(|trial| trial.tenant != *tenant);
-    let hidden: BTreeSet<&str> = others.flat_map(|trial| [trial.tenant.as_str(), trial.id.as_str()]).collect();
+    let all = world.seen.trials.values().chain(world.seen.pipelines.heads.values());
+    let others = all.filter(|trial| trial.tenant != *tenant);
+    let mut hidden: BTreeSet<&str> = others.flat_map(|trial| [trial.tenant.as_str(), trial.id.as_str()]).collect();
+    // It may be told what its own messages say.
+    let own = world.seen.pipelines.sent.values().filter(|submit| submit.tenant == *tenant);
+    own.flat_map(lineage::names).flat_map(|name| words(name)).for_each(|word| _ = hidden.remove(word));
     let verdict = match block_on(all_views(world, tenant)) {
         Ok(views) => leak(&views, &hidden).map(|text| format!("tenant {tenant} is shown {:?}", clip(text, 300))),
         Err(error) => Some(format!("a view of tenant {tenant} fails: {error}")),
@@ -50,9 +55,13 @@ async fn all_views(world: &World, tenant: &str) -> Result<Value, ViewError> {
     ]))
 }
 
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    text.split(|c: char| !c.is_alphanumeric() && c != '-')
+}
+
 /// The first text that has a hidden name among its words.
 fn leak<'a>(value: &'a Value, hidden: &BTreeSet<&str>) -> Option<&'a str> {
-    let tells = |text: &str| text.split(|c: char| !c.is_alphanumeric() && c != '-').any(|word| hidden.contains(word));
+    let tells = |text: &str| words(text).any(|word| hidden.contains(word));
     match value {
         Value::String(text) => tells(text).then_some(text),
         Value::Array(items) => items.iter().find_map(|item| leak(item, hidden)),

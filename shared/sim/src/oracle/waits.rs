@@ -6,11 +6,12 @@ use spillway_control::load;
 use spillway_engine::basics::time::MINUTE;
 use spillway_engine::model::release::Features;
 use spillway_engine::model::switch::PoolMode;
-use spillway_engine::model::trial::{Trial, TrialState};
+use spillway_engine::model::trial::Trial;
 use spillway_engine::model::worker::{Tenancy, Worker, WorkerState};
 use spillway_engine::plan::{self, Block, Misfit, Wait};
 use spillway_engine::table::snapshot::Snapshot;
 
+use super::batches;
 use super::fit::Wanted;
 use crate::coverage::Fault;
 use crate::world::World;
@@ -25,7 +26,7 @@ struct Answers<'a> {
 }
 
 pub(super) fn audit(world: &mut World) {
-    if !world.seen.trials.values().any(|trial| trial.state == TrialState::Waiting) {
+    if !world.seen.trials.values().any(|trial| trial.is_queued()) {
         return;
     }
     let Ok(Some(snapshot)) = block_on(load::snapshot(&world.table)) else {
@@ -115,8 +116,13 @@ impl Answers<'_> {
                 let placed = self.count(|other, wait| other.tenant == trial.tenant && has_a_place(wait));
                 limits.max_running == Some(*limit) && running.count() + placed + world.due_later() >= *limit as usize
             }
-            Wait::BatchCancelled => world.cancel_was_sent(trial),
-            Wait::ArrayCancelled | Wait::BatchMaxRunning(_) | Wait::BatchHeld(_) | Wait::BatchMoving => false,
+            Wait::BatchCancelled | Wait::ArrayCancelled => world.cancel_was_sent(trial),
+            Wait::BatchMaxRunning(_) | Wait::BatchHeld(_) | Wait::BatchMoving => batches::bears_out(
+                world,
+                trial,
+                wait,
+                self.count(|other, wait| other.batch == trial.batch && has_a_place(wait)),
+            ),
             // Such a trial is in no queue.
             Wait::Dependencies(_) | Wait::Members => false,
             Wait::UnknownTask(task) => *task == trial.task && !world.config.tasks.contains_key(task),

@@ -7,8 +7,9 @@ use std::time::Duration;
 use spillway_control::agent::Departure;
 use spillway_engine::basics::needs::{Hardware, Labels};
 use spillway_engine::basics::time::Time;
+use spillway_engine::model::files::FilesReport;
 use spillway_engine::model::mailbox::{AttemptId, Ending};
-use spillway_engine::model::release::Features;
+use spillway_engine::model::release::{FILES, Features};
 
 use super::executor::TaskId;
 use crate::coverage::Fault;
@@ -87,6 +88,20 @@ pub struct Run {
     pub stopping: bool,
     pub(crate) started_at: Time,
     pub(crate) time_to_die: Duration,
+    /// The part of the agent that moves its files, until it is done. While that fetches, `ends_at` is far off.
+    pub(crate) mover: Option<TaskId>,
+    pub(crate) files: FilesReport,
+}
+
+impl Run {
+    /// Its processes are gone, and its files are stored.
+    pub fn is_over(&self, now: Time) -> bool {
+        now >= self.ends_at && self.mover.is_none()
+    }
+
+    pub fn is_storing(&self, now: Time) -> bool {
+        now >= self.ends_at && self.mover.is_some()
+    }
 }
 
 impl Computer {
@@ -127,6 +142,10 @@ impl Computer {
 
     pub(crate) fn is_cut_off(&self, reading: bool, now: Time) -> bool {
         now < self.cut_off_until || reading && now < self.deaf_until
+    }
+
+    pub(crate) fn takes_files(&self) -> bool {
+        self.features.is_some_and(|features| features.covers(Features::named([FILES])))
     }
 
     pub(crate) fn session(&self) -> String {

@@ -1,10 +1,12 @@
 //! What is really so in a simulation: the table, AWS, the machines, and luck. It knows neither who changes it nor who
 //! checks it.
 
+pub mod bucket;
 pub mod capacity;
 pub mod computer;
 pub mod executor;
 pub mod group;
+pub mod pipelines;
 pub mod platform;
 pub mod promise;
 pub mod scalers;
@@ -22,6 +24,7 @@ use spillway_engine::config::Config;
 use spillway_engine::model::event::Event;
 use spillway_engine::table::Write;
 
+use self::bucket::Buckets;
 use self::capacity::Capacity;
 use self::computer::Computer;
 use self::executor::{Runtime, TaskId};
@@ -49,6 +52,7 @@ pub struct World {
     pub table: MemoryStore,
     /// Set where DynamoDB's limits and intake's concurrency hold, and what is used is counted.
     pub capacity: Option<Capacity>,
+    pub buckets: Buckets,
     pub quirks: Quirks,
     pub groups: BTreeMap<String, AutoScalingGroup>,
     /// By worker name. Those that have ended stay.
@@ -84,6 +88,7 @@ impl Sim {
                 config_pushed_at: runtime.now(),
                 table: MemoryStore::without_size_checks(),
                 capacity: None,
+                buckets: Buckets::stocked(),
                 quirks,
                 groups: BTreeMap::new(),
                 computers: BTreeMap::new(),

@@ -19,6 +19,12 @@ pub enum Invariant {
     CancelSticks,
     NoMachineOutlivesItsUse,
     Limits,
+    /// A trial starts only after those that it names, and sees the whole of the files that counted.
+    Order,
+    /// A checkpoint that is put back is whole, the trial's own, and the latest.
+    Checkpoints,
+    /// Keys go only to the worker that holds the attempt, and reach only that attempt's files.
+    KeysReach,
     Isolation,
     Fit,
     /// Every trial ends once faults stop, even while another tenant floods the queue.

@@ -25,6 +25,10 @@ pub struct Script {
     pub stubborn: bool,
     /// It takes its machine down with it.
     pub deadly: bool,
+    /// How many files it leaves in its output folder.
+    pub outputs: u32,
+    /// It saves how far it has come in its checkpoint folder, and goes on from there.
+    pub saves: bool,
 }
 
 /// What a simulated attempt writes, so that the oracle can tell whose result was recorded.

@@ -8,6 +8,7 @@ use spillway_engine::model::mailbox::AttemptId;
 use spillway_engine::model::trial::{ExpectedTrial, Trial};
 use spillway_engine::model::worker::Worker;
 
+use super::pipelines::Pipelines;
 use super::promise::Violation;
 
 /// A pass acts on what it read for as long as its function may run, and its write may land late.
@@ -24,6 +25,7 @@ pub struct Seen {
     /// Each as last written. Workers that were deleted stay.
     pub trials: BTreeMap<String, Trial>,
     pub workers: BTreeMap<String, Worker>,
+    pub pipelines: Pipelines,
     /// Those that were cancelled, or have come, stay too.
     pub(crate) expected: BTreeMap<String, ExpectedTrial>,
     /// By trial: when it last stopped waiting.
@@ -64,6 +66,11 @@ pub struct Seen {
 }
 
 impl Seen {
+    /// A trial or an array.
+    pub fn recorded(&self, id: &str) -> Option<&Trial> {
+        self.trials.get(id).or_else(|| self.pipelines.heads.get(id))
+    }
+
     pub fn note_new_settings(&mut self, now: Time) {
         self.settings_settle_at = now + MINUTE;
     }

@@ -1,6 +1,9 @@
 //! What a seed stands for: a config, a workload, a side of each unconfirmed fact, and a mix of faults.
 //! Each seed uses only some of the features and faults, as rare pairs show best with the rest switched off.
 
+mod dice;
+mod pipelines;
+
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -9,6 +12,8 @@ use serde_json::{Value, json};
 use spillway_engine::basics::needs::Labels;
 use spillway_engine::basics::time::{MINUTE, SECOND};
 
+use self::dice::{needs, one_in, pick, soon_or_within, within};
+use self::pipelines::Pipeline;
 use crate::coverage::Fault;
 use crate::world::computer::TYPES;
 use crate::world::group::Quirks;
@@ -32,24 +37,6 @@ pub struct Scenario {
     pub is_thorough: bool,
 }
 
-fn one_in(rng: &mut Rng, n: u32) -> bool {
-    rng.u32(..n) == 0
-}
-
-fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
-    choices[rng.usize(..choices.len())]
-}
-
-fn within(rng: &mut Rng, span: Duration) -> Duration {
-    span.mul_f64(rng.f64())
-}
-
-/// Half the time it is close enough to race.
-fn soon_or_within(rng: &mut Rng, secs: u32) -> Duration {
-    let span = SECOND * pick(rng, &[2, secs]);
-    within(rng, span)
-}
-
 /// Writes the line into `text` one time in `n`.
 macro_rules! sometimes {
     ($rng:expr, $n:expr, $text:expr, $($line:tt)*) => {
@@ -61,6 +48,17 @@ macro_rules! sometimes {
 
 impl Scenario {
     pub fn random(rng: &mut Rng) -> Scenario {
+        Scenario::draw(rng, 5)
+    }
+
+    /// As `random`, but nearly each has pipelines, arrays or files.
+    pub fn pipelines(rng: &mut Rng) -> Scenario {
+        Scenario::draw(rng, 1)
+    }
+
+    fn draw(rng: &mut Rng, pipelines_in: u32) -> Scenario {
+        // Pipelines have a stream of their own, so that a change to them leaves all other seeds as they are.
+        let own = &mut Rng::with_seed(!rng.get_seed());
         let storm = MINUTE * rng.u32(3..=12);
         let base_workers =
             if one_in(rng, 3) { (0..rng.usize(1..=3)).map(|n| base_worker(rng, n)).collect() } else { Vec::new() };
@@ -87,8 +85,23 @@ impl Scenario {
             2 => scenario.with_a_large_trial_before_a_flood(),
             3 => scenario.with_a_crash_loop_under_long_trials(),
             4..=23 => scenario.with_a_sweep(rng),
+            _ if one_in(own, pipelines_in) => scenario.with_a_pipeline(own),
             _ => scenario,
         }
+    }
+
+    /// Among some of the messages that it had.
+    fn with_a_pipeline(mut self, rng: &mut Rng) -> Scenario {
+        self.storm += MINUTE * 4;
+        let Pipeline { task_keys, messages, incidents, odds } = Pipeline::draw(rng, self.storm);
+        for config in [&mut self.config, &mut self.other_config] {
+            *config = config.replace("[tasks.work]\n", &format!("[tasks.work]\n{task_keys}"));
+        }
+        self.messages.truncate(rng.usize(0..=8));
+        self.messages.extend(messages);
+        self.incidents.extend(incidents);
+        self.odds.extend(odds);
+        self
     }
 
     /// Short trials that are alike, so that workers line them up. A few turn out long, fail or are cancelled.
@@ -283,20 +296,6 @@ fn configs(rng: &mut Rng, pools: &[String], has_base: bool) -> (String, String) 
     (config, other)
 }
 
-fn needs(rng: &mut Rng) -> Value {
-    match rng.u8(..12) {
-        0 => json!({ "gpus": pick(rng, &[0, 1, 2, 4]) }),
-        1 => {
-            json!({ "cpus": pick(rng, &[1, 4, 8, 48]), "memory": pick(rng, &["8GiB", "15000MiB", "15001MiB", "16GiB", "32GiB"]) })
-        }
-        2 => json!({ "vram": pick(rng, &["16GiB", "24GB"]) }),
-        3 => json!({ "instance_type": pick(rng, &TYPES).0 }),
-        4 => json!({ "gpu": "A10G" }),
-        5 => json!({ "labels": { "site": "lab" } }),
-        _ => Value::Null,
-    }
-}
-
 fn workload(rng: &mut Rng, count: usize, storm: Duration) -> Vec<(Duration, String)> {
     let bursts: Vec<Duration> = (0..rng.usize(1..=4)).map(|_| within(rng, storm)).collect();
     let (tenants, picky, cancels) = (rng.usize(1..=TENANTS.len()), rng.bool(), pick(rng, &[3, 6, 1000]));
@@ -354,7 +353,7 @@ fn faults(rng: &mut Rng, storm: Duration) -> Faults {
     let rarity = pick(rng, &[2, 4, 8]);
     let mut odds = Vec::new();
     let mut kinds = Vec::new();
-    for fault in Fault::ALL {
+    for fault in Fault::ALL.iter().filter(|fault| **fault <= Fault::SwitchedByOps) {
         if *fault <= Fault::SetupFails && one_in(rng, rarity) {
             odds.push((*fault, usual_odds(*fault) * pick(rng, &[0.3, 1.0, 4.0])));
         } else if *fault > Fault::SetupFails && one_in(rng, 2 * rarity) {
