@@ -10,7 +10,7 @@ import { count, dollars, duration, hardware } from "./format.js";
 
 const MINUTE = 60_000;
 const SPANS = { "5m": 5, "15m": 15, "3h": 180, "24h": 1440, "7d": 10_080 };
-const WORKER_STATES = ["busy", "idle", "booting", "draining", "silent", "inherited", "leaving"];
+const WORKER_STATES = ["busy", "idle", "booting", "queued", "draining", "silent", "inherited", "leaving"];
 const MOST_SQUARES = 200;
 const MOST_QUEUES = 10;
 /** Counting reads each waiting trial, so one refresh counts about this many over all queues. */
@@ -115,9 +115,10 @@ function poolCard(pool) {
     const mark = () => set(el("i"), { "data-state": state, style: fits ? "" : `flex-grow: ${number}` });
     return Array.from({ length: fits ? number : Math.min(1, number) }, mark);
   });
-  const size = pool.base
-    ? "base"
-    : `${pool.spot ? "spot · " : ""}${pool.desired_capacity} of ${pool.max_workers ?? 0} desired`;
+  const desired = `${pool.spot ? "spot · " : ""}${pool.desired_capacity ?? 0} of ${pool.max_workers ?? 0} desired`;
+  const size = pool.base ? "base" : pool.scheduler ? `${pool.scheduler} · at most ${pool.max_workers}` : desired;
+  const allocator = pool.allocator_host && `Allocations, submitted from ${pool.allocator_host}`;
+  const source = pool.base ? "Your own machines" : allocator || pool.types.map((type) => el("div", hardware(type)));
   const counts = states.map(({ state, number }) =>
     el("span", set(el("i"), { "data-state": state }), `${count(number)} ${state}`),
   );
@@ -129,7 +130,7 @@ function poolCard(pool) {
       pool.state !== "active" && badge(pool.state),
       el("span.muted", size),
     ),
-    el("div.muted", pool.base ? "Your own machines" : pool.types.map((type) => el("div", hardware(type)))),
+    el("div.muted", source),
     el(fits ? "div.squares" : "div.squares.joined", marks),
     el("div.legend", workers ? counts : "No workers"),
   );

@@ -13,7 +13,7 @@ const HEADINGS = ["Worker.name", "Pool", "State", "Machine", "Up.number", "Doing
 export function workers(query) {
   const [search, first] = [query.search?.toLowerCase() ?? "", Number(query.after ?? 0)];
   const matches = (/** @type {Worker} */ it) =>
-    [it.name, it.state, it.instance_type, ...it.trials.map((trial) => trial.id)].some((text) =>
+    [it.name, it.state, it.instance_type, it.job_id, ...it.trials.map((trial) => trial.id)].some((text) =>
       text?.toLowerCase().includes(search),
     );
   return async () => {
@@ -28,7 +28,7 @@ export function workers(query) {
         link(worker.pool, "workers", { pool: worker.pool }),
         badge(worker.state),
         [
-          worker.instance_type,
+          worker.instance_type ?? (worker.job_id && `job ${worker.job_id}`),
           el("div.muted", hardware({ ...worker, instance_type: null })),
           worker.dedicated_to && el("div.muted", `dedicated to ${worker.dedicated_to}`),
         ],

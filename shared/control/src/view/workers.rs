@@ -9,7 +9,7 @@ use spillway_engine::model::cluster::Allocation;
 use spillway_engine::model::mailbox::Progress;
 use spillway_engine::model::reason::{Cause, Reader};
 use spillway_engine::model::worker::{Allocated, Held, Worker};
-use spillway_engine::plan::progress_of;
+use spillway_engine::plan::JobProgress;
 
 use super::jobs::{self, JobView};
 use super::trial::progress;
@@ -114,7 +114,7 @@ impl WorkerView {
             slots: settings.slots,
             ..Worker::default()
         };
-        let progress = || progress_of(scene.snapshot.job(pool, &allocation.name));
+        let progress = || JobProgress::of(scene.snapshot.job(pool, &allocation.name), false).to_string();
         let reason = allocation.end.as_ref().map_or_else(progress, |end| end.reason.to_string());
         WorkerView { reason: Some(reason), ..WorkerView::new(scene, &worker, None, now) }
     }

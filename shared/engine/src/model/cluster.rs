@@ -65,6 +65,9 @@ pub struct Allocation {
     pub started_at: Option<Time>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub was_ready: bool,
+    /// It had to wait for its allocator, so its wait says nothing of the cluster.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_untimed: bool,
     /// The pool has come to ask for something else.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub is_outdated: bool,

@@ -1,5 +1,7 @@
 //! The reasons for waiting that only a cluster pool gives.
 
+use std::fmt;
+
 use crate::basics::text::{clip, count};
 use crate::basics::time::Span;
 use crate::model::allocator::{JobReport, JobState, MAX_SAID_BYTES};
@@ -80,17 +82,38 @@ impl ClusterBlock {
     }
 }
 
-/// How far an allocation without a worker has got, to follow the words for it.
-pub fn progress_of(job: Option<&JobReport>) -> String {
-    let id = job.and_then(|job| job.id.as_deref()).map(|id| format!("job {}", clip(id, MAX_SAID_BYTES)));
-    let id = id.unwrap_or_else(|| "its job".to_owned());
-    match job.map(|job| &job.state) {
-        None | Some(JobState::Submitting) => "its job is being submitted".to_owned(),
-        Some(JobState::Queued { reason, .. }) if reason.is_empty() => format!("{id} is in the cluster's queue"),
-        Some(JobState::Queued { reason, .. }) => {
-            format!("{id} is in the cluster's queue ({})", clip(reason, MAX_SAID_BYTES))
+/// How far an allocation has got that takes no trials yet.
+#[derive(Clone, Debug, PartialEq)]
+pub struct JobProgress {
+    pub id: Option<String>,
+    words: String,
+}
+
+impl JobProgress {
+    pub fn of(job: Option<&JobReport>, has_worker: bool) -> JobProgress {
+        let short = |text: &String| clip(text, MAX_SAID_BYTES).to_owned();
+        let words = match job.map(|job| &job.state) {
+            _ if has_worker => "runs, and its worker is being set up".to_owned(),
+            None | Some(JobState::Submitting) => "is being submitted".to_owned(),
+            Some(JobState::Queued { reason, .. }) if reason.is_empty() => "is in the cluster's queue".to_owned(),
+            Some(JobState::Queued { reason, .. }) => format!("is in the cluster's queue ({})", short(reason)),
+            Some(JobState::Running) => "runs, and its agent has yet to join".to_owned(),
+            Some(JobState::Ended { .. }) => "has ended".to_owned(),
+        };
+        JobProgress { id: job.and_then(|job| job.id.as_ref()).map(short), words }
+    }
+
+    /// What it has in common with others.
+    pub(super) fn without_id(&self) -> JobProgress {
+        JobProgress { id: None, words: self.words.clone() }
+    }
+}
+
+impl fmt::Display for JobProgress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.id {
+            Some(id) => write!(f, "job {id} {}", self.words),
+            None => write!(f, "its job {}", self.words),
         }
-        Some(JobState::Running) => format!("{id} runs, and its agent has yet to join"),
-        Some(JobState::Ended { .. }) => format!("{id} has ended"),
     }
 }

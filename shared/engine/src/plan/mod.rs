@@ -20,7 +20,7 @@ mod wait;
 
 pub use self::answer::Plan;
 pub use self::change::{Change, Stale, Step};
-pub use self::cluster_wait::{ClusterBlock, progress_of};
+pub use self::cluster_wait::{ClusterBlock, JobProgress};
 pub use self::crowd::explain_in_crowd;
 pub use self::explain::explain;
 use self::observe::{false_starts, heartbeats, newcomers, reports};

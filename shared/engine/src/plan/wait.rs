@@ -11,7 +11,7 @@ use crate::model::group_state::LaunchBackoff;
 use crate::model::reason::{Cause, Reader, Shortfall};
 use crate::model::release::Features;
 use crate::model::trial::{Entry, Trial, TrialState};
-use crate::plan::cluster_wait::ClusterBlock;
+use crate::plan::cluster_wait::{ClusterBlock, JobProgress};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Wait {
@@ -30,7 +30,7 @@ pub enum Wait {
     /// It has a place on an allocation that is no worker yet. With how far that has got, where that is known.
     Allocating {
         pool: String,
-        progress: Option<String>,
+        progress: Option<JobProgress>,
     },
     /// For a cluster that is full, as that costs less than a machine.
     BehindOthers {
@@ -191,6 +191,10 @@ impl Wait {
             Wait::Assigning { .. } => "it is about to start".to_owned(),
             Wait::Booting { pool, .. } => format!("a machine of pool {pool} is booting for it"),
             Wait::Spilled { because, then } => format!("{}; it spills over, as {because}", then.in_general(reader)),
+            Wait::Allocating { pool, progress } => {
+                let progress = progress.as_ref().map(JobProgress::without_id);
+                Wait::Allocating { pool: pool.clone(), progress }.to_string()
+            }
             Wait::RetryDelay(_) => "its last attempt went wrong, and it waits out its retry_delay".to_owned(),
             _ => self.sentence(reader),
         }

@@ -238,6 +238,15 @@ fn spilling() {
                 "a grant is learnt from",
                 queued("pools.hpc.max_wait = '5m'").after("4m").granted(1).so_far_unshown().with(trial("y").aged("2m")),
             ),
+            (
+                "but not one that waited for its allocator",
+                (both("pools.hpc.max_wait = '5m'").with(trial("x")).allocator("hpc", |it| it.has_left = true))
+                    .after("4m")
+                    .allocator("hpc", |it| it.has_left = false)
+                    .granted(1)
+                    .so_far_unshown()
+                    .with(trial("y").aged("2m")),
+            ),
             ("the allocation goes once a machine has the trial", spilled().with(machine("i-1", "gpu")).after("10s")),
             ("the machine goes if the allocation comes first", spilled().granted(1)),
             ("a machine that is idle anyway is used", both("").with(machine("i-1", "gpu")).with(trial("x"))),

@@ -29,7 +29,8 @@ impl Estimate {
     pub fn new(snapshot: &Snapshot, name: &str, now: Time) -> Estimate {
         let pool = &snapshot.config.pools[name];
         if !pool.kind().has_group() {
-            let sentence = format!("{name}: no machine; they take one slot of a base worker for a few seconds");
+            let worker = if pool.scheduler.is_some() { "an allocation" } else { "a base worker" };
+            let sentence = format!("{name}: no machine; they take one slot of {worker} for a few seconds");
             return Estimate { machines: 0, machine_seconds: 0.0, cost: Some(Dollars::default()), sentence };
         }
         let measured = snapshot.group_of(name, now).and_then(|group| group.boot_time).map(|boot| boot.0);

@@ -75,6 +75,7 @@ fn of_wait(case: Case, wait: &Wait) -> Verdict {
     match wait {
         Wait::Assigning { .. } | Wait::MaxRunning(_) | Wait::RetryDelay(_) => waits(BY_SCHEDULE, cause, remedy::SCALER),
         Wait::Launching { .. } => waits(TO_LAUNCH, cause, remedy::LAUNCH),
+        Wait::Allocating { .. } => waits(case.subject.room.max(pool.boot_timeout.0), cause, remedy::QUEUED),
         Wait::Booting { worker, .. } => {
             waits(pool.boot_timeout.0 + pool.setup_timeout.0 + BY_SCHEDULE, cause, remedy::read_agent_log(worker))
         }
@@ -95,6 +96,8 @@ fn of_block(Case { subject, .. }: Case, block: &Block) -> Verdict {
         Block::PoolFull(_) | Block::GroupFull(_) | Block::FleetFull(_) | Block::TenantFull(_) => {
             waits(subject.room, cause, remedy::BUSY)
         }
+        Block::Cluster(block) if block.passes() => waits(subject.room, cause, remedy::BUSY),
+        _ if subject.settings.scheduler.is_some() => failed(cause, remedy::CLUSTER),
         Block::LaunchBackoff(backoff) if backoff.pauses() => Verdict::Failed(of_backoff(pool, backoff)),
         // An earlier failure may have been mended since, and only the next try tells.
         Block::LaunchBackoff(backoff) => {

@@ -2,6 +2,9 @@
 
 pub const AGAIN: &str = "mend that, and run `spillway selftest` again; `--pool` leaves a pool out";
 pub const BUSY: &str = "run it when the pool has room, give it a longer `--timeout`, or raise max_workers";
+pub const QUEUED: &str = "`spillway workers` shows the job; give it a longer `--timeout` if the cluster is busy";
+pub const CLUSTER: &str =
+    "mend that; on a login node, `spillway-agent --pool POOL --allocate --dry-run` checks the job";
 pub const NO_ROOM_AT_ALL: &str = "raise max_workers and run `spillway deploy`, or leave the pool out with `--pool`";
 pub const OBSERVE_ONLY: &str = "take observe_only out of the config, and run `spillway config push`";
 pub const FUNCTION: &str =

@@ -7,7 +7,7 @@ use super::placement::Placement;
 use super::queues::QueueHead;
 use super::room::{MachineRoom, Stage};
 use super::supply::PoolSupply;
-use crate::plan::cluster_wait::progress_of;
+use crate::plan::cluster_wait::JobProgress;
 use crate::plan::wait::{Block, Explanation, Misfit, Wait};
 
 impl Placement<'_> {
@@ -80,13 +80,12 @@ impl Placement<'_> {
 
     fn on_allocation(&self, supply: &PoolSupply, room: &MachineRoom) -> Wait {
         let pool = supply.name.to_owned();
-        let progress = match (room.stage, &supply.offer.doubt) {
+        let name = match (room.stage, &supply.offer.doubt) {
             (Stage::New(_), Some(doubt)) => return Wait::Blocked(vec![(pool, doubt.clone())]),
-            (Stage::New(nth), None) => {
-                supply.coming.get(nth as usize).map(|it| progress_of(self.snapshot.job(supply.name, &it.name)))
-            }
-            _ => room.worker.map(|worker| format!("{} is being set up", worker.name)),
+            (Stage::New(nth), None) => supply.coming.get(nth as usize).map(|allocation| &allocation.name),
+            _ => room.worker.map(|worker| &worker.name),
         };
+        let progress = name.map(|name| JobProgress::of(self.snapshot.job(supply.name, name), room.worker.is_some()));
         Wait::Allocating { pool, progress }
     }
 

@@ -50,7 +50,7 @@ fn pools(evidence: &Evidence, now: Time) -> Vec<Finding> {
     let snapshot = &evidence.snapshot;
     let finding = |pool: view::PoolView| {
         let (reason, resume) = (pool.reason?, format!("`spillway pool resume {}`", pool.name));
-        let backoff = snapshot.group_of(&pool.name, now).and_then(|group| group.backoff.as_ref());
+        let backoff = snapshot.backoff_of(&pool.name, now);
         match (pool.state, backoff) {
             ("paused", Some(backoff)) if backoff.lasting => {
                 Some(Finding::problem("pools", reason, format!("remove that cause, then run {resume}")))
@@ -58,6 +58,9 @@ fn pools(evidence: &Evidence, now: Time) -> Vec<Finding> {
             ("paused", Some(_)) => {
                 let mend = format!("it resumes by itself once that cause has passed; {resume} tries at once");
                 Some(Finding::problem("pools", reason, mend))
+            }
+            ("no_allocator", _) => {
+                Some(Finding::problem("pools", reason, "start its allocator, or read that one's log if it runs"))
             }
             ("backing_off", _) => Some(Finding::warning("pools", reason, "remove that cause, unless it passes")),
             ("paused" | "draining", _) => {

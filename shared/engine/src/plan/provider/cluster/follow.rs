@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::record::ClusterEdit;
-use super::{failures, learning};
+use super::{failures, learning, offer};
 use crate::basics::text::clip;
 use crate::basics::time::{DAY, SECOND, Time};
 use crate::config::Pool;
@@ -65,7 +65,9 @@ fn follow(edit: &mut ClusterEdit, index: usize, snapshot: &Snapshot) -> bool {
     let (name, now) = (edit.state.allocations[index].name.clone(), edit.now);
     let job = snapshot.job(&edit.state.pool, &name);
     let worker = snapshot.workers.get(&name).map(|stored| &stored.value);
+    let is_unattended = offer::allocator_block(snapshot, &edit.state.pool, now).is_some();
     let allocation = &mut edit.state.allocations[index];
+    allocation.is_untimed |= is_unattended && job.is_none_or(|job| job.id.is_none());
     if worker.is_some() || job.is_some_and(|job| job.state == JobState::Running) {
         allocation.started_at.get_or_insert(now);
     }

@@ -24,7 +24,9 @@ pub(super) fn learn_from(
     now: Time,
 ) {
     let Some(ready_at) = worker.first_ready_at.filter(|_| !allocation.is_outdated) else { return };
-    state.note_grant(ready_at.since(allocation.ordered_at), now);
+    if !allocation.is_untimed {
+        state.note_grant(ready_at.since(allocation.ordered_at), now);
+    }
     let supported = snapshot.status(worker).map_or(Features::ALL, Status::supported);
     state.sample = worker.leaves_at.map(|leaves_at| Sample {
         at: now,

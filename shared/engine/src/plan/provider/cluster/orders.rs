@@ -48,10 +48,9 @@ fn withdraw(edit: &mut ClusterEdit, surplus: &[&Allocation], snapshot: &Snapshot
         PoolMode::Running => return,
     };
     // It would have taken at least this long. A pool whose work always spills would otherwise learn nothing.
-    let is_known = snapshot.hears_allocator(&edit.state.pool) && edit.state.troubled_since.is_none();
-    let waited = surplus.first().filter(|_| is_known).map(|oldest| now.since(oldest.ordered_at));
-    if let Some(waited) = waited.filter(|waited| *waited > edit.state.grant_time(now).unwrap_or_default() + LINGER * 2)
-    {
+    let waited = surplus.iter().find(|it| !it.is_untimed).map(|oldest| now.since(oldest.ordered_at));
+    let usual = edit.state.grant_time(now).unwrap_or_default();
+    if let Some(waited) = waited.filter(|waited| *waited > usual + LINGER * 2) {
         edit.state.note_grant(waited, now);
     }
     for allocation in surplus.iter().rev() {
