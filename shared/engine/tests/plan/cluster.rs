@@ -4,6 +4,7 @@ use spillway_engine::basics::time::Span;
 use spillway_engine::model::allocator::{JobEnd, JobState};
 use spillway_engine::model::cluster::ClusterState;
 use spillway_engine::model::mailbox::{Condition, Ending, Farewell, Status};
+use spillway_engine::model::release::Features;
 use spillway_engine::model::run_time::RunTime;
 use spillway_engine::model::switch::PoolMode;
 use spillway_engine::table::key::Key;
@@ -202,7 +203,16 @@ fn time_left_in_an_allocation() {
                 "pre-emption with no last word uses no retry",
                 busy("tasks.t.lost_retries = 0").job_ends(1, JobEnd::Preempted, "PREEMPTED"),
             ),
-            ("a node's failure does", busy("tasks.t.lost_retries = 0").job_ends(1, JobEnd::NodeFailed, "NODE_FAIL")),
+            (
+                "a lined-up trial whose start and loss are seen at once runs again",
+                (busy("pools.hpc.max_workers = 1").with(trial("y").times(2)).attempts_end(1, Ending::Exited(0), "1s"))
+                    .agent(1, |status| status.features = Some(Features::ALL))
+                    .node_fails_after(1, |status| status.attempts[0].ending = Some(Ending::Exited(0))),
+            ),
+            (
+                "a node's failure uses a retry",
+                busy("tasks.t.lost_retries = 0").job_ends(1, JobEnd::NodeFailed, "NODE_FAIL"),
+            ),
         ],
     );
 }

@@ -40,8 +40,10 @@ pub(super) fn pass_on(edit: &mut Edit, index: usize, status: &Status) {
     }
 }
 
-/// Records the start of each lined-up attempt that now has its slot. False if this transaction is full.
+/// Records the start of each lined-up attempt that now has its slot. False if the rest is for the next transaction:
+/// this one is full, or has a start, whose trial it could not write a second time to end it.
 pub(super) fn begin(edit: &mut Edit, status: &Status) -> bool {
+    let steps = edit.steps.len();
     for index in 0..edit.worker.attempts.len() {
         let held = &edit.worker.attempts[index];
         if held.turn.has_begun() || !edit.worker.has_slot(index) {
@@ -57,5 +59,5 @@ pub(super) fn begin(edit: &mut Edit, status: &Status) -> bool {
         (held.turn, held.started_at) = (Turn::Begun, started_at);
         edit.steps.push(Step::Begin(Box::new(held.clone())));
     }
-    true
+    edit.steps.len() == steps
 }

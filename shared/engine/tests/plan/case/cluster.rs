@@ -96,6 +96,13 @@ impl Case {
         self.record(Key::status(&name), Record::Status(status))
     }
 
+    /// The scaler has no pass between the agent's last status and the job's end.
+    pub fn node_fails_after(mut self, number: usize, last: impl FnOnce(&mut Status)) -> Case {
+        self = self.agent(number, last);
+        self.report(number, JobState::Ended { how: JobEnd::NodeFailed, said: "NODE_FAIL".to_owned(), output: None });
+        self
+    }
+
     pub fn attempts_end(self, number: usize, ending: Ending, ran_for: &str) -> Case {
         let end = |it: &mut AttemptReport| (it.ending, it.ran_for) = (Some(ending.clone()), Span(span(ran_for)));
         self.agent(number, |status| status.attempts.iter_mut().for_each(end))

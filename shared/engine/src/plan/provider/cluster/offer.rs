@@ -30,7 +30,8 @@ pub(in crate::plan) fn allocator_block(snapshot: &Snapshot, pool: &str, now: Tim
 /// No limit but a pause is below what is queued already, as a place in the queue may have taken hours to get.
 pub(in crate::plan) fn of<'a>(snapshot: &'a Snapshot, name: &str, pool: &Pool, now: Time) -> Offer<'a> {
     let Some(state) = snapshot.cluster(name) else {
-        return Offer { launch_limit: Some((0, Block::Cluster(ClusterBlock::NoAllocator))), ..Offer::none() };
+        let launch_limit = allocator_block(snapshot, name, now).map(|block| (0, Block::Cluster(block)));
+        return Offer { launch_limit, ..Offer::none() };
     };
     let coming = snapshot.coming_allocations(name);
     let started = coming.iter().filter(|allocation| allocation.started_at.is_some()).count() as u32;
