@@ -1,5 +1,7 @@
 //! Reads arrays, at a cost that does not grow with the members that have succeeded or are yet to be made.
 
+use std::collections::BTreeMap;
+
 use spillway_engine::model::array::{ArrayName, Outstanding, split_member_id};
 use spillway_engine::model::trial::Trial;
 use spillway_engine::table::Versioned;
@@ -57,6 +59,15 @@ pub async fn tally(store: &impl Store, head: &Trial) -> Result<Tally, StoreError
     let (early, ahead): (Vec<_>, Vec<_>) = open.iter().chain(&unsuccessful).partition(|it| it.index < array.made);
     let (succeeded, unmade) = (array.made - early.len() as u32, array.size - array.made - ahead.len() as u32);
     Ok(Tally { unmade, open, unsuccessful, succeeded })
+}
+
+/// By id: the retries of these elements. One that waits for others has yet to take its original's place in the array.
+pub(crate) async fn retries_of(store: &impl Store, ids: Vec<&str>) -> Result<BTreeMap<String, Trial>, StoreError> {
+    let fallen = ranges::trials(store, ids).await?;
+    let retries =
+        ranges::trials(store, fallen.values().filter_map(|it| it.value.retried_as.as_deref()).collect()).await?;
+    let retries = retries.into_values().map(|stored| stored.value).filter(|retry| retry.element.is_some());
+    Ok(retries.filter_map(|retry| Some((retry.retry_of.clone()?, retry))).collect())
 }
 
 pub(crate) async fn standing(store: &impl Store, head: &Trial) -> Result<Standing, StoreError> {

@@ -15,7 +15,7 @@ use spillway_engine::transition::{Sighting, Standing};
 
 use super::{FURTHEST, parents, sight};
 use crate::store::{Store, StoreError, read};
-use crate::{ranges, side_by_side};
+use crate::{arrays, ranges, side_by_side};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Revival {
@@ -138,7 +138,10 @@ impl Coming {
         }
         if trial.array.is_some() && retry.is_none() {
             let fallen: Vec<Outstanding> = ranges::all(store, &Range::unsuccessful(&trial.element_at(0))).await?;
-            return Ok(fallen.iter().map(|member| self.0.get(&member.id).cloned()).collect());
+            let others = fallen.iter().map(|member| member.id.as_str()).filter(|id| !self.0.contains_key(*id));
+            let earlier = arrays::retries_of(store, others.collect()).await?;
+            let retry_of = |id: &String| self.0.get(id).or(earlier.get(id).map(|retry| &retry.id)).cloned();
+            return Ok(fallen.iter().map(|member| retry_of(&member.id)).collect());
         }
         let with_its_array = || Some(member_id(self.0.get(trial.member_of()?)?, trial.index()?));
         Ok(vec![retry.or_else(with_its_array)])

@@ -137,6 +137,7 @@ pub fn link(
 
     let (mut after, mut writes, mut holders) = (before.clone(), Vec::new(), BTreeMap::new());
     after.stall = None;
+    let misses_any = seen.iter().any(|(_, seen)| seen.is_none());
     for (place, ((name, seen), verdict)) in seen.iter().zip(verdicts).enumerate() {
         let (Some(seen), Some(verdict)) = (seen, verdict) else {
             if now.since(*after.missed_at.get_or_insert(now)) >= PATIENCE && !is_announced {
@@ -156,8 +157,11 @@ pub fn link(
                 let holder = &seen.holder.value;
                 mark_parent(holders.entry(&holder.id).or_insert_with(|| (&seen.holder, holder.clone())), seen);
                 after.linked += 1;
-                if seen.standing == Standing::Unlinked {
+                // Not by its standing: an array may have lost a member, and still be part of a cycle.
+                if holder.is_unlinked() {
                     after.stall = Some(Stall::Behind(holder.id.clone()));
+                    // Its patience runs meanwhile, or the waits along a chain would add up.
+                    after.missed_at = after.missed_at.or(misses_any.then_some(now));
                     break;
                 }
             }

@@ -1,5 +1,6 @@
 //! Links trials to their parents, and tells them of their parents' ends. See `model::dependency`.
 
+use spillway_engine::model::array::Outstanding;
 use spillway_engine::model::chore::{Chore, CycleSearch, Due};
 use spillway_engine::model::dependency::{self, CYCLE_LOOKS, Link, PATIENCE};
 use spillway_engine::model::reason::Cause;
@@ -11,9 +12,9 @@ use spillway_engine::transition::{self, LINKS_A_STEP, Review, Sighting, Standing
 
 use super::{Chores, Left};
 use crate::cloud::Clock;
-use crate::lineage::{parents_from, sight};
+use crate::lineage::{parents, parents_from, sight};
 use crate::store::{Store, StoreError, read};
-use crate::{ranges, retry, side_by_side};
+use crate::{arrays, ranges, retry, side_by_side};
 
 /// In search of a cycle, before other chores get their turn.
 const STEPS_A_TURN: usize = 32;
@@ -66,7 +67,10 @@ impl<S: Store, C: Clock> Chores<'_, S, C> {
         let names = parents_from(self.store, &child.value, after.linked, LINKS_A_STEP).await?;
         let seen =
             sight(self.store, names.iter().map(|name| name.id.as_str()).collect(), Some(&child.value.id)).await?;
-        let seen = Vec::from_iter(names.into_iter().zip(seen));
+        let mut seen = Vec::from_iter(names.into_iter().zip(seen));
+        for (_, seen) in &mut seen {
+            self.allow_for_retries(&child.value, seen).await?;
+        }
         let is_overdue = after.missed_at.is_some_and(|at| now.since(at) >= PATIENCE);
         let notice = match seen.iter().find(|(_, seen)| is_overdue && seen.is_none()) {
             Some((name, _)) => read::<ExpectedTrial>(self.store, &Key::expected_trial(&name.id)).await?,
@@ -92,20 +96,52 @@ impl<S: Store, C: Clock> Chores<'_, S, C> {
         links.retain(|link| known.as_ref().is_none_or(|(known, _)| known.position != link.position));
         let seen = sight(self.store, links.iter().map(|link| link.parent.id.as_str()).collect(), None).await?;
         let is_told = known.is_some();
-        let links = Vec::from_iter(known.into_iter().chain(links.into_iter().zip(seen)));
+        let mut links = Vec::from_iter(known.into_iter().chain(links.into_iter().zip(seen)));
+        for (_, seen) in &mut links {
+            self.allow_for_retries(&child.value, seen).await?;
+        }
         let now = self.clock.now();
         let (mut writes, review) = transition::review(child, &links, are_all, self.retention, now);
         let is_unstalled = |(link, seen): &(Link, Option<Sighting>)| {
             let is_behind_it =
                 |after: &dependency::Dependencies| after.behind().is_some() && link.position + 1 == after.linked;
             child.value.blocked_by().is_some_and(is_behind_it)
-                && seen.as_ref().is_some_and(|it| it.standing != Standing::Unlinked)
+                && seen.as_ref().is_some_and(|it| !it.holder.value.is_unlinked())
         };
-        if is_told && (review == Review::ReadOn || review == Review::Waits && is_unstalled(&links[0])) {
+        // Any of them, as a link that is removed here is not there for its own parent to tell.
+        if is_told && (review == Review::ReadOn || review == Review::Waits && links.iter().any(is_unstalled)) {
             writes.push(Chore::Link { id: id.clone(), search: None }.into_write(Due::AtOnce(now)));
         }
         ranges::commit(self.store, &writes).await?;
         Ok(review)
+    }
+
+    /// A member's retry that waits for others is not in its array yet. It stands for the member all the same, to a
+    /// child that names it or was sent after it. The retry must be linked, so that it cannot be waiting for that child.
+    async fn allow_for_retries(&self, child: &Trial, seen: &mut Option<Sighting>) -> Result<(), StoreError> {
+        let Some(seen) = seen.as_mut().filter(|it| it.holder.value.array.is_some() && it.holder.value.id == it.id)
+        else {
+            return Ok(());
+        };
+        let Standing::Fell { is_over, .. } = seen.standing else { return Ok(()) };
+        let (range, mut after, mut names) = (Range::unsuccessful(&seen.holder.value.element_at(0)), None, Vec::new());
+        loop {
+            let (fallen, next): (Vec<Outstanding>, _) = ranges::page(self.store, &range, after, LINKS_A_STEP).await?;
+            let retries = arrays::retries_of(self.store, fallen.iter().map(|it| it.id.as_str()).collect()).await?;
+            if names.is_empty() && !retries.is_empty() {
+                names = parents(self.store, child).await?;
+            }
+            let stands_in = |retry: &Trial| {
+                !retry.is_unlinked()
+                    && (retry.submitted_at < child.submitted_at || names.iter().any(|name| name.id == retry.id))
+            };
+            let unmended = fallen.into_iter().find(|it| !retries.get(&it.id).is_some_and(stands_in));
+            if unmended.is_some() || next.is_none() {
+                seen.standing = Standing::of_array(&seen.holder.value, !is_over || unmended.is_none(), unmended);
+                return Ok(());
+            }
+            after = next;
+        }
     }
 
     /// Walks from each stalled trial to the one that it is behind. All that are found to be in a cycle fail.
