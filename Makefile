@@ -21,16 +21,18 @@ PAGE_TYPES := node_modules/.bin/openapi-typescript schemas/openapi.json --output
 ARCHITECTURES ?= $(subst aarch64,arm64,$(shell uname -m))
 tracked = $(shell git ls-files --cached --others --exclude-standard $(1))
 
-.PHONY: build demo test bench dist lint lint-rust lint-python lint-shell lint-infra lint-imports
+.PHONY: build programs demo test bench dist lint lint-rust lint-python lint-shell lint-infra lint-imports
 .PHONY: soak safeguards bench-scale bench-traffic bench-policy test-clients test-cluster test-privileged test-terraform bench-ui lint-web schemas
 
 build:
 	cargo build --workspace --locked
 
 # The EC2 SDK needs 9 GB to compile, so `lifecycle` is built only where it has been before. Its stand-in runs otherwise.
-demo: PROGRAMS = spillway spillway-agent intake scaler metrics notifier grants api local-lifecycle
-demo:
+programs: PROGRAMS = spillway spillway-agent intake scaler metrics notifier grants api local-lifecycle
+programs:
 	cargo build --workspace --locked $(addprefix --bin ,$(PROGRAMS) $(notdir $(wildcard $(TARGET)/debug/lifecycle)))
+
+demo: programs
 	$(TARGET)/debug/spillway demo
 
 test: $(LINTERS)/ready
@@ -81,7 +83,7 @@ bench-policy:
 bench-ui: $(NODE_TOOLS)
 	$(WITH_CLIENTS) cargo bench --workspace --locked --profile dev --bench ui
 
-# FIGURES may be any of: latency burst peers noops cluster reads cost agent resident files files-memory functions.
+# FIGURES may be any of: latency run burst peers noops cluster reads cost agent resident files files-memory functions.
 # The last needs `make dist`.
 FIGURES ?= latency
 bench: build $(if $(filter files files=%,$(FIGURES)),$(CLIENTS)/ready) \

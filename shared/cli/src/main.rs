@@ -22,6 +22,7 @@ const EXAMPLES: &str = "\
 Examples:
   spillway demo                  see it work, with no AWS account
   spillway init                  write a spillway.toml
+  spillway run -- COMMAND        run it on a worker, in a copy of this folder
   spillway submit TASK --wait    run one trial
   spillway help VERB             a verb's flags and examples";
 
@@ -41,6 +42,7 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Verb {
+    Run(Box<trials::run::Args>),
     Submit(Box<trials::submit::Args>),
     Wait(trials::wait::Args),
     Cancel(trials::cancel::Args),
@@ -87,6 +89,7 @@ enum Verb {
 
 async fn run(verb: Verb) -> Result<()> {
     match verb {
+        Verb::Run(args) => trials::run::run(*args).await,
         Verb::Submit(args) => trials::submit::run(*args).await,
         Verb::Wait(args) => trials::wait::run(args).await,
         Verb::Cancel(args) => trials::cancel::run(args).await,

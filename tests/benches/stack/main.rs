@@ -10,6 +10,7 @@ mod latency;
 mod measure;
 mod peers;
 mod reads;
+mod run;
 
 use procfs::{Current, LoadAverage};
 
@@ -19,6 +20,7 @@ fn main() {
         println!("\n## {name} (load average before: {:.2})\n", LoadAverage::current().unwrap().one);
         match name {
             "latency" => latency::run(count.unwrap_or(40)),
+            "run" => run::run(count.unwrap_or(40)),
             "burst" => burst::run(count.unwrap_or(10_000)),
             "peers" => peers::run(count.unwrap_or(2000), ""),
             "noops" => peers::run(count.unwrap_or(2000), "Spillway"),

@@ -13,7 +13,8 @@ Exit codes:
   4  a trial that was waited for failed or was cancelled
   5  the wait ran out; the trials go on
   6  doctor found a problem, or selftest failed
-130  selftest was interrupted";
+130  run or selftest was interrupted
+Once its command has ended, run exits with that command's code.";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -28,7 +29,7 @@ pub enum Exit {
 
 #[derive(Debug)]
 struct Failure {
-    exit: Exit,
+    code: u8,
     message: String,
 }
 
@@ -42,8 +43,17 @@ impl std::error::Error for Failure {}
 
 impl Exit {
     pub fn because(self, message: impl fmt::Display) -> anyhow::Error {
-        Failure { exit: self, message: message.to_string() }.into()
+        with_code(self as u8, message)
     }
+
+    pub fn is_of(self, error: &anyhow::Error) -> bool {
+        code_of(error) == self as u8
+    }
+}
+
+/// For the code of somebody's command.
+pub fn with_code(code: u8, message: impl fmt::Display) -> anyhow::Error {
+    Failure { code, message: message.to_string() }.into()
 }
 
 pub fn bad_input(message: impl fmt::Display) -> anyhow::Error {
@@ -56,7 +66,7 @@ pub fn not_found(message: impl fmt::Display) -> anyhow::Error {
 
 pub fn code_of(error: &anyhow::Error) -> u8 {
     match (error.downcast_ref::<Failure>(), error.downcast_ref::<ViewError>()) {
-        (Some(failure), _) => failure.exit as u8,
+        (Some(failure), _) => failure.code,
         (_, Some(ViewError::Invalid(_))) => Exit::BadInput as u8,
         _ => 1,
     }

@@ -9,4 +9,5 @@ pub mod programs;
 pub mod python_tool;
 pub mod releases;
 pub mod sender;
+pub mod signals;
 pub mod when;

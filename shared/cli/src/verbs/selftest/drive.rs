@@ -4,8 +4,8 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use futures::StreamExt;
 use futures::future::join_all;
-use futures::stream::{self, Stream, StreamExt};
 use spillway_aws::explain;
 use spillway_aws::logs::Logs;
 use spillway_control::cancel::cancel_trial;
@@ -16,7 +16,7 @@ use spillway_engine::basics::time::{MINUTE, SECOND, Time, show};
 use spillway_engine::model::trial::Cancel;
 use spillway_engine::table::Write;
 use spillway_fleet::AutoScaling;
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::SignalKind;
 
 use super::case::{Act, End, Failure};
 use super::course::{CANCELLER, Course};
@@ -25,6 +25,7 @@ use super::remedy;
 use super::scrub::Scrubber;
 use crate::support::deployment::Deployment;
 use crate::support::output::{self, now};
+use crate::support::signals;
 
 /// A step that has just begun is looked at often, so that a quick one is timed fairly.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
@@ -35,7 +36,7 @@ const WORTH_TELLING: Duration = SECOND.saturating_mul(5);
 
 /// Until every test is over and cleared up, or a second signal comes.
 pub async fn drive(deployment: &Deployment, courses: &mut [Course], scrubber: &Scrubber) -> Result<()> {
-    let mut signals = signals()?;
+    let mut signals = signals::to_stop(&[SignalKind::hangup()])?;
     let is_interrupted = Cell::new(false);
     // The first signal lets the round finish, so that it is known what has been sent.
     let second_signal = async {
@@ -50,12 +51,6 @@ pub async fn drive(deployment: &Deployment, courses: &mut [Course], scrubber: &S
     }
     courses.iter_mut().for_each(|course| course.stop(End::Interrupted, now()));
     Ok(())
-}
-
-fn signals() -> Result<impl Stream<Item = ()> + Unpin> {
-    let listen = |kind| signal(kind).map(|mut signal| stream::poll_fn(move |context| signal.poll_recv(context)));
-    let kinds = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
-    Ok(stream::select_all(kinds.into_iter().map(listen).collect::<Result<Vec<_>, _>>()?))
 }
 
 async fn rounds(deployment: &Deployment, courses: &mut [Course], scrubber: &Scrubber, is_interrupted: &Cell<bool>) {

@@ -3,7 +3,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::Result;
 use spillway_engine::basics::source::{Address, Source, check_path};
@@ -68,14 +67,11 @@ impl Attachments {
     pub async fn read(deployment: &Deployment, flags: &[Flag]) -> Result<Attachments> {
         let mut all = Attachments::default();
         if flags.iter().any(|flag| matches!(flag.given, Given::Local(_))) {
-            all.bucket = releases::files_bucket(deployment).await?;
+            all.bucket(deployment).await?;
         }
         for Flag { name, given } in flags {
-            if all.remote.contains_key(name) || all.local.contains_key(name) {
-                return Err(bad_input(format!("two files are attached as {}; write NAME=SOURCE", quote(name))));
-            }
             match given {
-                Given::Remote(source) => drop(all.remote.insert(name.clone(), source.clone())),
+                Given::Remote(source) => all.add_remote(name.clone(), source.clone())?,
                 Given::Local(path) => {
                     let meter = Meter::default();
                     let read = transfer::shown("reading", &meter, 0, Attachment::read(path, &meter)).await;
@@ -83,12 +79,39 @@ impl Attachments {
                     for skipped in &attachment.skipped {
                         output::note(format!("left out of {}: {}", quote(name), clean(skipped)));
                     }
-                    all.local.insert(name.clone(), attachment);
+                    all.add_local(name.clone(), attachment)?;
                 }
             }
         }
         all.remote = super::parents::sources(deployment, all.remote).await?;
         Ok(all)
+    }
+
+    /// It must have been asked for before anything local is added.
+    pub async fn bucket(&mut self, deployment: &Deployment) -> Result<String> {
+        if self.bucket.is_empty() {
+            self.bucket = releases::files_bucket(deployment).await?;
+        }
+        Ok(self.bucket.clone())
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &String> {
+        self.remote.keys().chain(self.local.keys())
+    }
+
+    pub fn add_remote(&mut self, name: String, source: Source) -> Result<()> {
+        self.check_free(&name).map(|()| drop(self.remote.insert(name, source)))
+    }
+
+    pub fn add_local(&mut self, name: String, attachment: Attachment) -> Result<()> {
+        self.check_free(&name).map(|()| drop(self.local.insert(name, attachment)))
+    }
+
+    fn check_free(&self, name: &str) -> Result<()> {
+        if self.remote.contains_key(name) || self.local.contains_key(name) {
+            return Err(bad_input(format!("two files are attached as {}; write NAME=SOURCE", quote(name))));
+        }
+        Ok(())
     }
 
     /// A submit gets those whose names it does not use itself.
@@ -113,13 +136,11 @@ impl Attachments {
     }
 
     pub async fn upload(&self, deployment: &Deployment, config: &Config) -> Result<()> {
-        // The bucket expires an object by its age, and this one must outlast the wait of a new trial.
-        let still_fresh = DAY.saturating_mul(config.files_retention_days().try_into().unwrap_or(u32::MAX)) / 2;
         let s3 = S3::new(&deployment.aws);
         for (tenant, name) in &self.used {
             let (attachment, meter) = (&self.local[name], Meter::default());
             let at = place(&self.bucket, tenant, attachment);
-            if age(&s3, &at).await.is_none_or(|age| age > still_fresh) {
+            if !is_fresh(&s3, &at, config).await {
                 transfer::shown("uploading", &meter, attachment.bytes, attachment.store(&s3, &at, &meter)).await?;
             }
         }
@@ -132,10 +153,13 @@ fn place(bucket: &str, tenant: &str, attachment: &Attachment) -> Address {
     Address::new(bucket, key(tenant, &attachment.sha256))
 }
 
-/// `None` if it is not there, or the sender may only write.
-async fn age(s3: &S3, at: &Address) -> Option<Duration> {
+/// The bucket expires an upload by its age, and it must outlast the wait of a new trial. False too if it is not there,
+/// or the sender may only write.
+pub async fn is_fresh(s3: &S3, at: &Address, config: &Config) -> bool {
+    let limit = DAY.saturating_mul(config.files_retention_days().try_into().unwrap_or(u32::MAX)) / 2;
     let last = if at.is_folder() { Address::new(&at.bucket, layout::manifest(&at.key)) } else { at.clone() };
-    Some(now().since(Time(s3.head(&last).await.ok()?.modified_ms?.try_into().ok()?)))
+    let stored_at = s3.head(&last).await.ok().and_then(|found| u64::try_from(found.modified_ms?).ok());
+    stored_at.is_some_and(|at| now().since(Time(at)) <= limit)
 }
 
 #[cfg(test)]

@@ -48,6 +48,12 @@ pub struct Args {
     common: Common,
 }
 
+pub enum Subject<'a> {
+    /// Of a trial or an array.
+    Id(&'a str),
+    Batch(&'a str),
+}
+
 /// What there is to fetch.
 #[derive(Default)]
 struct Found {
@@ -64,11 +70,9 @@ pub async fn run(args: Args) -> Result<()> {
     };
     super::id(name).map_err(|problem| bad_input(format!("{}: {problem}", quote(name))))?;
     let deployment = args.common.open().await?;
-    let found =
-        if args.batch.is_some() { of_batch(&deployment, name).await? } else { of_id(&deployment, name).await? };
+    let found = find(&deployment, if args.batch.is_some() { Subject::Batch(name) } else { Subject::Id(name) }).await?;
     std::fs::create_dir_all(&dir).map_err(|error| bad_input(format!("cannot make {}: {error}", dir.display())))?;
-    let total = |of: fn(&OutputFiles) -> u64| found.outputs.iter().fold(0, |sum, it| of(&it.2).saturating_add(sum));
-    let (files, bytes) = (total(|output| output.stored.count), total(|output| output.stored.bytes));
+    let (files, bytes) = found.size();
     fetch(&deployment, &found, &dir, bytes).await?;
 
     let Found { outputs, not_ended, unsuccessful } = found;
@@ -84,8 +88,30 @@ pub async fn run(args: Args) -> Result<()> {
     }
     output::print(match outputs.len() {
         0 => "no files: nothing was left in SPILLWAY_OUTPUT_DIR".to_owned(),
-        _ => format!("{}, {}, in {}", count(files as usize, "file"), show_bytes(bytes), dir.display()),
+        _ => describe(files, bytes, &dir),
     })
+}
+
+/// The same without ado: if there are no files, it makes no folder and says nothing.
+pub async fn bring_back(deployment: &Deployment, subject: Subject<'_>, dir: &Path) -> Result<()> {
+    let found = find(deployment, subject).await?;
+    let (files, bytes) = found.size();
+    if !found.outputs.is_empty() {
+        fetch(deployment, &found, dir, bytes).await?;
+        output::note(describe(files, bytes, dir));
+    }
+    Ok(())
+}
+
+fn describe(files: u64, bytes: u64, dir: &Path) -> String {
+    format!("{}, {}, in {}", count(files as usize, "file"), show_bytes(bytes), dir.display())
+}
+
+async fn find(deployment: &Deployment, subject: Subject<'_>) -> Result<Found> {
+    match subject {
+        Subject::Id(id) => of_id(deployment, id).await,
+        Subject::Batch(name) => of_batch(deployment, name).await,
+    }
 }
 
 async fn of_id(deployment: &Deployment, id: &str) -> Result<Found> {
@@ -123,6 +149,12 @@ async fn of_batch(deployment: &Deployment, batch: &str) -> Result<Found> {
 }
 
 impl Found {
+    /// In files, and in bytes.
+    fn size(&self) -> (u64, u64) {
+        let total = |of: fn(&OutputFiles) -> u64| self.outputs.iter().fold(0, |sum, it| of(&it.2).saturating_add(sum));
+        (total(|output| output.stored.count), total(|output| output.stored.bytes))
+    }
+
     /// Takes ids, each with its folder.
     async fn add_all(&mut self, store: &impl Store, named: &[(String, String)]) -> Result<()> {
         for named in named.chunks(IDS_AT_ONCE) {

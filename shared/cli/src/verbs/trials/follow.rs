@@ -36,6 +36,7 @@ pub struct Waiting {
     pub wait_timeout: Option<Duration>,
 }
 
+#[derive(Clone)]
 pub enum Sent {
     /// A trial or an array.
     One,
@@ -64,22 +65,14 @@ pub async fn report(
         output::note(format!("submitted {}", clean(id)));
     }
     let mut poll = Poll::new(waiting.wait_timeout);
-    let patience = if waiting.wait { LONG_INTAKE_PATIENCE } else { INTAKE_PATIENCE };
-    let unrecorded = until_recorded(deployment, sent, &mut poll, patience).await?;
-    if waiting.wait && unrecorded == 0 {
+    if waiting.wait {
+        await_recorded(deployment, sent, &mut poll).await?;
         return match shape {
             Sent::Batch(name) => see_batch_out(deployment, &name, &mut poll, json).await,
             _ => see_out(deployment, &ids, &mut poll, json, single).await,
         };
     }
-    if unrecorded > 0 {
-        let late = format!("the queue holds {} not yet seen in the table", count(unrecorded, "trial"));
-        let late = format!("{late}; if that lasts, run `spillway doctor`");
-        if waiting.wait {
-            return Err(Exit::TimedOut.because(late));
-        }
-        output::note(late);
-    }
+    until_recorded(deployment, sent, &mut poll, INTAKE_PATIENCE).await?.into_iter().for_each(output::note);
     if json { print_as_sent(deployment, &ids, single).await } else { Ok(()) }
 }
 
@@ -99,13 +92,18 @@ async fn print_as_sent(deployment: &Deployment, ids: &[String], single: bool) ->
     }
 }
 
-/// Returns how many had not been seen in the table when patience ran out.
+pub async fn await_recorded(deployment: &Deployment, sent: &mut Outgoing, poll: &mut Poll) -> Result<()> {
+    let late = until_recorded(deployment, sent, poll, LONG_INTAKE_PATIENCE).await?;
+    late.map_or(Ok(()), |late| Err(Exit::TimedOut.because(late)))
+}
+
+/// Returns what to say if some had not been seen in the table when patience ran out.
 async fn until_recorded(
     deployment: &Deployment,
     sent: &mut Outgoing,
     poll: &mut Poll,
     patience: Duration,
-) -> Result<usize> {
+) -> Result<Option<String>> {
     let (mut unseen, mut window) = (sent.submit_count(), Vec::new());
     let mut submits = sent.submits()?;
     while unseen > 0 && poll.quiet_for() < patience {
@@ -128,7 +126,8 @@ async fn until_recorded(
         }
         poll.pause(unseen < before).await?;
     }
-    Ok(unseen)
+    let late = format!("the queue holds {} not yet seen in the table", count(unseen, "trial"));
+    Ok((unseen > 0).then(|| format!("{late}; if that lasts, run `spillway doctor`")))
 }
 
 async fn see_batch_out(deployment: &Deployment, name: &str, poll: &mut Poll, json: bool) -> Result<()> {
@@ -274,18 +273,25 @@ impl Told {
         if ids.len() > 1 {
             return self.say(format!("{} of {} have ended", ids.len() - pending, ids.len()));
         }
-        // The wait itself reports a table that cannot be read.
-        let Ok(found) = view::results(&deployment.store, ids, now()).await else { return };
-        if let Some(TrialResult { trial, .. }) = found.first().filter(|found| found.trial.code == "dependencies")
-            && let Ok(Some(story)) = view::story(&deployment.store, &trial.id, None, now()).await
-            && let Some(stuck) = story.dependencies.as_ref().and_then(show::held_up)
-        {
-            return self.say(format!("waiting for {stuck}"));
+        if let Some((_, text)) = why(deployment, &ids[0]).await {
+            self.say(text);
         }
-        self.say(found.first().map_or("it is not recorded yet".to_owned(), |TrialResult { trial, .. }| {
-            format!("{}: {}", trial.state, list::reason_with_progress(trial))
-        }));
     }
+}
+
+/// The code of a trial's state, and that in words. `None` if the table cannot be read, which the wait itself reports.
+pub async fn why(deployment: &Deployment, id: &str) -> Option<(String, String)> {
+    let found = view::results(&deployment.store, &[id.to_owned()], now()).await.ok()?;
+    let Some(TrialResult { trial, .. }) = found.first() else {
+        return Some((String::new(), "it is not recorded yet".to_owned()));
+    };
+    if trial.code == "dependencies"
+        && let Ok(Some(story)) = view::story(&deployment.store, id, None, now()).await
+        && let Some(stuck) = story.dependencies.as_ref().and_then(show::held_up)
+    {
+        return Some((trial.code.clone(), format!("waiting for {stuck}")));
+    }
+    Some((trial.code.clone(), format!("{}: {}", trial.state, list::reason_with_progress(trial))))
 }
 
 /// Prints ended trials, and fails unless each has succeeded or was retried among them.

@@ -19,7 +19,7 @@ use crate::support::output;
 
 const POLL: Duration = Duration::from_secs(1);
 /// How long after an attempt's end its last lines are waited for. Those of a lost worker never come.
-const LAST_LINES_PATIENCE: Duration = Duration::from_secs(10);
+pub const LAST_LINES_PATIENCE: Duration = Duration::from_secs(10);
 /// A trial that was submitted a moment ago is still in the queue.
 const ARRIVAL_PATIENCE: Duration = Duration::from_secs(15);
 const MEMBERS_AT_ONCE: usize = 100;
@@ -229,7 +229,7 @@ impl Printer<'_> {
 }
 
 /// A trial's output must not drive the reader's terminal. Colours are dropped, and other controls but tabs spelt out.
-fn disarm(text: &str) -> String {
+pub fn disarm(text: &str) -> String {
     let mut pieces = text.split("\u{1b}[");
     let mut plain = pieces.next().unwrap_or_default().to_owned();
     for piece in pieces {

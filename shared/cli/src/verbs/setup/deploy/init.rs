@@ -12,11 +12,14 @@ use crate::support::output;
 
 /// Write a commented config to start from
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  spillway init --name lab")]
+#[command(after_help = "Examples:\n  spillway init --name lab\n  spillway init --any-command")]
 pub struct Args {
     /// The deployment's name, which its AWS resources carry
     #[arg(long, default_value = "main")]
     name: String,
+    /// Add a task for `spillway run`. Whoever may submit can then run any code on the workers
+    #[arg(long)]
+    any_command: bool,
     /// The file to write
     #[arg(long, short, default_value = "spillway.toml")]
     config: PathBuf,
@@ -27,7 +30,10 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Result<()> {
     // A JSON string is a TOML string too.
-    let text = include_str!("init.toml").replacen("\"main\"", &serde_json::to_string(&args.name)?, 1);
+    let mut text = include_str!("init.toml").replacen("\"main\"", &serde_json::to_string(&args.name)?, 1);
+    if args.any_command {
+        text.insert_str(text.find("# A pool is").unwrap_or(text.len()), include_str!("init-any-command.toml"));
+    }
     Config::parse(&text).map_err(|error| bad_input(format!("--name: {error}")))?;
     let path = args.config.display();
     let written = File::create_new(&args.config).and_then(|mut file| file.write_all(text.as_bytes()));
