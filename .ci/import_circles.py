@@ -25,7 +25,7 @@ LAYERS = {
         "message": "basics config",
         "model": "basics config message",
         "agent": "basics config message model",
-        "allocator": "basics config message model table",
+        "allocator": "basics config message model",
         "table": "basics config message model",
         "transition": "basics config message model table",
         "plan": "basics config message model agent table transition",

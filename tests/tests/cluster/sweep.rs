@@ -36,6 +36,7 @@ fn reach(stack: &Stack, keys: Credentials, items: &[Key]) -> Vec<String> {
 fn each_allocation_has_keys_to_its_own_mailbox_in_a_private_file_and_nowhere_else() {
     let slurm = Slurm::start(4);
     let stack = stack_with(&(pool("hpc", "slurm", "10m", 2) + "setup = 'export FROM_SETUP=cuda'"));
+    stack.record_calls();
     let own = stack.keys_of_user("infra/allocator.yaml", [("Name", "lab"), ("ClusterPool", "hpc")]);
     let _allocator = start(&stack, slurm.login.allocator(&stack, "hpc").envs(own.clone()));
     let hostile = "$(touch pwned)`touch pwned`';touch pwned";
@@ -57,6 +58,9 @@ fn each_allocation_has_keys_to_its_own_mailbox_in_a_private_file_and_nowhere_els
             .iter()
             .any(|it| it["name"] == worker && it.to_string().contains(&format!("\"{job}\"")))
     });
+
+    let grants = || stack.calls().iter().filter(|call| call.action == "AssumeRole" && !call.denied).count();
+    wait_until("each agent to renew the keys that the allocator got it", || grants() == 4);
 
     let folder = slurm.login.job_folders().into_iter().find(|path| path.ends_with(&worker[4..])).unwrap();
     let mode = |path: &std::path::Path| path.metadata().unwrap().permissions().mode() & 0o777;

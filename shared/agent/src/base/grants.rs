@@ -60,8 +60,11 @@ impl KeyGrants for GrantsFunction {
 
 /// By which an asker proves itself.
 pub fn new_secret() -> Result<Secret, String> {
+    unguessable().map(Secret).map_err(|error| format!("cannot read /dev/urandom: {error}"))
+}
+
+/// In hex.
+pub fn unguessable() -> std::io::Result<String> {
     let mut random = [0; 32];
-    let read = File::open("/dev/urandom").and_then(|mut source| source.read_exact(&mut random));
-    read.map_err(|error| format!("cannot read /dev/urandom: {error}"))?;
-    Ok(Secret(sha256(random)))
+    File::open("/dev/urandom")?.read_exact(&mut random).map(|()| sha256(random))
 }

@@ -11,7 +11,7 @@ mod settings;
 pub use self::account::Account;
 pub use self::backoff::Backoff;
 pub use self::clock::Clock;
-pub use self::grants::{GrantsFunction, new_secret};
+pub use self::grants::{GrantsFunction, new_secret, unguessable};
 pub use self::panics::{lock, survive};
 pub use self::settings::Settings;
 

@@ -1,8 +1,6 @@
 //! Getting an attempt's keys from the `grants` function, and new ones before they expire.
 
 use std::fmt;
-use std::fs::File;
-use std::io::Read;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -10,22 +8,17 @@ use aws_config::SdkConfig;
 use aws_credential_types::Credentials;
 use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{self, ProvideCredentials};
-use aws_sdk_lambda::error::ProvideErrorMetadata;
-use spillway_control::files::{Asker, Grants, Unreached};
-use spillway_engine::basics::names;
-use spillway_engine::basics::text::clip;
+use spillway_control::files::Asker;
 use spillway_engine::basics::time::{SECOND, show};
-use spillway_engine::model::files::access::{Answer, Grant, Keys, Refusal, Request, Secret, Want};
-use spillway_engine::model::files::sha256;
+use spillway_engine::model::files::access::{Grant, Keys, Refusal, Want};
 use spillway_engine::model::mailbox::AttemptId;
 use spillway_files::S3;
 use spillway_store::DynamoStore;
 use tokio::sync::{Mutex, OnceCell};
 use tokio::time::{Instant, sleep};
 
-use crate::base::{Backoff, Clock, Settings};
+use crate::base::{Backoff, Clock, GrantsFunction, Settings, new_secret};
 
-const INVOKE_TIMEOUT: Duration = SECOND.saturating_mul(20);
 /// Between tries to renew keys.
 const RENEWAL_PAUSE: Duration = SECOND.saturating_mul(10);
 
@@ -34,7 +27,7 @@ pub struct Access {
     settings: Arc<Settings>,
     aws: SdkConfig,
     clock: Clock,
-    asker: OnceCell<Asker<DynamoStore, Function>>,
+    asker: OnceCell<Asker<DynamoStore, GrantsFunction>>,
     s3: OnceLock<S3>,
 }
 
@@ -68,42 +61,11 @@ impl Access {
     async fn ask(&self, attempt: &AttemptId, want: Want) -> Result<Grant, Refusal> {
         let Settings { deployment, mailbox, .. } = &*self.settings;
         let asker = self.asker.get_or_try_init(|| async {
-            let secret =
-                unguessable().map_err(|error| Refusal::Passing(format!("cannot read /dev/urandom: {error}")))?;
-            let client = aws_sdk_lambda::Client::new(&spillway_aws::with_attempt_timeout(&self.aws, INVOKE_TIMEOUT));
-            let function = Function { client, name: names::function(deployment, "grants") };
-            Ok(Asker::new(DynamoStore::new(&self.aws, deployment), function, mailbox, Secret(secret)))
+            let (store, function) =
+                (DynamoStore::new(&self.aws, deployment), GrantsFunction::new(&self.aws, deployment));
+            Ok(Asker::new(store, function, mailbox, new_secret().map_err(Refusal::Passing)?))
         });
         asker.await?.ask(attempt, want, self.clock.now()).await
-    }
-}
-
-/// In hex.
-pub fn unguessable() -> std::io::Result<String> {
-    let mut random = [0; 32];
-    File::open("/dev/urandom")?.read_exact(&mut random).map(|()| sha256(random))
-}
-
-struct Function {
-    client: aws_sdk_lambda::Client,
-    name: String,
-}
-
-impl Grants for Function {
-    async fn invoke(&self, request: &Request) -> Result<Answer, Unreached> {
-        let payload = serde_json::to_vec(request).unwrap_or_default();
-        let invoked = self.client.invoke().function_name(&self.name).payload(payload.into()).send().await;
-        let answer = invoked.map_err(|error| match error.code() {
-            Some("AccessDeniedException") => Unreached::Denied,
-            Some("ResourceNotFoundException") => Unreached::Missing,
-            _ => Unreached::Passing(spillway_aws::explain(&error)),
-        })?;
-        let payload = answer.payload.map(|payload| payload.into_inner()).unwrap_or_default();
-        match answer.function_error {
-            Some(_) => Err(Unreached::Passing(format!("it failed: {}", clip(&String::from_utf8_lossy(&payload), 300)))),
-            // The parser's own words could quote a key.
-            None => serde_json::from_slice(&payload).map_err(|_| Unreached::Passing("its answer is unreadable".into())),
-        }
     }
 }
 

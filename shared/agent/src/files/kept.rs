@@ -9,11 +9,10 @@ use std::sync::{Arc, Mutex, Once};
 use spillway_engine::basics::time::SECOND;
 use spillway_engine::model::mailbox::AttemptSpec;
 
-use super::access::unguessable;
 use super::job::leave_to_run;
 use super::shelf::{Room, Shelves};
 use crate::base::disk::{entries, make_folder};
-use crate::base::lock;
+use crate::base::{lock, unguessable};
 
 /// A tenant, a task and an image.
 type Users = (String, String, Option<String>);

@@ -135,7 +135,7 @@ impl Allocator {
         let found = read::<AllocatorReport>(store, &Key::allocator_report(&self.options.pool)).await?;
         if let Some(other) = found.as_ref().filter(|found| found.value.session != self.options.session) {
             self.state = None;
-            if !self.standby.may_take_over(&self.options.seat, other, clock()) {
+            if !self.standby.may_take_over(&self.options.seat, other.version, &other.value, clock()) {
                 if self.waits_for.replace(other.value.session.clone()).as_ref() != Some(&other.value.session) {
                     tracing::info!("another allocator is at work on {}; this one stands by", other.value.host);
                 }

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use crate::basics::time::SECOND;
 use crate::model::allocator::AllocatorReport;
-use crate::table::Versioned;
 
 /// Longer than a heartbeat and the slowest call to the scheduler together.
 const TAKE_OVER_AFTER: Duration = SECOND.saturating_mul(75);
@@ -29,12 +28,12 @@ pub struct Standby {
 }
 
 impl Standby {
-    pub fn may_take_over(&mut self, seat: &str, report: &Versioned<AllocatorReport>, now: Duration) -> bool {
+    pub fn may_take_over(&mut self, seat: &str, version: u64, report: &AllocatorReport, now: Duration) -> bool {
         let is_first_look = self.seen.is_none();
-        let (_, since) = self.seen.filter(|(version, _)| *version == report.version).unwrap_or((0, now));
-        self.seen = Some((report.version, since));
+        let (_, since) = self.seen.filter(|(seen, _)| *seen == version).unwrap_or((0, now));
+        self.seen = Some((version, since));
         // Only at first, or two that a broken lock let in would take it from each other for ever.
-        let is_heir = is_first_look && !seat.is_empty() && report.value.seat == seat;
-        is_heir || report.value.has_left || now >= since + TAKE_OVER_AFTER
+        let is_heir = is_first_look && !seat.is_empty() && report.seat == seat;
+        is_heir || report.has_left || now >= since + TAKE_OVER_AFTER
     }
 }
