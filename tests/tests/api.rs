@@ -68,12 +68,20 @@ fn a_tenant_sees_its_own_trials_and_nothing_of_another() {
     }
     for (path, _) in spillway_api::ROUTES
         .iter()
-        .filter(|(_, names)| names.contains(&"tenant") && !names.contains(&"id") && !names.contains(&"name"))
+        .filter(|(_, names)| names.contains(&"tenant"))
+        .filter(|(path, _)| !["/trial", "/logs", "/batch", "/outcomes", "/results", "/members"].contains(path))
     {
         assert!(!get(&stack, &format!("{path}?tenant=ours")).to_string().contains("other-"), "{path}");
     }
     assert_eq!(get(&stack, "/batch?name=b&tenant=other-lab")["running"], 1);
     assert_eq!(get(&stack, "/trials?tenant=ours&batch=b")["items"], json!([]));
+    for target in [r#"/results?ids=["other-1"]"#, "/members?batch=b"] {
+        assert_eq!(get(&stack, &format!("{target}&tenant=other-lab"))["items"][0]["id"], "other-1");
+        assert_eq!(get(&stack, &format!("{target}&tenant=ours"))["items"], json!([]));
+    }
+    let outcomes = |tenant| get(&stack, &format!(r#"/outcomes?ids=["other-1","other-2"]&tenant={tenant}"#));
+    assert_eq!(outcomes("other-lab")["running"], json!(["other-1"]));
+    assert_eq!(outcomes("ours")["unknown"], json!(["other-1", "other-2"]));
 
     for (target, status, cause) in [
         ("/trial?id=other-1&tenant=ours", 404, "no trial"),
@@ -86,6 +94,7 @@ fn a_tenant_sees_its_own_trials_and_nothing_of_another() {
         ("/trials?state=done", 400, "the states are"),
         ("/trials?limit=1001", 400, "from 1 to 1000"),
         ("/usage?by=week", 400, "tenant, pool and day"),
+        ("/outcomes?ids=other-1", 400, "a JSON list"),
         ("/trial", 400, "id is required"),
         ("/", 404, "the paths are /status"),
     ] {

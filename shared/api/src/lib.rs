@@ -13,7 +13,9 @@ use spillway_engine::basics::text::quote;
 use spillway_engine::basics::time::Time;
 
 pub use self::answer::Answer;
-use self::parameters::Parameters;
+use self::parameters::{MAX_VALUE_BYTES, Parameters};
+
+const MAX_IDS: usize = 500;
 
 pub const OPENAPI: &str = include_str!("../../../schemas/openapi.json");
 
@@ -26,6 +28,10 @@ pub const ROUTES: &[(&str, &[&str])] = &[
     ("/trials", &["tenant", "state", "task", "batch", "since", "before", "after", "limit"]),
     ("/batch", &["tenant", "name"]),
     ("/trial", &["tenant", "id"]),
+    ("/outcomes", &["tenant", "ids"]),
+    ("/results", &["tenant", "ids"]),
+    ("/members", &["tenant", "batch"]),
+    ("/check", &["message"]),
     ("/logs", &["tenant", "id", "attempt", "after", "tail"]),
     ("/decisions", &["tenant", "pool", "since", "after", "limit"]),
     ("/usage", &["tenant", "pool", "from", "to", "by"]),
@@ -75,6 +81,10 @@ impl<S: Store> Api<S> {
                 let unknown = || Answer::error(404, format!("there is no trial in a batch {}", quote(name)));
                 Answer::ok(&view::batch(store, name, tenant, now).await?.ok_or_else(unknown)?)
             }
+            "/outcomes" => Answer::ok(&view::outcomes(store, &ids(&asked)?, tenant, now).await?),
+            "/results" => Answer::ok(&view::rows(store, &ids(&asked)?, tenant, now).await?),
+            "/members" => Answer::ok(&Items { items: view::members(store, asked.required("batch")?, tenant).await? }),
+            "/check" => Answer::ok(&view::check(store, asked.required("message")?, now).await?),
             "/logs" => logs::page(store, &self.logs, &asked).await?,
             "/decisions" => Answer::ok(&view::decisions(store, &decision_filter(&asked)?).await?),
             "/usage" => Answer::ok(&view::usage(store, &usage_filter(&asked)?, now).await?),
@@ -85,6 +95,13 @@ impl<S: Store> Api<S> {
 
 fn limit(asked: &Parameters) -> Result<usize, Answer> {
     Ok(asked.number("limit", 1000)?.unwrap_or(100) as usize)
+}
+
+fn ids(asked: &Parameters) -> Result<Vec<String>, Answer> {
+    let fits = |ids: &Vec<String>| ids.len() <= MAX_IDS && ids.iter().all(|id| id.len() <= MAX_VALUE_BYTES);
+    let what = format!("a JSON list of up to {MAX_IDS} ids, each of up to {MAX_VALUE_BYTES} bytes");
+    asked.required("ids")?;
+    Ok(asked.read("ids", &what, |text| serde_json::from_str(text).ok().filter(fits))?.unwrap_or_default())
 }
 
 fn time(asked: &Parameters, name: &str) -> Result<Option<Time>, Answer> {

@@ -7,7 +7,10 @@ use spillway_engine::basics::text::{closest, quote};
 use crate::Answer;
 
 /// DynamoDB's limit for a sort key, which is the longest thing that a parameter becomes.
-const MAX_VALUE_BYTES: usize = 1024;
+pub(crate) const MAX_VALUE_BYTES: usize = 1024;
+/// These hold JSON, and may be as long as a message on the queue.
+const DOCUMENTS: [&str; 2] = ["ids", "message"];
+const MAX_DOCUMENT_BYTES: usize = 1 << 20;
 
 pub(crate) struct Parameters(BTreeMap<String, String>);
 
@@ -16,13 +19,14 @@ impl Parameters {
         let mut parameters = BTreeMap::new();
         // A presigned URL carries its signature in the query.
         for (name, value) in form_urlencoded::parse(query.as_bytes()).filter(|(name, _)| !name.starts_with("X-Amz-")) {
+            let most = if DOCUMENTS.contains(&&*name) { MAX_DOCUMENT_BYTES } else { MAX_VALUE_BYTES };
             let problem = if !known.contains(&&*name) {
                 match closest(&name, known.iter().copied()) {
                     Some(near) => format!("is unknown; did you mean {near}?"),
                     None => format!("is unknown; this path takes [{}]", known.join(", ")),
                 }
-            } else if value.is_empty() || value.len() > MAX_VALUE_BYTES {
-                format!("must have 1 to {MAX_VALUE_BYTES} bytes")
+            } else if value.is_empty() || value.len() > most {
+                format!("must have 1 to {most} bytes")
             } else if parameters.insert(name.to_string(), value.into_owned()).is_some() {
                 "is given twice".to_owned()
             } else {

@@ -123,6 +123,74 @@ export interface paths {
         patch?: never;
         trace?: never;
     };
+    "/outcomes": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Which of some trials have ended, with their outputs */
+        get: operations["getOutcomes"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/results": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** Some trials with their inputs, each as its latest retry stands */
+        get: operations["getResults"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/members": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** The trials and arrays that were submitted to a batch */
+        get: operations["listMembers"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
+    "/check": {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        /** What intake would say to a message. Nothing is recorded */
+        get: operations["checkMessage"];
+        put?: never;
+        post?: never;
+        delete?: never;
+        options?: never;
+        head?: never;
+        patch?: never;
+        trace?: never;
+    };
     "/logs": {
         parameters: {
             query?: never;
@@ -252,6 +320,14 @@ export interface components {
             total: number;
             waiting: number;
         };
+        BatchRow: {
+            args: string[];
+            /** @description As it was first submitted. */
+            id: string;
+            input: unknown;
+            /** @description Its latest retry, or else itself. */
+            latest: components["schemas"]["TrialResult"];
+        };
         Cancel: {
             /** Format: date-time */
             at: string;
@@ -355,6 +431,16 @@ export interface components {
             price_per_hour: number | null;
             vram_gib: number | null;
         };
+        /** @description A trial or an array that is no retry of another in its batch. */
+        Member: {
+            /** @description Its size, if it is an array. */
+            array: number | null;
+            id: string;
+        };
+        /** @description A whole list. It comes inside an object, so that paging can be added to it later. */
+        Members: {
+            items: components["schemas"]["Member"][];
+        };
         /** @description What a worker must have. */
         Needs: {
             cpus?: number;
@@ -367,6 +453,16 @@ export interface components {
             memory?: string;
             /** @description Of each GPU, such as "24GiB". */
             vram?: string;
+        };
+        /** @description How some trials stand. An array waits until all its members have ended. */
+        Outcomes: {
+            /** @description How many of the ids this covers, from the first. Ask again for the rest. */
+            answered: number;
+            ended: components["schemas"]["TrialResult"][];
+            running: string[];
+            /** @description Their submits have not been recorded, or they are past the retention. */
+            unknown: string[];
+            waiting: string[];
         };
         /** @description Among the waiting trials of the same tenant, task and needs. */
         Place: {
@@ -454,6 +550,19 @@ export interface components {
             code: string;
             reason: string;
             waiting: number;
+        };
+        /** @description As in a `rejected` event. */
+        Rejection: {
+            code: string;
+            reason: string;
+            refers_to: string | null;
+        };
+        /** @description Trials with their inputs and outputs. */
+        Results: {
+            /** @description How many of the ids this covers, from the first. Ask again for the rest. */
+            answered: number;
+            /** @description Unknown ids are left out. */
+            items: components["schemas"]["BatchRow"][];
         };
         RunningTrial: {
             id: string;
@@ -670,6 +779,68 @@ export interface components {
             tenant: string | null;
             worker: string | null;
         };
+        TrialResult: {
+            attempt: number | null;
+            batch: string | null;
+            /**
+             * @description The reason, for programs. Later releases may add codes.
+             * @example booting
+             * @example dependencies
+             * @example batch_held
+             * @example max_workers
+             * @example task_held
+             * @example retry_delay
+             * @example needs_upgrade
+             * @example started
+             * @example exit_code
+             */
+            code: string;
+            /** @description Of all attempts together, the current one up to this moment. */
+            cost: number;
+            /** Format: date-time */
+            ended_at: string | null;
+            exit_code: number | null;
+            /** @description The `s3://` prefix of its output files, if it has ended and left any. */
+            files: string | null;
+            id: string;
+            /** @description Of an array's member, or of a retry of one. */
+            index: number | null;
+            instance_type: string | null;
+            output: unknown;
+            pool: string | null;
+            priority: number;
+            progress: components["schemas"]["Progress"] | null;
+            /** @description A sentence: why it waits, where it runs, or how it ended. */
+            reason: string;
+            /** @description The trial that runs this one again. */
+            retried_as: string | null;
+            /** @description The trial that this one runs again. */
+            retry_of: string | null;
+            /** @description Of all attempts together, the current one included. */
+            seconds: number;
+            /**
+             * Format: date-time
+             * @description Of the latest attempt, as are `attempt`, `worker`, `pool` and `instance_type`.
+             */
+            started_at: string | null;
+            /**
+             * @description One that has only been announced is `expected`. No list has those.
+             * @example waiting
+             * @example running
+             * @example succeeded
+             * @example failed
+             * @example cancelled
+             */
+            state: string;
+            /** Format: date-time */
+            submitted_at: string | null;
+            /** @description The reason in one line. Of a traceback it has the exception. */
+            summary: string;
+            /** @description Like `tenant` and `submitted_at`, null for a cancel whose submit has not come. */
+            task: string | null;
+            tenant: string | null;
+            worker: string | null;
+        };
         /** @description One page. */
         Trials: {
             items: components["schemas"]["Trial"][];
@@ -694,6 +865,13 @@ export interface components {
             overhead: boolean;
             pool: string | null;
             tenant: string | null;
+        };
+        /** @description What intake would say to a message now. */
+        Verdict: {
+            /** @description What it uses that a function of an older release does not know. */
+            new: string[];
+            /** @description Null if it would be accepted, or known as a repeat. */
+            rejection: components["schemas"]["Rejection"] | null;
         };
         /** @description A machine, an allocation or a base worker, with what it runs. */
         Worker: {
@@ -791,6 +969,7 @@ export interface components {
 }
 export type Attempt = components['schemas']['Attempt'];
 export type Batch = components['schemas']['Batch'];
+export type BatchRow = components['schemas']['BatchRow'];
 export type Cancel = components['schemas']['Cancel'];
 export type Card = components['schemas']['Card'];
 export type Decision = components['schemas']['Decision'];
@@ -802,22 +981,29 @@ export type Labels = components['schemas']['Labels'];
 export type LogLine = components['schemas']['LogLine'];
 export type LogPage = components['schemas']['LogPage'];
 export type MachineType = components['schemas']['MachineType'];
+export type Member = components['schemas']['Member'];
+export type Members = components['schemas']['Members'];
 export type Needs = components['schemas']['Needs'];
+export type Outcomes = components['schemas']['Outcomes'];
 export type Place = components['schemas']['Place'];
 export type Pool = components['schemas']['Pool'];
 export type Pools = components['schemas']['Pools'];
 export type Progress = components['schemas']['Progress'];
 export type Queue = components['schemas']['Queue'];
 export type QueueReason = components['schemas']['QueueReason'];
+export type Rejection = components['schemas']['Rejection'];
+export type Results = components['schemas']['Results'];
 export type RunningTrial = components['schemas']['RunningTrial'];
 export type Status = components['schemas']['Status'];
 export type Story = components['schemas']['Story'];
 export type Tenant = components['schemas']['Tenant'];
 export type Tenants = components['schemas']['Tenants'];
 export type Trial = components['schemas']['Trial'];
+export type TrialResult = components['schemas']['TrialResult'];
 export type Trials = components['schemas']['Trials'];
 export type Usage = components['schemas']['Usage'];
 export type UsageRow = components['schemas']['UsageRow'];
+export type Verdict = components['schemas']['Verdict'];
 export type Worker = components['schemas']['Worker'];
 export type WorkerCounts = components['schemas']['WorkerCounts'];
 export type Workers = components['schemas']['Workers'];
@@ -1007,6 +1193,108 @@ export interface operations {
                 };
                 content: {
                     "application/json": components["schemas"]["Batch"];
+                };
+            };
+            default: components["responses"]["Error"];
+        };
+    };
+    getOutcomes: {
+        parameters: {
+            query: {
+                /** @description Shows nothing of any other tenant. */
+                tenant?: components["parameters"]["tenant"];
+                /** @description A JSON list of up to 500. */
+                ids: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Outcomes"];
+                };
+            };
+            default: components["responses"]["Error"];
+        };
+    };
+    getResults: {
+        parameters: {
+            query: {
+                /** @description Shows nothing of any other tenant. */
+                tenant?: components["parameters"]["tenant"];
+                /** @description A JSON list of up to 500. */
+                ids: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Results"];
+                };
+            };
+            default: components["responses"]["Error"];
+        };
+    };
+    listMembers: {
+        parameters: {
+            query: {
+                /** @description Shows nothing of any other tenant. */
+                tenant?: components["parameters"]["tenant"];
+                /** @description Its name. */
+                batch: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Members"];
+                };
+            };
+            default: components["responses"]["Error"];
+        };
+    };
+    checkMessage: {
+        parameters: {
+            query: {
+                /** @description Its JSON. */
+                message: string;
+            };
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: {
+            /** @description OK */
+            200: {
+                headers: {
+                    [name: string]: unknown;
+                };
+                content: {
+                    "application/json": components["schemas"]["Verdict"];
                 };
             };
             default: components["responses"]["Error"];

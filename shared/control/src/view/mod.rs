@@ -4,12 +4,14 @@
 //! is dollars, and no stored record appears as it is. Given a tenant, a view shows nothing of any other.
 
 mod batch;
+mod check;
 mod decisions;
 mod find;
 mod focus;
 mod jobs;
 mod list;
 mod log;
+mod many;
 mod pipeline;
 mod pools;
 mod preview;
@@ -35,9 +37,11 @@ use spillway_engine::table::snapshot::Snapshot;
 pub use self::batch::{
     BatchRow, BatchView, Census, Counts, Failure, Origin, batch, batch_origins, batch_rows, is_batch, latest,
 };
+pub use self::check::{RejectionView, Verdict, check};
 pub use self::decisions::{DecisionFilter, DecisionView, decisions};
 pub use self::list::{TrialFilter, Unmade, batch_ids, trials, unmade};
 pub use self::log::{LogLine, LogPage};
+pub use self::many::{Outcomes, Results, members, outcomes, rows};
 pub use self::pipeline::Dependencies;
 pub use self::pools::{MachineType, PoolView, pools};
 pub use self::preview::{Stranded, stranded, waiting};

@@ -65,7 +65,7 @@ pub struct TrialView {
     pub progress: Option<Progress>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct TrialResult {
     #[serde(flatten)]
     pub trial: TrialView,

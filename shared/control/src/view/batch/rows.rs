@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
+use serde::Serialize;
 use spillway_engine::basics::json::Json;
 use spillway_engine::basics::time::Time;
 use spillway_engine::model::array::member_id;
@@ -17,13 +19,15 @@ use crate::store::{Store, StoreError};
 const STRETCH: usize = 2000;
 
 /// A trial or an array that is no retry of another in its batch.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
+#[schemars(rename = "Member")]
 pub struct Origin {
     pub id: String,
+    /// Its size, if it is an array.
     pub array: Option<u32>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, JsonSchema)]
 pub struct BatchRow {
     /// As it was first submitted.
     pub id: String,
