@@ -117,7 +117,7 @@ lint-python: $(LINTERS)/ready
 	$(LINTERS)/bin/ruff check --no-cache .
 	$(LINTERS)/bin/ruff format --no-cache --check $(call tracked,'*.py')
 	@# One file at a time, because the scripts stand alone and some share a name.
-	for file in $(call tracked,'*.py'); do \
+	for file in $(call tracked,'*.py' ':!clients'); do \
 	  $(LINTERS)/bin/mypy --strict --ignore-missing-imports --cache-dir $(TARGET)/mypy $$file || exit; \
 	done
 
@@ -157,3 +157,5 @@ $(LINTERS)/ready $(CARGO_LAMBDA)/ready $(CLIENTS)/ready $(PEERS)/ready:
 	python3 -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --requirement $(PINS)
 	touch $@
+
+include clients/clients.mk
