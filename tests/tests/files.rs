@@ -156,7 +156,9 @@ fn a_bad_source_costs_only_its_trial(stack: &Stack) {
 fn a_merge_sees_only_what_counted(stack: &Stack) {
     stack.send(json!({"id": "merge", "task": "copy", "files": {"all": {"trial": "fit"}, "none": {"trial": "none"}}}));
     stack.send(json!({"id": "fit", "task": "part", "array": 3}));
+    stack.send(json!({"id": "plot", "task": "part", "array": 1, "after": "fit"}));
     assert_eq!(stack.outcome("merge")["code"], "dependency_failed");
+    assert_eq!(stack.try_cli(&["wait", "plot"]).code, 4);
     fs::write(stack.path("mended"), "").unwrap();
     stack.cli(&["retry", "fit[1]"]);
     assert_eq!(stack.outcome("merge-retry-1")["state"], "succeeded");
@@ -167,6 +169,8 @@ fn a_merge_sees_only_what_counted(stack: &Stack) {
     assert!(stack.path("out/none").is_dir());
     assert_eq!(downloaded(stack, &["fit"]), ["0/part: part 0", "1/part: part 1", "2/part: part 2"]);
     assert_eq!(downloaded(stack, &["--batch", "fit"])[1], "fit[1]/part: part 1");
+    stack.cli(&["wait", "plot"]);
+    assert_eq!(downloaded(stack, &["--batch", "plot"]), ["plot[0]/part: part 0"]);
 }
 
 fn a_checkpoint_outlives_its_machine(stack: &Stack) {

@@ -146,6 +146,9 @@ fn what_waits_is_explained_reordered_and_cancelled() {
     stack.run("cancel --tenant bob --state waiting --yes --wait");
     assert_eq!(counts(&stack.json("batch show late")), [0, 1, 0, 0, 2]);
     assert_eq!(counts(&stack.json("batch show more")), [0, 0, 0, 0, 2]);
+    stack.run("submit hold --id long --array 5000 --tenant eve");
+    let place = || stack.json("show long[4999]")["queue"]["place"].as_u64();
+    wait_until("the members without a record to count towards a place", || place() >= Some(4000));
     stack.run("cancel busy --wait");
     assert_eq!(counts(&stack.json("show busy")["array"]), [0, 0, 1, 0, 1]);
 }

@@ -102,9 +102,9 @@ pub async fn story(store: &impl Store, id: &str, tenant: Option<&str>, now: Time
     if id.len() > spillway_engine::message::MAX_ID_BYTES {
         return Ok(None);
     }
-    let stored = match store.get(&Key::trial(id)).await? {
-        Some(item) => Some(item.record),
-        None => arrays::find(store, id).await?.map(Record::Trial),
+    let (stored, unqueued_ahead) = match store.get(&Key::trial(id)).await? {
+        Some(item) => (Some(item.record), 0),
+        None => (arrays::find(store, id).await?.map(Record::Trial), unmade_before(store, id).await?),
     };
     let mut trial = match stored {
         Some(Record::Trial(trial)) if passes(tenant, &trial.tenant) => trial,
@@ -121,7 +121,7 @@ pub async fn story(store: &impl Store, id: &str, tenant: Option<&str>, now: Time
     let output = if trial.has_output { read::<Json>(store, &Key::output(id)).await? } else { None };
     let scene = focus::scene(store, &trial, now).await?;
     let queue = match scene.as_ref().filter(|_| trial.is_queued()) {
-        Some(scene) => Some(place(store, scene, &trial.entry(), now).await?),
+        Some(scene) => Some(place(store, scene, &trial.entry(), unqueued_ahead, now).await?),
         None => None,
     };
     let mut view = TrialView::new(&trial, scene.as_ref(), Reader::of(tenant), now);
@@ -175,16 +175,29 @@ async fn expected(store: &impl Store, id: &str, tenant: Option<&str>, now: Time)
     Ok(live.map(|it| Story { trial: TrialView::expected(&it), needs: it.needs, ..Story::default() }))
 }
 
-async fn place(store: &impl Store, scene: &Scene, entry: &Entry, now: Time) -> Result<Place, StoreError> {
+/// The members that an array has yet to make before this one. They are ahead of it, and in no queue.
+async fn unmade_before(store: &impl Store, id: &str) -> Result<u32, StoreError> {
+    let maker = arrays::maker_of(store, id).await?;
+    Ok(maker.and_then(|(head, index)| index.checked_sub(head.value.array?.made)).unwrap_or(0))
+}
+
+async fn place(
+    store: &impl Store,
+    scene: &Scene,
+    entry: &Entry,
+    unqueued_ahead: u32,
+    now: Time,
+) -> Result<Place, StoreError> {
     let history = if scene.snapshot.crowd.is_some() { HISTORY_IN_A_CROWD } else { HISTORY };
     let latest = Query { backwards: true, limit: Some(history), ..Query::of(trial_list("succeeded")) };
-    let (ahead, latest) = futures::try_join!(count_ahead(store, entry), store.list(&latest))?;
+    let (queued, latest) = futures::try_join!(count_ahead(store, entry), store.list(&latest))?;
+    let ahead = queued + unqueued_ahead;
     let latest = latest.items.into_iter().filter_map(|item| Trial::try_from(item.record).ok());
     let run_times = latest.filter(|trial| trial.task == entry.task).map(|trial| trial.ran_for.0).collect();
     let (start, basis) = estimate(&scene.snapshot, scene.explanation.of(entry), entry, ahead, run_times, now).unzip();
     Ok(Place {
         place: ahead + 1,
-        place_is_lower_bound: ahead >= FURTHEST_PLACE,
+        place_is_lower_bound: queued >= FURTHEST_PLACE,
         estimated_start: start.map(Stamp),
         estimated_from: basis,
     })

@@ -50,7 +50,7 @@ fn source(field: Field) -> Result<Source, Rejection> {
     let text = field.string("an address such as \"s3://BUCKET/KEY\", or {\"trial\": ID}")?;
     let advice = match text.strip_prefix("trial:") {
         Some(_) => "; in a message, write {\"trial\": ID}",
-        None if !text.contains("://") => "; `spillway submit --attach` uploads a local file",
+        None if !text.contains("://") => "; the command line's --attach uploads a local file",
         None => "",
     };
     let address: Address = text.parse().map_err(|problem| field.invalid(format!("{problem}{advice}")))?;

@@ -1,16 +1,15 @@
 //! `spillway download`.
 
-use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use futures::{StreamExt, stream};
 use serde_json::json;
 use spillway_control::files::{standing_for, standing_for_each};
-use spillway_control::store::{Store, read, typed};
+use spillway_control::store::{Store, read};
 use spillway_control::view;
 use spillway_engine::basics::source::{Address, MAX_PART_BYTES};
-use spillway_engine::basics::text::{clip, count, digest, quote};
+use spillway_engine::basics::text::{argument, clip, count, digest, quote};
 use spillway_engine::model::array::member_id;
 use spillway_engine::model::files::OutputFiles;
 use spillway_engine::model::files::access::Origin;
@@ -117,16 +116,19 @@ async fn find(deployment: &Deployment, subject: Subject<'_>) -> Result<Found> {
 async fn of_id(deployment: &Deployment, id: &str) -> Result<Found> {
     let (store, mut found) = (&deployment.store, Found::default());
     let Some(trial) = read::<Trial>(store, &Key::trial(id)).await?.map(|stored| stored.value) else {
-        return Err(not_found(format!("there is no trial {} in deployment {}", quote(id), deployment.name)));
+        let advice = if view::is_batch(store, id).await? { "; it is a batch, so pass --batch" } else { "" };
+        return Err(not_found(format!("there is no trial {} in deployment {}{advice}", quote(id), deployment.name)));
     };
-    if trial.array.is_some() {
-        let head = standing_for(store, id).await?.unwrap_or(trial);
-        let indexes = 0..head.array.as_ref().map_or(0, |array| array.size);
-        let named: Vec<_> = indexes.map(|index| (member_id(&head.id, index), index.to_string())).collect();
-        found.add_all(store, &named).await?;
+    if let Some(array) = &trial.array {
+        found.add_all(store, &members(store, id, array.size, |index| index.to_string()).await?).await?;
         return Ok(found);
     }
-    ensure!(trial.state.outcome().is_some(), "{} has not ended; `spillway wait` waits for it", quote(id));
+    ensure!(
+        trial.state.outcome().is_some(),
+        "{} has not ended; `spillway wait {}` waits for it",
+        quote(id),
+        argument(id)
+    );
     if let Some(retry) = &trial.retried_as {
         output::note(format!("these are the files of {} itself; it was retried as {}", quote(id), quote(retry)));
     }
@@ -136,16 +138,30 @@ async fn of_id(deployment: &Deployment, id: &str) -> Result<Found> {
 
 async fn of_batch(deployment: &Deployment, batch: &str) -> Result<Found> {
     let (store, mut found) = (&deployment.store, Found::default());
-    let mut ids: BTreeSet<String> = view::batch_ids(store, batch).await?.into_iter().collect();
-    if ids.is_empty() {
+    let origins = view::batch_origins(store, batch).await?;
+    if origins.is_empty() {
         return Err(not_found(format!("there is no batch {} in deployment {}", quote(batch), deployment.name)));
     }
-    for keys in Vec::from_iter(ids.iter().map(|id| Key::trial(id))).chunks(IDS_AT_ONCE) {
-        let trials = store.get_many(keys).await?.into_iter().filter_map(typed::<Trial>);
-        trials.filter_map(|trial| trial.value.retried_as).for_each(|retry| _ = ids.remove(&retry));
+    let mut named = Vec::new();
+    for view::Origin { id, array } in origins {
+        match array {
+            Some(size) => named.extend(members(store, &id, size, |index| folder_of(&member_id(&id, index))).await?),
+            None => named.push((id.clone(), folder_of(&id))),
+        }
     }
-    found.add_all(store, &Vec::from_iter(ids.iter().map(|id| (id.clone(), folder_of(id))))).await?;
+    found.add_all(store, &named).await?;
     Ok(found)
+}
+
+/// Each member of the array, or of the retry that stands for all of it, with its folder.
+async fn members(
+    store: &impl Store,
+    array: &str,
+    size: u32,
+    folder: impl Fn(u32) -> String,
+) -> Result<Vec<(String, String)>> {
+    let latest = standing_for(store, array).await?.map_or_else(|| array.to_owned(), |head| head.id);
+    Ok((0..size).map(|index| (member_id(&latest, index), folder(index))).collect())
 }
 
 impl Found {

@@ -287,7 +287,7 @@ pub async fn why(deployment: &Deployment, id: &str) -> Option<(String, String)> 
     };
     if trial.code == "dependencies"
         && let Ok(Some(story)) = view::story(&deployment.store, id, None, now()).await
-        && let Some(stuck) = story.dependencies.as_ref().and_then(show::held_up)
+        && let Some(stuck) = show::held_up(&story)
     {
         return Some((trial.code.clone(), format!("waiting for {stuck}")));
     }

@@ -123,9 +123,14 @@ async fn named(deployment: &Deployment, ids: &[String]) -> Result<Vec<Trial>> {
 /// The trial itself, unless it is an array. One of which nothing ran, because of what it came after, is retried whole.
 async fn unsuccessful_in(deployment: &Deployment, trial: Trial, with_cancelled: bool) -> Result<Vec<Trial>> {
     let Some(array) = &trial.array else { return Ok(vec![trial]) };
-    if array.fate.is_some() {
-        let wait = format!("{} is still ending; try again in a moment", quote(&trial.id));
-        return if trial.state.outcome().is_some() { Ok(vec![trial]) } else { Err(bad_input(wait)) };
+    let is_doomed = array.fate.is_some() || (with_cancelled && trial.cancel.is_some());
+    if is_doomed && trial.state.outcome().is_none() {
+        return Err(bad_input(format!(
+            "{} is still ending; try again once each member has its outcome",
+            quote(&trial.id)
+        )));
+    } else if array.fate.is_some() {
+        return Ok(vec![trial]);
     }
     let fallen = arrays::tally(&deployment.store, &trial).await?.unsuccessful.into_iter();
     let ids = Vec::from_iter(fallen.filter(|it| with_cancelled || !it.is_cancelled).map(|it| it.id));

@@ -50,7 +50,7 @@ fn describe(story: &Story) -> String {
     let mut fields = vec![
         ("reason", Some(trial.reason.clone())),
         ("waits for", story.dependencies.as_ref().and_then(waits_for)),
-        ("held up by", story.dependencies.as_ref().and_then(held_up)),
+        ("held up by", held_up(story)),
         ("progress", trial.progress.as_ref().map(progress_text)),
         ("place", story.queue.as_ref().map(place)),
         ("starts", story.queue.as_ref().map(start)),
@@ -99,7 +99,8 @@ fn waits_for(it: &Dependencies) -> Option<String> {
 }
 
 /// The trial at the bottom of it, the way there, and that trial's own reason.
-pub(super) fn held_up(it: &Dependencies) -> Option<String> {
+pub(super) fn held_up(story: &Story) -> Option<String> {
+    let it = story.dependencies.as_ref()?;
     let (last, above) = it.path.split_last()?;
     let way = match above {
         [] => String::new(),
@@ -110,8 +111,8 @@ pub(super) fn held_up(it: &Dependencies) -> Option<String> {
         Some(trial) if trial.state == "waiting" => format!("waits: {}", trial.summary),
         Some(trial) if trial.state == "running" => format!("runs: {}", reason_with_progress(trial)),
         Some(trial) => format!("has just ended: {}", trial.summary),
-        None if above.contains(last) => "is part of a cycle".to_owned(),
-        None => "has not come, or is part of a cycle".to_owned(),
+        None if above.contains(last) || *last == story.trial.id => "is part of a cycle".to_owned(),
+        None => "has not come".to_owned(),
     };
     Some(clean(&format!("{last}{way}, which {how}")))
 }

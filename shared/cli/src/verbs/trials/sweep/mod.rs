@@ -257,6 +257,7 @@ mod tests {
             ("--each FILE --text b", "a\n1", None, "no column"),
             ("--each FILE", "a,b\n", None, "no rows"),
             ("--each FILE", "{}\n7\n{", None, "line 2: invalid type: integer `7`, expected an object"),
+            ("--each FILE", "{\"a\":NaN}", None, "line 1: it is not JSON from \"NaN}\" on"),
             ("--grid a=1", "", Some("[1]"), "must be a JSON object"),
             (&tens(30), "", None, "limit of 100000;"),
             (&format!("{} --each FILE", tens(5)), "x\n1\n2", None, "2 × 10 × 10 × 10 × 10 × 10 inputs"),

@@ -1,5 +1,7 @@
 //! The rows of a file, and all that is wrong with it.
 
+use spillway_engine::basics::text::quote;
+
 use super::super::object::Object;
 use super::super::outgoing::MAX_PROBLEMS;
 use super::super::pieces::{OnLine, Pieces};
@@ -34,12 +36,20 @@ impl Rows {
     }
 
     pub fn of_json(bytes: &[u8]) -> Rows {
-        let object = |text: String| {
-            Object::parse(&text).map_err(|error| error.to_string().replace(" at line 1 column ", " at column "))
-        };
+        let object = |text: String| Object::parse(&text).map_err(|error| explain(&text, &error));
         let mut rows = Rows::default();
         // Bytes in memory give no error.
         Pieces::new(bytes).flatten().all(|(line, text)| rows.add(line, text.and_then(object)));
         rows
+    }
+}
+
+/// The parser's "expected value" does not show that it met a comment, or Python's NaN.
+fn explain(text: &str, error: &serde_json::Error) -> String {
+    let cause = error.to_string().replace(" at line 1 column ", " at column ");
+    let line = text.lines().nth(error.line().saturating_sub(1)).filter(|_| error.is_syntax());
+    match line.and_then(|line| line.get(error.column().saturating_sub(1)..)) {
+        Some(rest) => format!("it is not JSON from {} on: {cause}", quote(rest)),
+        None => cause,
     }
 }

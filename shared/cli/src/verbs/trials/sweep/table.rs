@@ -49,6 +49,7 @@ pub fn read(bytes: &[u8], as_text: &[String], defaults: &Object) -> Rows {
     if header.line > 1 {
         rows.notes.push(format!("line {} is taken as the header", header.line));
     }
+    rows.notes.extend(sum_at_the_end(&rows));
     rows.notes.extend(header.names.iter().filter_map(|name| mixture(&rows, name)).collect::<Vec<_>>());
     rows
 }
@@ -66,12 +67,12 @@ fn text_of(bytes: &[u8]) -> Result<&str, (usize, &'static str)> {
     }
 }
 
-/// The one that splits the header, and gives most rows the header's width.
+/// The one that splits the header, and gives most rows the header's width. For a single column it is the comma.
 fn separator(text: &str) -> u8 {
     let fit = |separator: &u8| {
         let mut records = from_header(text, *separator);
         let width = records.next().map_or(0, |header| header.fields.len());
-        (width > 1, records.take(SAMPLE).filter(|record| record.fields.len() == width).count(), width)
+        (width > 1).then(|| (records.take(SAMPLE).filter(|record| record.fields.len() == width).count(), width))
     };
     SEPARATORS.into_iter().rev().max_by_key(fit).unwrap_or(b',')
 }
@@ -99,7 +100,10 @@ fn records(text: &str, separator: u8) -> impl Iterator<Item = Record<'_>> {
 /// since one may as well head a single column whose values hold the separator.
 fn from_header(text: &str, separator: u8) -> impl Iterator<Item = Record<'_>> {
     let is_remark = |record: &Record| record.raw.starts_with("# ") || record.raw.starts_with("sep=");
-    let filled = || records(text, separator).skip_while(move |it| it.width() == 0 || is_remark(it));
+    let filled = || {
+        let unfenced = records(text, separator).filter(|record| !record.is_fence());
+        unfenced.skip_while(move |it| it.width() == 0 || is_remark(it))
+    };
     let top = Vec::from_iter(filled().take(MOST_TITLES + 1));
     let titles = top.iter().position(|record| record.width() > 1).filter(|titles| {
         top[..*titles].last().is_some_and(|last| last.is_set_apart || last.width() < last.fields.len())
@@ -108,6 +112,11 @@ fn from_header(text: &str, separator: u8) -> impl Iterator<Item = Record<'_>> {
 }
 
 impl Record<'_> {
+    /// Around a table that was copied from Markdown.
+    fn is_fence(&self) -> bool {
+        matches!(self.raw.trim(), "```" | "```csv" | "```tsv")
+    }
+
     /// Up to its last cell that holds something.
     fn width(&self) -> usize {
         self.fields.len() - self.fields.iter().rev().take_while(|field| field.trim().is_empty()).count()
@@ -184,6 +193,14 @@ fn bare(name: &str) -> &str {
     name.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\u{200b}\"".contains(c))
 }
 
+/// A spreadsheet's last row may add up the others, or be a trial like them.
+fn sum_at_the_end(rows: &Rows) -> Option<String> {
+    let (line, row) = rows.rows.last()?;
+    let label = serde_json::from_str::<String>(row.0.first()?.1.get()).ok()?;
+    let is_sum = ["total", "totals", "grand total", "sum"].contains(&label.trim().to_lowercase().as_str());
+    is_sum.then(|| format!("line {line} begins with {}, and is a trial too; remove it if it is a sum", quote(&label)))
+}
+
 /// A number that is spelt in some other way would else reach the command as text unnoticed.
 fn mixture(rows: &Rows, name: &str) -> Option<String> {
     let cells = rows.rows.iter().filter_map(|(line, row)| Some((line, row.0.iter().find(|it| it.0 == name)?.1.get())));
@@ -220,6 +237,7 @@ mod tests {
             "My sweep\nof May\n\nlr\twho\n0.5\t007\n2\ta b\n",
             "My sweep,\nlr, who\n0.5, 007\n2, a b\n",
             "# made by hand, in May\nlr|who\n0.5|007\n\u{feff}lr|who\n2|a b\n",
+            "```csv\nlr,who\n0.5,007\n2,a b\n```\n",
             ",lr,who\n0,0.5,007\n1,2,a b\n",
         ] {
             assert_eq!(inputs(file), r#"{"lr":0.5,"who":"007"}{"lr":2,"who":"a b"}"#, "{file}");
@@ -232,6 +250,7 @@ mod tests {
         assert_eq!(inputs(file), r#"{"say":" =a,\"b\"\n\nc","version":"3.10","other":null}"#);
         assert_eq!(inputs("say\na;b\n\"c,d\"\n"), r#"{"say":"a;b"}{"say":"c,d"}"#);
         assert!(rows("n\n1\n\"1,234\"\n").notes[0].contains("\"1,234\" on line 3"));
+        assert!(rows("who,n\na,1\nTotal,1\n").notes[0].contains("line 3 begins with \"Total\""));
     }
 
     #[test]
