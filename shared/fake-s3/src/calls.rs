@@ -173,7 +173,8 @@ impl Store {
             return refusal(412, "PreconditionFailed");
         }
         let range = call.header("range").and_then(|range| range.strip_prefix("bytes=")?.split_once('-'));
-        let range = range.map(|(first, last)| (first.parse().unwrap(), last.parse::<u64>().map_or(*size, |at| at + 1)));
+        let range =
+            range.map(|(first, last)| (first.parse::<u64>().unwrap(), last.parse::<u64>().map_or(*size, |at| at + 1)));
         let (start, end) = range.unwrap_or((0, *size));
         let (start, end) = (start as usize, end.min(*size) as usize);
         let mut headers = vec![("etag", etag.clone()), ("content-length", (end - start).to_string())];
