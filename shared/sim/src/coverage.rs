@@ -82,6 +82,20 @@ named! {
         BucketOutage: "S3 is down",
         DiesInUpload: "a worker dies or is cut off in the middle of an upload",
         WorkerPries: "a worker asks for the keys of another's attempt",
+        ControllerTimesOut: "a call to the cluster times out, and may take effect later",
+        ControllerDown: "the cluster's controller is down",
+        SubmitsRefused: "the cluster refuses jobs for a while",
+        SubmitCapFilled: "other jobs fill the submit cap for a while",
+        JobsNeverStart: "new jobs can never start, for a while",
+        JobsBroken: "jobs fail or hang before their agent starts, for a while",
+        JobPreempted: "a job is pre-empted, with or without warning",
+        NodeFails: "a job's node fails",
+        JobCancelled: "somebody cancels a job",
+        JobForgotten: "the controller loses a job",
+        AllocatorKilled: "the allocator is killed, and stays down for a while",
+        AllocatorStopped: "the allocator gets SIGTERM",
+        AllocatorDoubled: "a second allocator runs on another node",
+        AllocatorCutOff: "the allocator is cut off from AWS",
     }
 }
 
@@ -149,6 +163,15 @@ named! {
         InputsPaged: "a trial's inputs took several grants",
         CheckpointRestored: "a checkpoint was put back",
         KeysRefused: "keys were refused for an attempt that was not the worker's",
+        JobWithdrawn: "a queued job was withdrawn",
+        LateJobSentAway: "the agent of a job that was given up was sent away",
+        KeptToSubmitCap: "a pool kept to the site's submit cap",
+        AllocationRenewed: "an idle allocation gave way to a fresh one",
+        TakenBackUnheard: "a job was taken back with no word from its agent",
+        JobOutputKept: "the output of a job that gave no worker was kept",
+        SpilledForCost: "a trial spilled, as its wait would cost more",
+        SpilledForMaxWait: "a trial spilled for its max_wait",
+        SpilledForTrouble: "a trial spilled from a cluster that could not serve it",
     }
 }
 

@@ -165,6 +165,7 @@ impl Simulation {
         if scenario.is_thorough {
             world.be_thorough();
         }
+        scenario.site.into_iter().for_each(|site| world.add_cluster(site));
         let config = world.config.clone();
         world.log(|| format!("{:?}", scenario.odds));
         scenario.odds.iter().for_each(|(fault, odds)| world.odds[*fault as usize] = *odds);

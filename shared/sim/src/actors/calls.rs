@@ -14,6 +14,7 @@ use spillway_engine::model::group::{Group, GroupCall, Launch};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::{Expected, Item, Write};
 
+use super::allocators::ALLOCATORS;
 use super::poison::panic_if_marked;
 use crate::coverage::{Fault, Recovery};
 use crate::oracle;
@@ -62,6 +63,8 @@ impl Process {
         };
         let cut_off = matches!(&self.caller, Caller::Agent(name)
             if world.is_down(Fault::MassPartition) || world.computers[name].is_cut_off(service == Service::TableRead, world.now()));
+        let cut_off =
+            cut_off || self.caller == Caller::Function(ALLOCATORS[0]) && world.is_down(Fault::AllocatorCutOff);
         let down = on_table && world.is_down(Fault::TableOutage)
             || service == Service::AutoScaling && world.is_down(Fault::FleetOutage)
             || service == Service::Bucket && world.is_down(Fault::BucketOutage);
@@ -77,9 +80,10 @@ impl Process {
         (latency, fate)
     }
 
-    /// An agent makes calls all the time, and would otherwise do little but crash.
+    /// An agent or an allocator makes calls all the time, and would otherwise do little but crash.
     fn may_crash(&self, world: &mut World) -> bool {
-        !matches!(self.caller, Caller::Agent(_)) || world.rng.u8(..8) == 0
+        let polls = matches!(self.caller, Caller::Agent(_)) || ALLOCATORS.contains(&self.caller.kind());
+        !polls || world.rng.u8(..8) == 0
     }
 
     fn fail(&self, cause: &'static str) -> &'static str {
@@ -89,7 +93,7 @@ impl Process {
         cause
     }
 
-    async fn crash<T>(&self) -> T {
+    pub(super) async fn crash<T>(&self) -> T {
         {
             let mut world = self.sim.world();
             world.log(|| format!("{:?} crashes", self.caller));

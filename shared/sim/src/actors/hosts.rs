@@ -6,6 +6,7 @@ use std::time::Duration;
 use spillway_control::agent::{Agent, AgentOptions, Host, HostState, Next};
 use spillway_engine::basics::json::Json;
 use spillway_engine::basics::time::{MINUTE, SECOND, Span};
+use spillway_engine::model::allocator::JobEnd;
 use spillway_engine::model::mailbox::{AttemptId, AttemptReport, AttemptSpec, Condition, Ending, WorkerSetup};
 use spillway_engine::model::release::Features;
 
@@ -25,9 +26,15 @@ impl World {
     }
 
     pub fn start_agent(&mut self, name: &str) {
+        let job = self.cluster.id_of(name);
+        // A job's script ends with its one agent.
+        if let Some(id) = job.filter(|_| self.computers[name].sessions > 0) {
+            return self.end_job(id, JobEnd::Exited);
+        }
+        let exit_when_idle = job.map(|id| self.cluster.jobs[id].request.idle_timeout.0);
         let skew_ms = if self.strikes(Fault::ClockSkew) { self.rng.i64(-600_000..=600_000) } else { 0 };
         let poll = self.quirks.agent_poll;
-        if self.computer(name).sessions == 0 && self.strikes(Fault::OlderAgent) {
+        if job.is_none() && self.computer(name).sessions == 0 && self.strikes(Fault::OlderAgent) {
             // One that supports nothing stands for one from before a key was added.
             let features = self.rng.bool().then(Features::default);
             self.install_older_agent(name, features);
@@ -42,6 +49,8 @@ impl World {
             poll,
             labels: computer.labels.clone(),
             time_limit: computer.time_limit,
+            exit_when_idle,
+            is_allocation: job.is_some(),
             features: computer.features,
             ..AgentOptions::new(&computer.mailbox, &computer.session(), &computer.pool)
         };
@@ -131,7 +140,7 @@ async fn run_agent(process: Process, name: String, options: AgentOptions) {
     computer.hinder(sim.runtime.now());
     // Somebody starts a base worker's agent again. A machine's stays down.
     if computer.instance.is_none() {
-        let delay = world.seconds(5..=90);
+        let delay = if world.cluster.job_of(&name).is_some() { SECOND } else { world.seconds(5..=90) };
         world.after(delay, move |world| world.start_agent(&name));
     }
 }

@@ -32,6 +32,11 @@ impl World {
             return self.coverage.count_fault(incident);
         }
         let length = if self.rng.u8(..24) == 0 { HOUR } else { self.seconds(10..=420) };
+        if incident > Fault::ControllerTimesOut {
+            return if self.trouble_cluster(incident, length) {
+                self.coverage.count_fault(incident)
+            };
+        }
         let on = self.computers.iter().filter(|(_, computer)| !computer.is_off).map(|(name, _)| name.clone());
         let computer = self.rng.choice(on.collect::<Vec<_>>());
         let group = self.rng.choice(self.groups.keys().cloned().collect::<Vec<_>>());
@@ -52,6 +57,13 @@ impl World {
                 | Fault::Ec2Outage
                 | Fault::ScalerOutage
                 | Fault::MassPartition
+                | Fault::ControllerDown
+                | Fault::SubmitsRefused
+                | Fault::SubmitCapFilled
+                | Fault::JobsNeverStart
+                | Fault::JobsBroken
+                | Fault::AllocatorKilled
+                | Fault::AllocatorCutOff
         ) {
             return false;
         }
@@ -267,6 +279,9 @@ impl World {
             Record::Group(group) => {
                 let is_paused = group.backoff.as_ref().is_some_and(|backoff| backoff.next_try().is_none());
                 paused.extend((is_paused || group.older_agent.is_some()).then(|| group.pool.clone()));
+            }
+            Record::Cluster(cluster) if cluster.backoff.as_ref().is_some_and(|it| it.next_try().is_none()) => {
+                paused.push(cluster.pool.clone());
             }
             Record::Task(state) if state.hold.as_ref().is_some_and(|hold| hold.pushed_at == self.config_pushed_at) => {
                 held.push(state.task.clone());

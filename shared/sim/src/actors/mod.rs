@@ -1,8 +1,10 @@
 //! What acts on the world: AWS, the hosts, senders, operators and bad luck, each as methods of `World`. They run the
 //! real code, and show the oracle all that it does.
 
+mod allocators;
 mod auto_scaling;
 mod calls;
+mod cluster;
 mod functions;
 mod grants;
 mod hosts;

@@ -31,6 +31,9 @@ struct Args {
     /// Play pipelines, arrays and files in nearly every seed
     #[arg(long, conflicts_with = "large")]
     pipelines: bool,
+    /// Play a cluster pool in every seed
+    #[arg(long, conflicts_with_all = ["large", "pipelines"])]
+    clusters: bool,
     /// Go on after a failure, and list the seeds that fail
     #[arg(long)]
     keep_going: bool,
@@ -77,6 +80,7 @@ fn main() -> ExitCode {
     let scenario = match () {
         () if args.large => Scenario::large,
         () if args.pipelines => Scenario::pipelines,
+        () if args.clusters => Scenario::clusters,
         () => Scenario::random,
     };
     if let Some(seed) = args.seed {

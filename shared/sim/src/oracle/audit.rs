@@ -7,7 +7,7 @@ use spillway_engine::table::key::STATE;
 use spillway_engine::table::pipeline_keys::CHORES;
 use spillway_engine::table::record::Record;
 
-use super::{deadlines, idleness, silence, trials, views, waits};
+use super::{cluster, deadlines, idleness, silence, trials, views, waits};
 use crate::coverage::Fault;
 use crate::world::World;
 use crate::world::computer::Computer;
@@ -26,6 +26,7 @@ pub fn audit(world: &mut World) {
     check_crash_loops(world);
     silence::audit(world);
     idleness::audit(world);
+    cluster::audit(world);
     deadlines::audit(world);
     world.seen.audits += 1;
     if world.seen.audits.is_multiple_of(AUDITS_PER_EXPLANATION) {
@@ -101,6 +102,9 @@ pub fn unfinished(world: &World) -> Option<(Invariant, String)> {
         if let Some(instance) = instances.iter().find(|instance| !works(&instance.id)) {
             return Some((Invariant::NoMachineOutlivesItsUse, format!("{} stays and is no worker", instance.id)));
         }
+    }
+    if let Some(job) = cluster::unfinished(world) {
+        return Some(job);
     }
     let mut leftover = None;
     let mut look = |item: &spillway_engine::table::Item| match &item.record {

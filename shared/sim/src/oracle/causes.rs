@@ -14,8 +14,8 @@ use spillway_engine::model::worker::{Tenancy, Worker};
 use spillway_engine::table::record::Record;
 
 use super::fit::Wanted;
-use super::order;
 use super::silence::{self, DOUBT};
+use super::{cluster, order};
 use crate::coverage::Fault;
 use crate::world::World;
 use crate::world::computer::{Computer, Run};
@@ -69,6 +69,9 @@ pub(super) fn written(world: &mut World, record: &Record) {
 impl<'a> Subject<'a> {
     fn bears_out(self, cause: &Cause) -> bool {
         let (world, now) = (self.world, self.world.now());
+        if let Some(holds) = cluster::bears_out(world, self.pool, self.worker, cause) {
+            return holds;
+        }
         let is = |test: &dyn Fn(&Computer) -> bool| world.computers.get(self.worker).is_some_and(test);
         let befell = |fault: Fault| is(&|computer| computer.befell.contains(&fault));
         let is_ending = || is(&|computer| computer.instance.as_ref().is_some_and(|it| it.ending_at.is_some()));
@@ -242,7 +245,9 @@ impl<'a> Subject<'a> {
 
     fn is_older_than(self, age: Duration) -> bool {
         let instance = self.world.computers.get(self.worker).and_then(|computer| computer.instance.as_ref());
-        instance.is_some_and(|instance| self.at.since(instance.launched_at) + SKEW >= age)
+        let job = self.world.cluster.job_of(self.worker);
+        let since = instance.map(|instance| instance.launched_at).or(job.and_then(|job| job.started_at));
+        since.is_some_and(|since| self.at.since(since) + SKEW >= age)
     }
 
     fn was_idle(self, length: Duration) -> bool {

@@ -33,8 +33,11 @@ impl<'a> Wanted<'a> {
     }
 
     pub fn gpus(&self) -> u32 {
-        let names_a_card = self.get(|needs| needs.gpu.as_ref()).is_some() || self.get(|needs| needs.vram).is_some();
-        self.get(|needs| needs.gpus).unwrap_or(names_a_card.into())
+        self.get(|needs| needs.gpus).unwrap_or(self.names_a_card().into())
+    }
+
+    pub fn names_a_card(&self) -> bool {
+        self.get(|needs| needs.gpu.as_ref()).is_some() || self.get(|needs| needs.vram).is_some()
     }
 
     /// The models of the simulator's cards are single words.
@@ -59,8 +62,12 @@ impl<'a> Wanted<'a> {
         self.fits(&computer.hardware, instance_type, [Some(&computer.labels), of_pool])
     }
 
-    /// Whether it is a cloud pool, each of whose types would do.
+    /// Whether it is a cluster whose allocations would do, or a cloud pool each of whose types would.
     pub fn fits_pool(&self, name: &str) -> bool {
+        if let Some(pool) = self.world.config.pools.get(name).filter(|pool| pool.scheduler.is_some()) {
+            let hardware = hardware_of(self.world.cluster.site.like).unwrap_or_default();
+            return self.fits(&hardware, None, [Some(&pool.labels), None]);
+        }
         self.world.config.pools.get(name).filter(|pool| pool.kind().has_group()).is_some_and(|pool| {
             let fits =
                 |name| hardware_of(name).is_some_and(|it| self.fits(&it, Some(name), [Some(&pool.labels), None]));
@@ -80,10 +87,10 @@ impl<'a> Wanted<'a> {
 
     /// Any computer may yet join a base pool, but none has an instance type, and none is one tenant's alone.
     pub fn fits_nothing(&self, tenant: &str) -> bool {
-        let may_use_base = self.world.config.pools.values().any(|pool| !pool.kind().has_group())
-            && self.get(|needs| needs.instance_type.as_ref()).is_none()
-            && !self.world.limits_of(tenant).dedicated;
-        !may_use_base && !self.fits_the_cloud()
+        let (pools, shares) = (&self.world.config.pools, !self.world.limits_of(tenant).dedicated);
+        let may_use_base =
+            pools.values().any(|pool| pool.base) && self.get(|needs| needs.instance_type.as_ref()).is_none() && shares;
+        !may_use_base && !pools.iter().any(|(name, pool)| self.fits_pool(name) && (shares || pool.scheduler.is_none()))
     }
 }
 

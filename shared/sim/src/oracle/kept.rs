@@ -73,6 +73,10 @@ fn difference(world: &World, mut kept: Snapshot, mut full: Snapshot) -> Option<S
     }
     // Heartbeats and progress wake nobody. A pass reads them before it counts silence.
     kept.statuses.clone_from(&full.statuses);
+    let [old, new] = [&kept, &full].map(|it| Vec::from_iter(it.allocators.values().map(|report| &report.value)));
+    if old != new {
+        return Some(format!("the kept reports of allocators are {old:?}, and the table has {new:?}"));
+    }
     let records = |snapshot: &Snapshot| {
         let Snapshot { task_states, drains, tenants, accounts, types, pool_switches, group_states, .. } = snapshot;
         let Snapshot { expected_trials, cancels_in_progress, provider_news, shares, config_pushed_at, .. } = snapshot;
@@ -86,11 +90,13 @@ fn difference(world: &World, mut kept: Snapshot, mut full: Snapshot) -> Option<S
     let is_same = (&kept.workers, &kept.share_buckets, &kept.crowd)
         == (&full.workers, &full.share_buckets, &full.crowd)
         && kept.heartbeats == full.heartbeats
+        && kept.clusters == full.clusters
         && kept.learnt == full.learnt;
     let [old, new] = [&kept, &full].map(records);
     if !is_same || old != new {
         return Some(format!("the kept records differ (workers alike: {is_same}): {old} {new}"));
     }
+    kept.allocators.clone_from(&full.allocators);
     let now = full.heartbeats.at;
     let (planned, expected) = (plan(&kept, now), plan(&full, now));
     (planned != expected).then(|| format!("the kept snapshot gives {planned:?}, and a full read {expected:?}"))

@@ -4,6 +4,7 @@ mod accounts;
 mod audit;
 mod batches;
 mod causes;
+mod cluster;
 mod deadlines;
 mod facts;
 pub mod files;
@@ -29,6 +30,7 @@ use spillway_engine::table::{Op, Write};
 
 pub use self::accounts::{check_books, check_expiry};
 pub use self::audit::{audit, check_quiet, unfinished};
+pub use self::cluster::{cancels, submits};
 pub use self::kept::about_to_plan;
 pub use self::trials::{consumed, starts};
 pub use self::workers::scaled_in;
@@ -60,6 +62,7 @@ pub fn committed(world: &mut World, caller: &Caller, writes: &[Write]) {
         reached::written(world, caller, record);
         starts::written(world, record);
         causes::written(world, record);
+        cluster::written(world, record);
         batches::written(world, caller, record);
         files::written(world, record);
         match record {

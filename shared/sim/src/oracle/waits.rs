@@ -11,10 +11,11 @@ use spillway_engine::model::worker::{Tenancy, Worker, WorkerState};
 use spillway_engine::plan::{self, Block, Misfit, Wait};
 use spillway_engine::table::snapshot::Snapshot;
 
-use super::batches;
 use super::fit::Wanted;
+use super::{batches, cluster};
 use crate::coverage::Fault;
 use crate::world::World;
+use crate::world::cluster::POOL;
 use crate::world::computer::hardware_of;
 use crate::world::group::AutoScalingGroup;
 use crate::world::promise::Invariant;
@@ -45,11 +46,13 @@ pub(super) fn audit(world: &mut World) {
 
 /// The pool whose new machine the trial waits for, if that is on request or about to be.
 fn launching(wait: &Wait) -> Option<&str> {
-    if let Wait::Launching { pool } = wait { Some(pool) } else { None }
+    if let Wait::Launching { pool } = wait.unspilled() { Some(pool) } else { None }
 }
 
 fn has_a_place(wait: &Wait) -> bool {
-    match wait {
+    match wait.unspilled() {
+        Wait::Blocked(blocks) if blocks.len() == 1 && blocks[0].0 == POOL => true,
+        Wait::Allocating { .. } | Wait::BehindOthers { .. } => true,
         Wait::Blocked(blocks) => matches!(blocks[..], [(_, Block::FleetFull(_))]),
         Wait::Assigning { .. } | Wait::Booting { .. } | Wait::Launching { .. } => true,
         Wait::Deferred { .. } | Wait::Backlog { .. } | Wait::Base => true,
@@ -71,7 +74,7 @@ impl Answers<'_> {
             is_open && wanted.fits_computer(&world.computers[&worker.name])
         };
         let named = |name: &String| self.workers().find(|worker| worker.name == *name).filter(|worker| suits(worker));
-        let base = || self.workers().filter(|worker| worker.machine.is_none() && takes_trials(worker));
+        let base = || self.workers().filter(|worker| !worker.kind().is_scaled() && takes_trials(worker));
         match wait {
             Wait::Assigning { worker } => named(worker).is_some_and(|worker| {
                 worker.state == WorkerState::Ready && worker.running().count() < worker.slots as usize
@@ -128,7 +131,21 @@ impl Answers<'_> {
             Wait::UnknownTask(task) => *task == trial.task && !world.config.tasks.contains_key(task),
             Wait::NoFit(_) => wanted.fits_nothing(&trial.tenant),
             Wait::ObserveOnly => world.config.observe_only,
-            Wait::Destroyed(_) | Wait::Allocating { .. } | Wait::BehindOthers { .. } | Wait::Spilled { .. } => false,
+            Wait::Allocating { pool, progress } => {
+                let job = progress.as_ref().and_then(|progress| progress.id.as_ref());
+                let exists = job.is_none_or(|id| id.parse().is_ok_and(|id: usize| id < world.cluster.jobs.len()));
+                wanted.fits_pool(pool) && !limits.dedicated && exists
+            }
+            Wait::BehindOthers { pool, block } => {
+                let has_choice = world.config.pools.keys().any(|other| other != pool && wanted.may_fit_pool(other));
+                wanted.fits_pool(pool) && has_choice && self.blocks(trial, pool, block)
+            }
+            Wait::Spilled { because, then } => {
+                wanted.fits_pool(POOL)
+                    && self.is_true(trial, then)
+                    && cluster::bears_out(world, "", "", because) == Some(true)
+            }
+            Wait::Destroyed(_) => false,
             Wait::Queued => self.all.len() > 1,
         }
     }
@@ -141,6 +158,11 @@ impl Answers<'_> {
             world.now().since(world.calm_from()) < MINUTE * 3 || groups().any(test)
         };
         match block {
+            Block::PoolFull(limit) if pool == POOL => {
+                let live = self.workers().filter(|worker| worker.pool == pool).count();
+                let claims = self.count(|_, wait| has_a_place(wait) && !matches!(wait, Wait::BehindOthers { .. }));
+                config.pools[pool].max_workers == Some(*limit) && live + claims + world.due_later() >= *limit as usize
+            }
             Block::PoolFull(limit) => config.pools[pool].max_workers == Some(*limit) && self.size_of(pool) >= *limit,
             Block::GroupFull(limit) => {
                 by_aws(&|group| [group.shown.min, group.shown.max].contains(limit)) && self.size_of(pool) >= *limit
@@ -166,13 +188,16 @@ impl Answers<'_> {
             }
             Block::PausedByHand => world.mode_of(pool) == PoolMode::Paused,
             Block::Draining => world.mode_of(pool) == PoolMode::Draining,
+            Block::LaunchBackoff(_) if pool == POOL => {
+                self.snapshot.cluster(pool).is_some_and(|it| it.backoff.is_some())
+            }
             Block::LaunchBackoff(_) => self
                 .snapshot
                 .group_states
                 .values()
                 .any(|state| state.value.pool == pool && state.value.backoff.is_some()),
             Block::LaunchSuspended => by_aws(&|group| group.shown.suspension("Launch").is_some_and(|it| !it.by_aws)),
-            Block::Cluster(_) => false,
+            Block::Cluster(block) => cluster::blocks(world, trial, block),
             Block::NoGroup => groups().next().is_none() || by_aws(&|_| false),
             Block::FactsPending(name) => !self.snapshot.types.contains_key(name),
             Block::NotOffered(name) => hardware_of(name).is_none(),

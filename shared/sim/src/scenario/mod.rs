@@ -1,6 +1,7 @@
 //! What a seed stands for: a config, a workload, a side of each unconfirmed fact, and a mix of faults.
 //! Each seed uses only some of the features and faults, as rare pairs show best with the rest switched off.
 
+mod clusters;
 mod dice;
 mod pipelines;
 
@@ -12,9 +13,11 @@ use serde_json::{Value, json};
 use spillway_engine::basics::needs::Labels;
 use spillway_engine::basics::time::{MINUTE, SECOND};
 
+use self::clusters::ClusterPool;
 use self::dice::{needs, one_in, pick, soon_or_within, within};
 use self::pipelines::Pipeline;
 use crate::coverage::Fault;
+use crate::world::cluster::Site;
 use crate::world::computer::TYPES;
 use crate::world::group::Quirks;
 use crate::world::script::{Script, TENANTS, TYPO};
@@ -26,6 +29,8 @@ pub struct Scenario {
     pub quirks: Quirks,
     /// Of base pool `lab`: each worker's name, type of hardware, labels and time limit.
     pub base_workers: Vec<(String, &'static str, Labels, Option<Duration>)>,
+    /// Set if the config has a cluster pool.
+    pub site: Option<Site>,
     pub messages: Vec<(Duration, String)>,
     pub odds: Vec<(Fault, f64)>,
     pub incidents: Vec<(Duration, Fault)>,
@@ -48,7 +53,24 @@ macro_rules! sometimes {
 
 impl Scenario {
     pub fn random(rng: &mut Rng) -> Scenario {
-        Scenario::draw(rng, 5)
+        // A cluster has a stream of its own too.
+        let own = &mut Rng::with_seed(rng.get_seed().rotate_left(32));
+        let scenario = Scenario::draw(rng, 5);
+        if one_in(own, 6) { scenario.with_a_cluster(own) } else { scenario }
+    }
+
+    /// As `random`, but each has a cluster.
+    pub fn clusters(rng: &mut Rng) -> Scenario {
+        Scenario::draw(rng, 5).with_a_cluster(rng)
+    }
+
+    fn with_a_cluster(mut self, rng: &mut Rng) -> Scenario {
+        let ClusterPool { site, tables: [table, other], incidents, odds } = ClusterPool::draw(rng, self.storm);
+        self.config += &table;
+        self.other_config += &other;
+        self.incidents.extend(incidents);
+        self.odds.extend(odds);
+        Scenario { site: Some(site), ..self }
     }
 
     /// As `random`, but nearly each has pipelines, arrays or files.
@@ -73,6 +95,7 @@ impl Scenario {
             other_config,
             quirks,
             base_workers,
+            site: None,
             messages,
             odds,
             incidents,
@@ -193,6 +216,7 @@ impl Scenario {
             other_config,
             quirks,
             base_workers: Vec::new(),
+            site: None,
             messages,
             odds,
             incidents,

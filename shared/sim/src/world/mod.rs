@@ -3,6 +3,7 @@
 
 pub mod bucket;
 pub mod capacity;
+pub mod cluster;
 pub mod computer;
 pub mod executor;
 pub mod group;
@@ -26,6 +27,7 @@ use spillway_engine::table::Write;
 
 use self::bucket::Buckets;
 use self::capacity::Capacity;
+use self::cluster::Cluster;
 use self::computer::Computer;
 use self::executor::{Runtime, TaskId};
 use self::group::{AutoScalingGroup, Quirks};
@@ -55,6 +57,8 @@ pub struct World {
     pub buckets: Buckets,
     pub quirks: Quirks,
     pub groups: BTreeMap<String, AutoScalingGroup>,
+    /// It has no jobs unless the config has a cluster pool.
+    pub cluster: Cluster,
     /// By worker name. Those that have ended stay.
     pub computers: BTreeMap<String, Computer>,
     pub platform: Platform,
@@ -91,6 +95,7 @@ impl Sim {
                 buckets: Buckets::stocked(),
                 quirks,
                 groups: BTreeMap::new(),
+                cluster: Cluster::default(),
                 computers: BTreeMap::new(),
                 platform: Platform::default(),
                 events: Vec::new(),

@@ -3,6 +3,7 @@
 
 mod base;
 mod capacity;
+mod clusters;
 mod crowds;
 mod deployment;
 mod false_starts;
