@@ -143,6 +143,7 @@ impl Placement<'_> {
         let has_room = |room: &MachineRoom| room.has_room_for(&head.needs) && room.stage == Stage::Coming;
         let on_its_way = head.pools[clusters..].iter().find_map(|(other, _)| self.find(*other, trial, has_room));
         if let Some(room) = on_its_way.filter(|_| !head.expected) {
+            self.spills.spilled.extend(verdict.spill.map(|cause| (trial, cause)));
             self.put(trial, room, false);
             return None;
         }

@@ -90,11 +90,13 @@ impl<'a> Placement<'a> {
         real.map(|(trial, _)| self.queues.entry(*trial))
     }
 
-    /// Set if all that waits for the pool could have had a cluster. With the cause of the first.
+    /// Set if all that waits for the pool could have had a cluster. With the cause of the first that needs a new machine.
     pub fn spilled_into(&self, pool: &PoolSupply) -> Option<Cause> {
-        let real = pool.claims.iter().filter(|(trial, _)| pool.has_machines() && !self.queues[trial.queue].expected);
-        let causes: Vec<&Cause> = real.map(|(trial, _)| self.spills.spilled.get(trial)).collect::<Option<_>>()?;
-        Some(Cause::Spilled { trials: causes.len(), because: Box::new((*causes.first()?).clone()) })
+        let real = || pool.claims.iter().filter(|(trial, _)| pool.has_machines() && !self.queues[trial.queue].expected);
+        let causes = real().filter_map(|(trial, room)| Some((self.spills.spilled.get(trial)?, &self.supply[*room])));
+        let (cause, _) = causes.min_by_key(|(_, room)| room.worker.is_some())?;
+        let spilled = || Cause::Spilled { trials: real().count(), because: Box::new(cause.clone()) };
+        real().all(|(trial, _)| self.clusters_of(*trial) > 0).then(spilled)
     }
 
     /// By worker: until when an expected trial holds it. One may herald many, so it holds all that its tenant could use.
