@@ -9,11 +9,9 @@ use spillway_engine::model::allocator::Request;
 use super::calls::Process;
 use crate::coverage::Fault;
 use crate::world::World;
-use crate::world::cluster::{AllocatorRun, BROKEN, POOL, Site};
+use crate::world::cluster::{ALLOCATORS, AllocatorRun, BROKEN, POOL, Site};
 use crate::world::platform::Caller;
 
-/// As in `Cluster::allocators`.
-pub(super) const ALLOCATORS: [&str; 2] = ["allocator", "second allocator"];
 const TIMED_OUT: &str = "Socket timed out on send/recv operation";
 
 impl World {

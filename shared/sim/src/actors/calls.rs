@@ -14,11 +14,11 @@ use spillway_engine::model::group::{Group, GroupCall, Launch};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::{Expected, Item, Write};
 
-use super::allocators::ALLOCATORS;
 use super::poison::panic_if_marked;
 use crate::coverage::{Fault, Recovery};
 use crate::oracle;
 use crate::world::capacity::Demand;
+use crate::world::cluster::ALLOCATORS;
 use crate::world::computer::hardware_of;
 use crate::world::executor::TaskId;
 use crate::world::platform::Caller;

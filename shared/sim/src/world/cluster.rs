@@ -8,6 +8,8 @@ use spillway_engine::model::allocator::{JobEnd, Request};
 use super::executor::TaskId;
 
 pub const POOL: &str = "hpc";
+/// The callers' names, in the order of `Cluster::allocators`.
+pub const ALLOCATORS: [&str; 2] = ["allocator", "second allocator"];
 pub const REFUSAL: &str = "Invalid account or account/partition combination specified";
 pub const CAP: &str = "QOSMaxSubmitJobPerUserLimit";
 pub const HOPELESS: &str = "PartitionTimeLimit";
