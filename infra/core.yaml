@@ -198,6 +198,7 @@ Resources:
                   - dynamodb:PutItem
                   - dynamodb:UpdateItem
                   - dynamodb:DeleteItem
+                  - dynamodb:BatchWriteItem
                   - dynamodb:ConditionCheckItem
                 Resource: {"Fn::ImportValue": {"Fn::Sub": "spillway:${Name}:table"}}
               - Effect: Allow

@@ -8,7 +8,7 @@ use spillway_engine::model::switch::{Drain, PoolMode, PoolSwitch, TenantOverride
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::{Expected, Wake, Write};
-use spillway_engine::transition::tell_scaler;
+use spillway_engine::transition;
 
 use crate::revisions;
 
@@ -55,7 +55,7 @@ pub async fn drain_worker(store: &impl Store, worker: &str, now: Time) -> Result
 }
 
 pub async fn resume_worker(store: &impl Store, worker: &str, now: Time) -> Result<(), StoreError> {
-    let writes = [Write::delete(Key::drain(worker)), tell_scaler(&Key::drain(worker), now)];
+    let writes = [Write::delete(Key::drain(worker)), transition::tell_scaler(&Key::drain(worker), now)];
     crate::retry(|| store.commit(&writes)).await
 }
 
