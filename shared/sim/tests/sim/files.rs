@@ -85,6 +85,18 @@ fn a_missing_source_costs_its_trial_alone_however_many_have_one() {
 }
 
 #[test]
+fn missing_sources_put_no_worker_in_quarantine() {
+    let mut deployment = rigs(&["one"]);
+    deployment.submit("good", 60);
+    deployment.until_state("good", "running");
+    deployment.join("two", "g5.2xlarge");
+    deployment.submit_many("bad", 10, 1, json!({ "tenant": "ann", "files": { "data": bucket::lacking("ann") } }));
+    deployment.until_state("good", "succeeded");
+    deployment.pass(MINUTE);
+    assert_eq!((deployment.count("bad", "failed"), deployment.reached(Recovery::Quarantined)), (10, 0));
+}
+
+#[test]
 fn a_success_whose_output_cannot_be_stored_runs_again_without_a_retry() {
     let mut deployment = rigs(&["one"]);
     deployment.world().outage(Fault::BucketOutage, MINUTE * 7);

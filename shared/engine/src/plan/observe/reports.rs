@@ -93,7 +93,8 @@ fn take_results(edit: &mut Edit, snapshot: &Snapshot, status: &Status) -> bool {
         lanes::pass_on(edit, index, status);
         let held = edit.worker.attempts[index].clone();
         edit.settle(index, AttemptEnd::Reported(ending.clone()), Some(report));
-        if *ending == Ending::Exited(0) || !false_starts::is_senders_own(snapshot, &held) {
+        let is_up_to_sender = report.files.bad_input || false_starts::is_senders_own(snapshot, &held);
+        if *ending == Ending::Exited(0) || !is_up_to_sender {
             worker_state::track(&mut edit.worker.record, &held, ending, edit.now);
         }
         false_starts::track(&mut edit.worker.record, snapshot, &held, report, edit.now);
