@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use futures::FutureExt;
 use spillway_engine::basics::time::{MINUTE, SECOND, Span};
 use spillway_engine::config::Pool;
-use spillway_engine::model::mailbox::{AttemptReport, Condition, Order, Progress, WakeTimer};
+use spillway_engine::model::mailbox::{AttemptReport, Condition, HEARTBEAT, Order, Progress, WakeTimer};
 use spillway_engine::table::Item;
 
 use super::*;
@@ -192,7 +192,7 @@ fn a_joining_agent_knocks_less_and_less_often() {
 fn an_idle_agent_beats_without_waking_anyone() {
     let mut world = World::admitted(options());
     let before = world.stored().version;
-    assert_eq!(world.run(MINUTE + SECOND), [0; 0]);
+    assert_eq!(world.run(HEARTBEAT * 4 + SECOND), [0; 0]);
     assert_eq!(world.stored().version, before + 4);
     assert!(world.store.0.expiry(&Key::status("rig")).is_some());
 }
@@ -286,7 +286,7 @@ fn a_new_session_lists_what_the_last_one_left_from_its_first_status() {
 fn a_deleted_status_is_written_again_with_a_wake() {
     let mut world = World::admitted(options());
     world.store.0.commit_now(&[Write::delete(Key::status("rig"))]).unwrap();
-    assert_eq!((world.run(SECOND * 20).len(), world.status().session), (1, "s1".into()));
+    assert_eq!((world.run(HEARTBEAT + SECOND * 5).len(), world.status().session), (1, "s1".into()));
 }
 
 #[test]
