@@ -12,7 +12,9 @@ use spillway_engine::explain::queues::{self, Counted};
 use spillway_engine::explain::warnings::warnings;
 use spillway_engine::model::reason::Reader;
 use spillway_engine::model::trial::Entry;
+use spillway_engine::model::worker::Held;
 use spillway_engine::table::key::{self, Key};
+use spillway_engine::table::snapshot::Snapshot;
 
 use super::pools::{WorkerCounts, count_by_state};
 use super::workers::is_visible;
@@ -79,6 +81,31 @@ struct Tally {
     cut_short: bool,
 }
 
+/// A lined-up trial has left its queue, but still waits.
+fn lined_up(snapshot: &Snapshot, tenant: Option<&str>, now: Time) -> Vec<QueueView> {
+    let mut by_task: BTreeMap<_, Vec<&Held>> = BTreeMap::new();
+    let attempts = snapshot.all_workers().flat_map(|worker| &worker.attempts);
+    for held in attempts.filter(|held| !held.turn.has_begun() && passes(tenant, &held.tenant)) {
+        by_task.entry((&held.tenant, &held.task)).or_default().push(held);
+    }
+    let view = |held: Vec<&Held>| {
+        let first = held.iter().min_by_key(|held| held.started_at)?;
+        let (waiting, reason, code) = (held.len() as u32, "lined up on a worker, behind a trial that runs", "lined_up");
+        Some(QueueView {
+            tenant: first.tenant.clone(),
+            task: first.task.clone(),
+            needs: first.needs.as_deref().cloned().unwrap_or_default(),
+            waiting,
+            waiting_is_lower_bound: false,
+            oldest_wait_seconds: now.since(first.started_at).as_secs_f64(),
+            reason: reason.to_owned(),
+            code,
+            reasons: vec![QueueReason { waiting, reason: reason.to_owned(), code }],
+        })
+    };
+    by_task.into_values().filter_map(view).collect()
+}
+
 /// Counting reads every waiting trial, so a caller that asks often stops each queue at about `count_up_to`.
 pub async fn status(
     store: &impl Store,
@@ -108,7 +135,7 @@ pub async fn status(
             needs: tally.last.needs,
         }
     };
-    let queues: Vec<QueueView> = tallies.into_iter().map(queue).collect();
+    let queues: Vec<QueueView> = tallies.into_iter().map(queue).chain(lined_up(snapshot, tenant, now)).collect();
 
     let pools = pools(snapshot, now);
     let workers = || snapshot.all_workers().filter(|worker| !worker.state.is_gone() && is_visible(worker, tenant));
