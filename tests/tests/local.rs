@@ -149,7 +149,7 @@ fn it_runs_in_another_region() {
 fn the_demo_runs_with_only_what_make_demo_builds() {
     let built = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let makefile = fs::read_to_string(repository_file("Makefile")).unwrap();
-    let programs = makefile.lines().find_map(|line| line.strip_prefix("demo: PROGRAMS = ")).unwrap();
+    let programs = makefile.lines().find_map(|line| line.strip_prefix("programs: PROGRAMS = ")).unwrap();
     for program in programs.split(' ') {
         fs::hard_link(binary(program), built.path().join(program)).unwrap();
     }
