@@ -166,6 +166,8 @@ fn in_a_crowd_a_story_reads_little_and_gives_the_reason_of_a_full_read() {
 fn many_tenants_take_turns_and_their_metrics_need_no_account() {
     let mut deployment =
         Deployment::new(&format!("[tenant_defaults]\nmonthly_budget = 10\n{}", gpu(4, "price_per_hour = 36")));
+    // A simulation begins ten minutes before the end of a month.
+    deployment.pass(MINUTE * 11);
     for round in ["a", "b"] {
         (0..LARGE)
             .for_each(|n| deployment.submit_with(&format!("{round}{n}"), 5, json!({ "tenant": format!("t{n}") })));
