@@ -24,6 +24,25 @@ pub(super) fn is_small(snapshot: &Snapshot) -> bool {
     heads + snapshot.tenants.len() + snapshot.accounts.len() + snapshot.wallets.len() <= SMALL
 }
 
+/// The entries that are in the snapshot and no longer in the table. It looks only among a few, and not at those that
+/// were just told of.
+pub(super) async fn gone_entries(
+    store: &impl Store,
+    snapshot: &Snapshot,
+    told: &Changed,
+) -> Result<Vec<Key>, StoreError> {
+    let entries = || snapshot.queues.values().flat_map(|queue| queue.entries.values());
+    if entries().nth(SMALL).is_some() {
+        return Ok(Vec::new());
+    }
+    let mut keys: Vec<Key> = entries().map(|entry| entry.key()).filter(|key| !told.contains(key)).collect();
+    if !keys.is_empty() {
+        let found = store.get_many(&keys).await?;
+        keys.retain(|key| found.iter().all(|item| item.key != *key));
+    }
+    Ok(keys)
+}
+
 /// How far one process has got with its own snapshot.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Healing {

@@ -63,6 +63,11 @@ impl Memory {
 }
 
 impl Kept {
+    /// Whether all of it was read in this turn.
+    pub fn is_new(&self) -> bool {
+        self.turn == 0
+    }
+
     /// False if everything must be read instead. If it fails halfway, the same hints finish the work later.
     async fn update(&mut self, store: &impl Store, last: &JournalPage, told: &mut Changed) -> Result<bool, StoreError> {
         if told.everything {

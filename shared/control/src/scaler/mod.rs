@@ -96,7 +96,7 @@ async fn take_turn(
     if told.heal || told.everything || told.keys.contains_key(CHORES) {
         noting.notes().add_chore(Time(0));
     }
-    let finished = pass::run(&noting, fleet, clock, &mut kept, deadline, changes).await;
+    let finished = pass::run(&noting, fleet, clock, &mut kept, &told, deadline, changes).await;
     let notes = noting.into_notes();
     kept.healing.earn(&notes.written);
     kept.turn = lease.end_turn(&told, &notes, clock.now());

@@ -7,6 +7,7 @@ use futures::{StreamExt, stream};
 use spillway_engine::basics::time::{SECOND, Time};
 use spillway_engine::config::Config;
 use spillway_engine::model::group::GroupCall;
+use spillway_engine::model::scaler::Changed;
 use spillway_engine::plan::{self, Change, Plan, Stale};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
@@ -16,7 +17,7 @@ use spillway_engine::table::{Expected, Op, Write};
 use super::kept::Kept;
 use super::noting::Noting;
 use super::suspects::decide_without_poison;
-use super::{cancel_progress, chores, orphans, refresh};
+use super::{cancel_progress, chores, healing, orphans, refresh};
 use crate::cloud::{Clock, Fleet};
 use crate::store::{Store, StoreError};
 use crate::{contain, load, side_by_side};
@@ -34,9 +35,11 @@ pub(super) async fn run(
     fleet: &impl Fleet,
     clock: &impl Clock,
     kept: &mut Kept,
+    told: &Changed,
     deadline: Time,
     changes: &mut u32,
 ) -> Result<bool, StoreError> {
+    let mut has_fresh_heads = kept.is_new();
     let (snapshot, mut all_heard_at) = (&mut kept.snapshot, kept.has_all_statuses.then(|| clock.now()));
     let (failures, stale) = (BTreeMap::new(), Vec::new());
     let mut pass = Pass { store, fleet, clock, deadline, snapshot, failures, stale, changes };
@@ -52,6 +55,15 @@ pub(super) async fn run(
             Plan::Commit(changes) if is_deaf && changes.iter().any(|change| change.subject == Key::heartbeats()) => {
                 refresh::all_statuses(store, pass.snapshot).await?;
                 all_heard_at = Some(clock.now());
+            }
+            // A start finds out that its trial is gone, but a request for a machine would not.
+            Plan::Commit(changes) if !has_fresh_heads && changes.iter().any(Change::decides) => {
+                has_fresh_heads = true;
+                let gone = healing::gone_entries(store, pass.snapshot, told).await?;
+                if gone.is_empty() {
+                    pass.commit(changes, now).await?;
+                }
+                gone.into_iter().for_each(|entry| pass.forget(entry));
             }
             Plan::Commit(changes) => pass.commit(changes, now).await?,
             Plan::ReadQueues(queues) => load::deepen(store, pass.snapshot, &queues).await?,
@@ -109,8 +121,7 @@ impl<S: Store, F: Fleet, C: Clock> Pass<'_, S, F, C> {
                     self.snapshot.apply(writes);
                 }
                 Tried::Stale(entry) => {
-                    self.snapshot.remove(&entry);
-                    self.store.notes().unseen.add(entry.clone());
+                    self.forget(entry.clone());
                     self.stale.push(entry);
                 }
                 Tried::Failed { subject, writes, error } => failed.push((subject, writes, error)),
@@ -118,6 +129,12 @@ impl<S: Store, F: Fleet, C: Clock> Pass<'_, S, F, C> {
             }
         }
         if failed.is_empty() { Ok(()) } else { self.recover(failed).await }
+    }
+
+    /// The other processes hear of it through the journal.
+    fn forget(&mut self, entry: Key) {
+        self.snapshot.remove(&entry);
+        self.store.notes().unseen.add(entry);
     }
 
     /// The snapshot has this write. A new worker may have a status that was of no interest before.

@@ -15,7 +15,7 @@ use crate::model::worker::{BootFailure, Ended, Held, Parting, Worker, WorkerStat
 use crate::plan::draft::Draft;
 use crate::table::key::Key;
 use crate::table::record::Record;
-use crate::table::{Expected, Item, MAX_WRITES, Versioned, Write};
+use crate::table::{Expected, Item, MAX_WRITES, Op, Versioned, Write};
 use crate::transition::{self, AttemptEnd, Settlement, Start};
 
 /// Eight inputs of the largest size fit one transaction's 4 MB.
@@ -51,6 +51,12 @@ pub struct Stale(pub Key);
 impl Change {
     pub(super) fn of(write: Write) -> Change {
         Change { subject: write.key.clone(), writes: vec![write], steps: Vec::new() }
+    }
+
+    /// Whether it stores a decision about the fleet.
+    pub fn decides(&self) -> bool {
+        let is_decision = |op: &Op| matches!(op, Op::Put { record, .. } if matches!(**record, Record::Decision(_)));
+        self.writes.iter().any(|write| is_decision(&write.op))
     }
 
     /// What must be read before the change can be completed.

@@ -4,7 +4,7 @@ mod batches;
 mod changed;
 mod clusters;
 pub mod key;
-pub mod lots;
+pub mod lookalikes;
 pub mod money;
 pub mod pipeline_keys;
 mod prices;

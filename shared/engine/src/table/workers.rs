@@ -9,7 +9,7 @@ use crate::model::group::{Group, Instance};
 use crate::model::mailbox::Status;
 use crate::model::worker::Worker;
 use crate::table::Versioned;
-use crate::table::lots::{Likeness, Lot, Shared};
+use crate::table::lookalikes::{Likeness, Lookalikes, Shared};
 
 /// By name.
 #[derive(Clone, Debug, Default)]
@@ -18,13 +18,13 @@ pub struct Workers {
     /// All but those that a sample stands for.
     sampled: BTreeMap<String, Shared>,
     /// By the tenant of their attempts.
-    lots: BTreeMap<String, Vec<Lot>>,
+    lookalikes: BTreeMap<String, Vec<Lookalikes>>,
 }
 
 #[derive(Clone, Debug)]
 struct Filed {
     stored: Shared,
-    /// That of its lot, if it is in one.
+    /// What it shares with its lookalikes, if it is simply busy.
     like: Option<Arc<Likeness>>,
 }
 
@@ -64,23 +64,23 @@ impl Workers {
         self.keys().zip(self.values())
     }
 
-    /// In order of name, without the [`Lot::others`].
+    /// In order of name, without the [`Lookalikes::others`].
     pub fn sampled(&self) -> impl ExactSizeIterator<Item = &Versioned<Worker>> {
         self.sampled.values().map(|stored| &**stored)
     }
 
     /// Those that have more machines than samples.
-    pub fn lots(&self) -> impl Iterator<Item = &Lot> {
-        self.lots.values().flatten().filter(|lot| lot.others().len() > 0)
+    pub fn lookalikes(&self) -> impl Iterator<Item = &Lookalikes> {
+        self.lookalikes.values().flatten().filter(|alike| alike.others().len() > 0)
     }
 
-    pub fn is_in_a_lot(&self, name: &str) -> bool {
+    pub fn is_a_lookalike(&self, name: &str) -> bool {
         self.all.get(name).is_some_and(|filed| filed.like.is_some())
     }
 
     /// Makes every worker stand for itself, until it next changes. Plans are held against those that this gives.
-    pub fn break_up_lots(&mut self) {
-        self.lots.clear();
+    pub fn break_up_lookalikes(&mut self) {
+        self.lookalikes.clear();
         self.all.values_mut().for_each(|filed| filed.like = None);
         self.sampled = self.all.iter().map(|(name, filed)| (name.clone(), filed.stored.clone())).collect();
     }
@@ -90,13 +90,18 @@ impl Workers {
         self.beside(group).map(|(instance, filed)| (instance, filed.map(|filed| &filed.stored.value)))
     }
 
-    /// Whether each machine that is in a lot is listed by its own group, and passes the test.
-    pub fn are_lots_listed(&self, groups: &BTreeMap<String, Group>, test: impl Fn(&Group, &Instance) -> bool) -> bool {
+    /// Whether each lookalike is listed by its own group, and passes the test.
+    pub fn are_lookalikes_listed(
+        &self,
+        groups: &BTreeMap<String, Group>,
+        test: impl Fn(&Group, &Instance) -> bool,
+    ) -> bool {
         let passing = |group: &Group| {
             let is_own = |filed: &Filed| filed.like.as_ref().is_some_and(|it| it.worker.group() == Some(&group.name));
             self.beside(group).filter(|(instance, filed)| filed.is_some_and(is_own) && test(group, instance)).count()
         };
-        groups.values().map(passing).sum::<usize>() == self.lots.values().flatten().map(Lot::len).sum::<usize>()
+        groups.values().map(passing).sum::<usize>()
+            == self.lookalikes.values().flatten().map(Lookalikes::len).sum::<usize>()
     }
 
     fn beside<'a>(&'a self, group: &'a Group) -> impl Iterator<Item = (&'a Instance, Option<&'a Filed>)> {
@@ -126,11 +131,11 @@ impl Workers {
         let Filed { stored, like } = self.all.remove(name)?;
         let Some(like) = like else { return self.sampled.remove(name) };
         let tenant = &like.worker.attempts[0].tenant;
-        let lots = self.lots.get_mut(tenant)?;
-        lots.iter_mut().find(|lot| Arc::ptr_eq(&lot.like, &like))?.remove(name, &mut self.sampled);
-        lots.retain(|lot| lot.len() > 0);
-        if lots.is_empty() {
-            self.lots.remove(tenant);
+        let lookalikes = self.lookalikes.get_mut(tenant)?;
+        lookalikes.iter_mut().find(|alike| Arc::ptr_eq(&alike.like, &like))?.remove(name, &mut self.sampled);
+        lookalikes.retain(|alike| alike.len() > 0);
+        if lookalikes.is_empty() {
+            self.lookalikes.remove(tenant);
         }
         Some(stored)
     }
@@ -139,11 +144,11 @@ impl Workers {
         // A status finds its worker by that name.
         let like = like.filter(|_| name == stored.value.name && name == names::worker_of(&stored.value.mailbox));
         let like = like.map(|like| {
-            let lots = self.lots.entry(like.worker.attempts[0].tenant.clone()).or_default();
-            let place = lots.iter().position(|lot| *lot.like == like).unwrap_or(lots.len());
-            lots.extend((place == lots.len()).then(|| Lot::new(Arc::new(like))));
-            lots[place].add(stored.clone(), &mut self.sampled);
-            lots[place].like.clone()
+            let lookalikes = self.lookalikes.entry(like.worker.attempts[0].tenant.clone()).or_default();
+            let place = lookalikes.iter().position(|alike| *alike.like == like).unwrap_or(lookalikes.len());
+            lookalikes.extend((place == lookalikes.len()).then(|| Lookalikes::new(Arc::new(like))));
+            lookalikes[place].add(stored.clone(), &mut self.sampled);
+            lookalikes[place].like.clone()
         });
         self.sampled.extend(like.is_none().then(|| (name.to_owned(), stored.clone())));
         self.all.insert(name.to_owned(), Filed { stored, like });

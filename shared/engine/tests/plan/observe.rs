@@ -166,19 +166,19 @@ fn false_starts() {
     );
 }
 
-/// Four machines of one lot, whose samples are the first and the last. Every case's plans are held against those that
+/// Four lookalikes, whose samples are the first and the last. Every case's plans are held against those that
 /// look at each machine.
-fn a_lot(keys: &str) -> Case {
+fn four_lookalikes(keys: &str) -> Case {
     let with_one = |case: Case, n| case.with(machine(&format!("i-{n}"), "gpu").running(trial(&format!("a{n}"))));
     (1..=4).fold(Case::new(&format!("{GPU}; {keys}")), with_one)
 }
 
 #[test]
-fn lots() {
-    let usual = || a_lot("");
+fn lookalikes() {
+    let usual = || four_lookalikes("");
     let warning = ProviderNews::Machine { instance: "i-2".to_owned(), news: MachineNews::SpotWarning, at: NOW };
     check(
-        "lots",
+        "lookalikes",
         [
             ("one ends its trial", usual().ends("i-2", Ending::Exited(0))),
             ("one falls silent", usual().silence("i-2").after("2m")),
@@ -187,9 +187,12 @@ fn lots() {
             ("one leaves the listing", usual().group("gpu", |group| drop(group.instances.remove(1))).after("3m")),
             ("the listing is in no order", usual().group("gpu", |group| group.instances.swap(0, 2))),
             ("all are drained", usual().switch("gpu", PoolMode::Draining)),
-            ("all count against the pool's cap", a_lot("pools.gpu.max_workers = 5").with(trial("b").times(2))),
-            ("all count against their tenant", a_lot("tenants.a.max_running = 4").with(trial("b"))),
-            ("each absorbs a backlog", a_lot("pools.gpu.trials_per_worker = 2").with(trial("b").times(4))),
+            (
+                "all count against the pool's cap",
+                four_lookalikes("pools.gpu.max_workers = 5").with(trial("b").times(2)),
+            ),
+            ("all count against their tenant", four_lookalikes("tenants.a.max_running = 4").with(trial("b"))),
+            ("each absorbs a backlog", four_lookalikes("pools.gpu.trials_per_worker = 2").with(trial("b").times(4))),
         ],
     );
 }

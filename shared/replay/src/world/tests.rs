@@ -46,7 +46,7 @@ fn not_one_byte_that_the_plan_reads_depends_on_the_future() {
 }
 
 #[test]
-fn lots_of_busy_machines_change_no_plan() {
+fn lookalikes_change_no_plan() {
     let mut random = fastrand::Rng::with_seed(3);
     let rows = (0..150).map(|_| format!("{},{},t{}\n", random.u64(..5000), random.u64(60..3000), random.u8(..3)));
     let trace = Trace::read(format!("submit,duration,tenant\n{}", rows.collect::<String>()).as_bytes()).unwrap();
@@ -56,16 +56,16 @@ fn lots_of_busy_machines_change_no_plan() {
         "max_workers = 30\ntrials_per_worker = 2",
     ] {
         let scenario = Scenario::new(&trace, with_pool(pool)).unwrap();
-        let mut with_lots = 0;
+        let mut with_lookalikes = 0;
         let checked = |snapshot: &Snapshot, now| {
             let (planned, mut one_by_one) = (plan::plan(snapshot, now), snapshot.clone());
-            one_by_one.workers.break_up_lots();
+            one_by_one.workers.break_up_lookalikes();
             assert_eq!(planned, plan::plan(&one_by_one, now), "{pool}");
-            with_lots += snapshot.workers.lots().count().min(1);
+            with_lookalikes += snapshot.workers.lookalikes().count().min(1);
             planned
         };
         world(&trace, &scenario).run(checked).unwrap();
-        assert!(with_lots > 500, "{pool}");
+        assert!(with_lookalikes > 500, "{pool}");
     }
 }
 

@@ -1,6 +1,7 @@
 //! The promise that a pass which reads only what changed plans as one that reads everything.
 
 use std::collections::BTreeSet;
+use std::fmt::Debug;
 
 use futures::executor::block_on;
 use spillway_control::load::{self, HEAD};
@@ -77,30 +78,28 @@ fn difference(world: &World, mut kept: Snapshot, mut full: Snapshot) -> Option<S
     if old != new {
         return Some(format!("the kept reports of allocators are {old:?}, and the table has {new:?}"));
     }
-    let records = |snapshot: &Snapshot| {
-        let Snapshot { task_states, drains, tenants, accounts, types, pool_switches, group_states, .. } = snapshot;
-        let Snapshot { expected_trials, cancels_in_progress, provider_news, shares, config_pushed_at, .. } = snapshot;
-        let settings = (task_states, drains, tenants, accounts, &snapshot.wallets, types, pool_switches, group_states);
-        let batches = (&snapshot.batches, &snapshot.batch_failures, &snapshot.cancelled_arrays);
-        format!(
-            "{settings:?} {batches:?} {:?}",
-            (expected_trials, cancels_in_progress, provider_news, shares, config_pushed_at)
-        )
-    };
     let is_same = (&kept.workers, &kept.share_buckets, &kept.crowd)
         == (&full.workers, &full.share_buckets, &full.crowd)
         && kept.heartbeats == full.heartbeats
         && kept.clusters == full.clusters
         && kept.learnt == full.learnt;
-    let [old, new] = [&kept, &full].map(records);
-    if !is_same || old != new {
-        return Some(format!("the kept records differ (workers alike: {is_same}): {old} {new}"));
+    if !is_same || records(&kept) != records(&full) {
+        let (old, new) = (records(&kept), records(&full));
+        return Some(format!("the kept records differ (workers alike: {is_same}): {old:?} {new:?}"));
     }
     kept.allocators.clone_from(&full.allocators);
-    full.workers.break_up_lots();
+    full.workers.break_up_lookalikes();
     let now = full.heartbeats.at;
     let (planned, expected) = (plan(&kept, now), plan(&full, now));
     (planned != expected).then(|| format!("the kept snapshot gives {planned:?}, and a full read {expected:?}"))
+}
+
+fn records(snapshot: &Snapshot) -> impl Debug + PartialEq {
+    let Snapshot { task_states, drains, tenants, accounts, types, pool_switches, group_states, .. } = snapshot;
+    let Snapshot { expected_trials, cancels_in_progress, provider_news, shares, config_pushed_at, .. } = snapshot;
+    let settings = (task_states, drains, tenants, accounts, &snapshot.wallets, types, pool_switches, group_states);
+    let batches = (&snapshot.batches, &snapshot.batch_failures, &snapshot.cancelled_arrays);
+    (settings, batches, expected_trials, cancels_in_progress, provider_news, shares, config_pushed_at)
 }
 
 fn to_the_same_depth(world: &World, name: &str, kept: &Queue) -> Queue {
@@ -112,6 +111,6 @@ fn to_the_same_depth(world: &World, name: &str, kept: &Queue) -> Queue {
 }
 
 /// What an agent wakes the scaler for.
-fn news(status: &Status) -> String {
-    format!("{:?}", (&status.session, status.joining, &status.condition, &status.worker_setup, status.wake_timer))
+fn news(status: &Status) -> impl Debug + PartialEq {
+    (&status.session, status.joining, &status.condition, &status.worker_setup, status.wake_timer)
 }

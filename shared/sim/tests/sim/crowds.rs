@@ -236,3 +236,15 @@ impl Clock for Still {
         self.0
     }
 }
+
+#[test]
+fn a_cancel_whose_record_is_lost_starts_no_machine() {
+    let mut deployment = Deployment::new(&gpu(3, ""));
+    deployment.submit("cancelled", 30);
+    deployment.pass(SECOND * 2);
+    lose_events(&mut deployment, |deployment| deployment.send(json!({ "action": "cancel", "id": "cancelled" })));
+    deployment.submit("wanted", 30);
+    deployment.pass(SECOND * 2);
+    assert_eq!((deployment.state("cancelled"), deployment.desired("gpu")), ("cancelled", 1));
+    deployment.settle();
+}

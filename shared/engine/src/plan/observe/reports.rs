@@ -30,12 +30,12 @@ pub(in crate::plan) fn observe(snapshot: &Snapshot, now: Time) -> Vec<Change> {
         edit.finish()
     };
     let changes: Vec<Change> = snapshot.workers.sampled().filter_map(change).collect();
-    // A lot's other machines are as they were if its samples are, unless one of them is named somewhere.
+    // Lookalikes are as they were if their samples are, unless one of them is named somewhere.
     let changed = changes.iter().filter_map(|change| change.subject.worker_name());
     let mut named = (changed.chain(provider_news.keys().copied()).chain(snapshot.drains.keys().map(String::as_str)))
         .chain(heartbeats::in_doubt(snapshot));
-    let samples_suffice = snapshot.workers.lots().next().is_none()
-        || !named.any(|name| snapshot.workers.is_in_a_lot(name)) && provider::has_no_news_of_lots(snapshot);
+    let samples_suffice = snapshot.workers.lookalikes().next().is_none()
+        || !named.any(|name| snapshot.workers.is_a_lookalike(name)) && provider::has_no_news_of_lookalikes(snapshot);
     drop(named);
     if samples_suffice { changes } else { snapshot.workers.values().filter_map(change).collect() }
 }

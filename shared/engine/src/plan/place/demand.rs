@@ -128,11 +128,11 @@ impl<'a> Placement<'a> {
                 Some(worker) => set.booting.push(worker),
             }
         }
-        for (lot, owner) in &pool.lots {
+        for (alike, owner) in &pool.lookalikes {
             sets.entry(*owner)
                 .or_insert_with(empty)
                 .running
-                .extend(lot.others().map(|it| Running::of(&it.attempts[0])));
+                .extend(alike.others().map(|it| Running::of(&it.attempts[0])));
         }
 
         let mut overdue: BTreeSet<RoomId> = BTreeSet::new();

@@ -73,7 +73,7 @@ impl<'a> Placement<'a> {
         placement
     }
 
-    /// A machine that can take nothing more needs no room of its own, so of a lot only the samples get one.
+    /// A machine that can take nothing more needs no room of its own, so of lookalikes only the samples get one.
     fn add_workers(&mut self) {
         let (snapshot, is_live) = (self.snapshot, |worker: &&Worker| worker.state.is_live());
         let takes_more = |worker: &Worker| {
@@ -81,14 +81,14 @@ impl<'a> Placement<'a> {
             self.supply.pool_of(worker).is_some_and(|pool| pool.quota() > 1)
                 || !snapshot.queues.is_empty() && snapshot.status(worker).is_some_and(lines_up)
         };
-        if !snapshot.set_aside.is_empty() || snapshot.workers.lots().any(|lot| takes_more(lot.sample())) {
+        if !snapshot.set_aside.is_empty() || snapshot.workers.lookalikes().any(|alike| takes_more(alike.sample())) {
             return snapshot.all_workers().filter(is_live).for_each(|worker| self.add_worker(worker));
         }
         snapshot.sampled_workers().filter(is_live).for_each(|worker| self.add_worker(worker));
-        for lot in snapshot.workers.lots() {
-            let tenant = self.tenants.id(&lot.sample().attempts[0].tenant);
-            self.tenants.count_busy_machines(tenant, lot.others().len() as u32);
-            self.supply.count_lot(lot, lot.sample().owner().map(|_| tenant));
+        for alike in snapshot.workers.lookalikes() {
+            let tenant = self.tenants.id(&alike.sample().attempts[0].tenant);
+            self.tenants.count_busy_machines(tenant, alike.others().len() as u32);
+            self.supply.count_lookalikes(alike, alike.sample().owner().map(|_| tenant));
         }
     }
 

@@ -16,7 +16,7 @@ use crate::model::trial::ExpectedTrial;
 use crate::model::worker::Worker;
 use crate::plan::provider::{self, Offer};
 use crate::plan::wait::Block;
-use crate::table::lots::Lot;
+use crate::table::lookalikes::Lookalikes;
 use crate::table::snapshot::Snapshot;
 
 pub(super) struct Supply<'a> {
@@ -52,7 +52,7 @@ pub(in crate::plan) struct PoolSupply<'a> {
     /// Trials that wait for one of its machines.
     pub claims: Vec<(TrialIndex, RoomId)>,
     /// Those whose other machines have no rooms, each with the tenant that they are dedicated to.
-    pub(super) lots: Vec<(&'a Lot, Option<TenantId>)>,
+    pub(super) lookalikes: Vec<(&'a Lookalikes, Option<TenantId>)>,
     /// In the order in which they are filled.
     rooms: Vec<RoomId>,
     /// How many of those, from the first, can take nothing more, and the slots left on those that are ready. They spare
@@ -80,7 +80,7 @@ impl<'a> PoolSupply<'a> {
             longest_running: Duration::ZERO,
             expected_trials: Vec::new(),
             claims: Vec::new(),
-            lots: Vec::new(),
+            lookalikes: Vec::new(),
             rooms: Vec::new(),
             full: 0,
             free_slots: 0,
@@ -202,13 +202,13 @@ impl<'a> Supply<'a> {
         Some(pool.id)
     }
 
-    /// The same for a lot's other machines.
-    pub fn count_lot(&mut self, lot: &'a Lot, owner: Option<TenantId>) {
-        let count = lot.others().len() as u32;
+    /// The same for the lookalikes that are not samples.
+    pub fn count_lookalikes(&mut self, alike: &'a Lookalikes, owner: Option<TenantId>) {
+        let count = alike.others().len() as u32;
         self.machines += count;
-        if let Some(pool) = self.pools.iter_mut().find(|pool| pool.has(lot.sample())) {
+        if let Some(pool) = self.pools.iter_mut().find(|pool| pool.has(alike.sample())) {
             pool.live += count;
-            pool.lots.push((lot, owner));
+            pool.lookalikes.push((alike, owner));
         }
     }
 

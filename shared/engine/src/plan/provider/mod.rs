@@ -11,7 +11,7 @@ pub(in crate::plan) use self::cluster::orders::{listeners, set_wake_timer};
 pub(in crate::plan) use self::contract::{Arrival, Offer, Presence, TOMBSTONE, Targets, Wanted};
 pub(in crate::plan) use self::ec2::actuate::calls;
 pub(in crate::plan) use self::ec2::groups::{SOON, next_look};
-pub(in crate::plan) use self::ec2::machine::{exhume, has_no_news_of_lots, news_by_worker};
+pub(in crate::plan) use self::ec2::machine::{exhume, has_no_news_of_lookalikes, news_by_worker};
 pub(in crate::plan) use self::ec2::offer::above_minimum;
 pub(in crate::plan) use self::ec2::tidy::tidy;
 use crate::basics::text::closest;

@@ -203,8 +203,8 @@ fn run(world: &mut World, can_read_groups: bool) -> (Snapshot, Vec<Line>) {
     let (mut snapshot, now, mut lines) = (world.read(), world.now, Vec::new());
     for _ in 0..100 {
         let (planned, mut one_by_one) = (plan::plan(&snapshot, now), snapshot.clone());
-        one_by_one.workers.break_up_lots();
-        assert_eq!(planned, plan::plan(&one_by_one, now), "the samples of a lot do not stand for it");
+        one_by_one.workers.break_up_lookalikes();
+        assert_eq!(planned, plan::plan(&one_by_one, now), "the samples do not stand for their lookalikes");
         match planned {
             Plan::Commit(changes) => {
                 for change in changes {

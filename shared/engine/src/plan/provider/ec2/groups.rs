@@ -59,7 +59,7 @@ pub(in crate::plan) fn discover(snapshot: &Snapshot, now: Time) -> Vec<Change> {
 
 pub(in crate::plan) fn observe(snapshot: &Snapshot, now: Time) -> Vec<Change> {
     let changes = snapshot.group_states.iter().filter_map(|(name, before)| {
-        // A lot's samples include its newest machine. Only a back-off needs to count the live ones.
+        // The samples of lookalikes include the newest. Only a back-off needs to count the live ones.
         let is_own = |worker: &&Worker| worker.group() == Some(name);
         let workers: Vec<&Worker> = match before.value.backoff {
             Some(_) => snapshot.workers_of(name).collect(),
@@ -79,7 +79,8 @@ pub(in crate::plan) fn observe(snapshot: &Snapshot, now: Time) -> Vec<Change> {
         if let Some(group) = group {
             copy_settings(&mut state, group, snapshot);
             let sampled = snapshot.sampled_workers().filter(is_own).filter(|worker| takes_room(worker)).count();
-            let others = snapshot.workers.lots().filter(|lot| is_own(&lot.sample())).map(|lot| lot.others().len());
+            let others =
+                snapshot.workers.lookalikes().filter(|alike| is_own(&alike.sample())).map(|alike| alike.others().len());
             follow_requests(&mut state, group, (sampled + others.sum::<usize>()) as u32, now);
         }
         learn_from_machines(&mut state, &workers, snapshot);

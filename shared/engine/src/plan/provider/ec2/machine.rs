@@ -49,13 +49,14 @@ pub(in crate::plan) fn observe(edit: &mut Edit, snapshot: &Snapshot, provider_ne
     edit.worker.machine.as_ref().map_or(Presence::There, |machine| presence(machine, snapshot, edit.now))
 }
 
-/// Whether the groups show each machine of a lot as its record does.
-pub(in crate::plan) fn has_no_news_of_lots(snapshot: &Snapshot) -> bool {
+/// Whether the groups show each lookalike as its record does.
+pub(in crate::plan) fn has_no_news_of_lookalikes(snapshot: &Snapshot) -> bool {
     let Some(groups) = snapshot.groups.read() else { return true };
     let mut launched = groups.values().flat_map(|group| &group.launches).filter_map(|launch| launch.instance.as_ref());
     let is_as_usual =
         |group: &Group, it: &Instance| it.state == InstanceState::InService && it.protected && !is_outdated(group, it);
-    !launched.any(|name| snapshot.workers.is_in_a_lot(name)) && snapshot.workers.are_lots_listed(groups, is_as_usual)
+    !launched.any(|name| snapshot.workers.is_a_lookalike(name))
+        && snapshot.workers.are_lookalikes_listed(groups, is_as_usual)
 }
 
 fn is_outdated(group: &Group, instance: &Instance) -> bool {

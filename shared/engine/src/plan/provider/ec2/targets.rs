@@ -20,7 +20,7 @@ struct Count {
 
 fn count_machines(snapshot: &Snapshot) -> BTreeMap<&str, Count> {
     let mut counts: BTreeMap<&str, Count> = BTreeMap::new();
-    let others = snapshot.workers.lots().map(|lot| (lot.sample(), lot.others().len() as u32));
+    let others = snapshot.workers.lookalikes().map(|alike| (alike.sample(), alike.others().len() as u32));
     for (worker, times) in snapshot.sampled_workers().map(|worker| (worker, 1)).chain(others) {
         let Some(group) = worker.group() else { continue };
         let count = counts.entry(group).or_default();

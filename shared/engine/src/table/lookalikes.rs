@@ -1,7 +1,8 @@
 //! Machines that are simply busy, and alike but for their names and times.
 //!
 //! Most of a large fleet is, and each round of a pass would find the same of every one. So a few *samples* stand for
-//! each lot, and a stage that needs no more looks only at those. That changes no plan, which the simulator checks.
+//! each set of these *lookalikes*, and a stage that needs no more looks only at those. That changes no plan, which the
+//! simulator checks.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -77,16 +78,16 @@ impl Likeness {
 }
 
 #[derive(Clone, Debug)]
-pub struct Lot {
+pub struct Lookalikes {
     pub(super) like: Arc<Likeness>,
     /// The first by name, the one with the oldest attempt, and the last to have come and to have become ready.
     samples: Vec<Shared>,
     others: BTreeMap<String, Shared>,
 }
 
-impl Lot {
-    pub(super) fn new(like: Arc<Likeness>) -> Lot {
-        Lot { like, samples: Vec::new(), others: BTreeMap::new() }
+impl Lookalikes {
+    pub(super) fn new(like: Arc<Likeness>) -> Lookalikes {
+        Lookalikes { like, samples: Vec::new(), others: BTreeMap::new() }
     }
 
     /// One of those that stand for the others.
@@ -102,7 +103,7 @@ impl Lot {
         self.samples.len() + self.others.len()
     }
 
-    /// Both keep the lot's samples in `sampled`, and its others out of it.
+    /// Both keep the samples in `sampled`, and the others out of it.
     pub(super) fn add(&mut self, stored: Shared, sampled: &mut BTreeMap<String, Shared>) {
         let samples = samples_of(self.samples.iter().chain([&stored]));
         self.others.insert(stored.value.name.clone(), stored);
