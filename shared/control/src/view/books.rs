@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures::future::try_join_all;
-use spillway_engine::basics::time::{Time, parse_period};
+use spillway_engine::basics::time::{HOUR, Time, parse_period};
 use spillway_engine::explain::destroyed;
 use spillway_engine::model::charges::{FiledSheet, Rate, Sheet, Tally};
 use spillway_engine::model::ledger::Usage;
@@ -69,14 +69,19 @@ impl Period {
         Ok(Period { from, to, months })
     }
 
+    /// It sorts after the keys of the last day.
+    fn end(&self) -> String {
+        format!("{}$", self.to)
+    }
+
     fn has(&self, day: &String) -> bool {
         (&self.from..=&self.to).contains(&day)
     }
 }
 
 impl Books {
-    /// A line that moved from a meter to the ledger between the reads would count twice or not at all, so the ledger is
-    /// read on both sides of the meters.
+    /// A line that moved from a meter to the ledger between the reads would count twice or not at all, so the days
+    /// that the meters may add to are read on both sides of them.
     pub async fn read(
         store: &impl Store,
         period: &Period,
@@ -85,18 +90,27 @@ impl Books {
     ) -> Result<Books, ViewError> {
         let keep =
             |lines: Vec<Usage>| Vec::from_iter(lines.into_iter().filter(|it| period.has(&it.day) && is_wanted(it)));
-        let mut before = keep(ledger(store, &period.months).await?);
+        let metered =
+            |snapshot: &Snapshot| Vec::from_iter(snapshot.all_workers().flat_map(|worker| worker.unbilled_at(now)));
+        let fleet = load::state_less_tenants(store).await?.ok_or(ViewError::NotConfigured)?;
+        // A machine that has no record yet may have come just before midnight.
+        let first_open = metered(&fleet).into_iter().map(|line| line.day).fold((now - HOUR).day(), String::min);
+        let (first_open, end) = (first_open.max(period.from.clone()), period.end());
+        let (closed, open) = ((&period.from, (&first_open).min(&end)), (&first_open, &end));
+        let mut lines = keep(ledger(store, &period.months, closed).await?);
+        let mut before = keep(ledger(store, &period.months, open).await?);
         for _ in 0..TRIES {
             let mut snapshot = load::state(store).await?.ok_or(ViewError::NotConfigured)?;
             destroyed::catch_up(&mut snapshot);
-            let mut lines = keep(ledger(store, &period.months).await?);
-            if lines == before {
-                lines.extend(keep(snapshot.all_workers().flat_map(|worker| worker.unbilled_at(now)).collect()));
+            let after = keep(ledger(store, &period.months, open).await?);
+            if after == before {
+                lines.extend(after.into_iter().chain(keep(metered(&snapshot))));
                 return Ok(Books { lines, snapshot: Some(snapshot) });
             }
-            before = lines;
+            before = after;
         }
-        Ok(Books { lines: before, snapshot: None })
+        lines.extend(before);
+        Ok(Books { lines, snapshot: None })
     }
 
     /// The state that goes with the lines.
@@ -132,7 +146,7 @@ impl Books {
     async fn sheets(&self, store: &impl Store, period: &Period, now: Time) -> Result<Vec<Sheet>, StoreError> {
         let snapshot = self.snapshot()?;
         let partitions = self.lines.iter().map(|line| Key::sheets(&line.day, line.tenant.as_deref()).pk);
-        let read = |partition| query_all(store, Query::between(partition, &period.from, format!("{}$", period.to)));
+        let read = |partition| query_all(store, Query::between(partition, &period.from, period.end()));
         let mut sheets: Vec<Sheet> = snapshot.all_workers().flat_map(|worker| worker.sheets_at(now)).collect();
         for items in side_by_side(Vec::from_iter(BTreeSet::from_iter(partitions).into_iter().map(read))).await {
             let filed = items?.into_iter().filter_map(|item| FiledSheet::try_from(item.record).ok());
@@ -148,8 +162,14 @@ fn line((day, pool, tenant): (&String, &String, Option<&String>), used: Tally, r
     Usage { day, pool, tenant: tenant.cloned(), machine_ms, cost, attempts, unpriced_ms, ..Usage::default() }
 }
 
-async fn ledger(store: &impl Store, months: &[String]) -> Result<Vec<Usage>, StoreError> {
-    let months =
-        try_join_all(months.iter().map(|month| query_all(store, Query::of(key::usage_partition(month))))).await?;
+/// The rows from one day on, and before another.
+async fn ledger(
+    store: &impl Store,
+    months: &[String],
+    (from, before): (&String, &String),
+) -> Result<Vec<Usage>, StoreError> {
+    let has_some = |month: &&String| from < before && (from < *month || from.starts_with(*month)) && *month < before;
+    let read = |month: &String| query_all(store, Query::between(key::usage_partition(month), from, before));
+    let months = try_join_all(months.iter().filter(has_some).map(read)).await?;
     Ok(months.into_iter().flatten().filter_map(|item| Usage::try_from(item.record).ok()).collect())
 }

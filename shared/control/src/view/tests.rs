@@ -377,6 +377,22 @@ fn decisions_are_paged_from_the_latest() {
 }
 
 #[test]
+fn usage_reads_only_its_own_days_and_the_closed_ones_once() {
+    let world = World::new();
+    for (day, tenant) in (1..=14).flat_map(|day| (0..20).map(move |tenant| (day, tenant))) {
+        let (day, tenant) = (format!("2027-01-{day:02}"), Some(format!("t{tenant}")));
+        let line = Usage { day, pool: "gpu".into(), tenant, attempts: 1, ..Usage::default() };
+        world.put(line.key(), Record::Usage(line));
+    }
+    for (from, to, rows) in [("2027-01", "2027-01", 280), ("2027-01-03", "2027-01-04", 40)] {
+        let filter = UsageFilter { from: Some(from.into()), to: Some(to.into()), ..UsageFilter::default() };
+        let before = world.store.counts().items_read;
+        assert_eq!(block_on(usage(&world.store, &filter, NOW)).unwrap().total.attempts, rows);
+        assert!(world.store.counts().items_read - before < rows + 10);
+    }
+}
+
+#[test]
 fn usage_adds_the_meters_to_the_ledger_and_its_rows_to_the_total() {
     let world = World::new();
     world.busy_machine("i-1", "a", HOUR);
