@@ -12,6 +12,10 @@ import { bill, statement } from "../parts/bill.js";
 import { budgetUsed } from "../parts/budget.js";
 import { card, facts, headline, link, switcher } from "../parts/widgets.js";
 
+const UNKNOWN =
+  "No tenant of this name has settings, runs trials or has spent money this month, so check its spelling. " +
+  "A new one gets the config's defaults.";
+
 /** The ledger's days are UTC. */
 function periods() {
   const today = new Date().toISOString().slice(0, 10);
@@ -32,15 +36,18 @@ export function tenant(query) {
     const it = (await get("tenants", { tenant: name })).items.find((it) => it.name === name);
     if (it) usage.poke(() => get("usage", { tenant: name, from, to: from, by: "trial,pool" }));
     if (it && it.balance !== null) wallet.poke(() => get("wallet", { tenant: name, from }));
-    return it;
+    const isBlank = it && !it.running && !Number(it.spent) && !it.overridden.length && it.balance === null;
+    const isKnown = !isBlank || (await get("tenants")).items.some((it) => it.name === name);
+    return { it, isKnown };
   }
 
-  return screen(3000, load, (it) => {
+  return screen(3000, load, ({ it, isKnown }) => {
     if (!it) return el("p.empty", "The address names no tenant.");
     const choice = switcher([...periods().keys()].map((it) => [it, it === period, "tenant", { name, period: it }]));
     const lines = usage.show((value) => bill(value, query));
     return [
-      standing(it),
+      standing(it, isKnown),
+      !isKnown && el("p.empty", UNKNOWN),
       el(
         "div.halves",
         card("Bill", choice, lines),
@@ -58,8 +65,8 @@ function payment(name) {
   return { values: { id }, whenDone: () => sessionStorage.removeItem(key) };
 }
 
-/** @param {Tenant} it */
-function standing(it) {
+/** @param {Tenant} it @param {boolean} isKnown */
+function standing(it, isKnown) {
   const { name, max_running, max_workers, weight, monthly_budget, budget_action, dedicated, prepaid } = it;
   const values = { max_running, max_workers, weight, monthly_budget, budget_action, dedicated, prepaid };
   const actions = [
@@ -70,7 +77,7 @@ function standing(it) {
   ];
   return headline(
     name,
-    it.state,
+    isKnown ? it.state : "unknown",
     actions,
     facts({
       Balance: it.balance !== null && el("b", dollars(it.balance)),

@@ -173,6 +173,9 @@ for (const [screen, query] of screens) {
 const days = await page.locator(".days span:visible").evaluateAll((all) => all.map((it) => it.getBoundingClientRect()));
 assert.ok(days.length >= 5 && days.slice(1).every((day, before) => day.left >= (days[before]?.right ?? 0)));
 
+await opens("tenant", { name: "lab-l" });
+await sees("main", /unknown.*check its spelling/s);
+
 cli("cancel", MARKUP);
 await opens("trials", { tenant: MARKUP });
 await sees("tr", /cancelling.*is ending its processes/);
