@@ -247,12 +247,17 @@ impl<'a> Placement<'a> {
         self.queues.real().filter(is_over).flat_map(QueueHead::unplaced)
     }
 
-    /// The pool's own workers and the base workers: those whose attempts it learns from.
-    pub fn workers_near(&self, pool: &PoolSupply) -> impl Iterator<Item = &'a Worker> {
+    /// The pool's own workers and the base workers: those whose attempts it learns from. `is_wanted` is asked first.
+    pub fn workers_near(
+        &self,
+        pool: &PoolSupply,
+        is_wanted: impl Fn(&&Worker) -> bool,
+    ) -> impl Iterator<Item = &'a Worker> {
         let id = pool.id;
         let is_near =
             move |worker: &&Worker| self.supply.pool_of(worker).is_some_and(|it| it.id == id || !it.is_scaled());
-        self.snapshot.all_workers().filter(is_near).filter(|worker| Stage::of(worker, self.snapshot).is_some())
+        let wanted = self.snapshot.all_workers().filter(is_wanted);
+        wanted.filter(is_near).filter(|worker| Stage::of(worker, self.snapshot).is_some())
     }
 
     /// How many machines the cap over all pools leaves once every trial that can have a place has one.

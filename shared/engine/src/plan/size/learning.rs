@@ -59,13 +59,9 @@ fn learn_in(pool: &PoolSupply, snapshot: &Snapshot, placement: &Placement, now: 
         ..News::default()
     };
 
-    let mut is_busy = false;
-    for worker in placement.workers_near(pool) {
-        is_busy |= !worker.attempts.is_empty();
-        // Both an attempt's end and the end of the boot set `idle_since`.
-        if worker.idle_since <= before.seen.workers {
-            continue;
-        }
+    let busy = || placement.workers_near(pool, |worker| !worker.attempts.is_empty());
+    // Both an attempt's end and the end of the boot set `idle_since`.
+    for worker in placement.workers_near(pool, |worker| worker.idle_since > before.seen.workers) {
         for ended in worker.last_ended.iter().filter(|ended| is_news(ended.at, before.seen.workers, &mut seen.workers))
         {
             news.ended.push((ended.task.clone(), ended.held_for.0));
@@ -75,11 +71,10 @@ fn learn_in(pool: &PoolSupply, snapshot: &Snapshot, placement: &Placement, now: 
         let ready_at = ready_at.filter(|at| is_news(*at, before.seen.workers, &mut seen.workers));
         news.booted.extend(ready_at.map(|at| at.since(worker.came_at)));
     }
-    if seen == before.seen && !before.is_behind(now, &news, is_busy) {
+    if seen == before.seen && !before.is_behind(now, &news, busy().next().is_some()) {
         return None;
     }
-    let attempts = placement.workers_near(pool).flat_map(|worker| worker.running());
-    let running: Vec<Running> = attempts.map(Running::of).collect();
+    let running: Vec<Running> = busy().flat_map(|worker| worker.running()).map(Running::of).collect();
     let mut learnt = before.clone();
     learnt.observe(now, &news, &running);
     (learnt.pool, learnt.seen) = (pool.name.to_owned(), seen);
