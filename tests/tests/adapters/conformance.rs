@@ -35,6 +35,7 @@ async fn suite(store: &impl Store) {
     many_keys_are_read_at_once(store).await;
     many_items_are_deleted_at_once(store).await;
     a_partition_is_read_in_order_from_any_point(store).await;
+    a_range_of_a_long_partition_has_its_own_keys(store).await;
     a_page_ends_near_one_megabyte(store).await;
     the_index_follows_a_trial(store).await;
     what_is_past_a_limit_is_refused(store).await;
@@ -162,6 +163,24 @@ async fn a_partition_is_read_in_order_from_any_point(store: &impl Store) {
     let page = store.query(&query(None, true)).await.unwrap();
     assert_eq!((sort_keys(&page.items), page.next.as_deref()), (vec!["😀", "\u{ff5e}"], Some("\u{ff5e}")));
     assert_eq!(store.query(&Query::of("orde")).await.unwrap(), Default::default());
+}
+
+/// The emulator takes another path through a partition of more than 100 items.
+async fn a_range_of_a_long_partition_has_its_own_keys(store: &impl Store) {
+    let all = Vec::from_iter((100..400).step_by(2).map(|n| n.to_string()));
+    for some in all.chunks(MAX_WRITES) {
+        store.commit(&Vec::from_iter(some.iter().map(|sk| put(&key("long", sk), "")))).await.unwrap();
+    }
+    for (after, until) in [("0", "9"), ("120", "180"), ("121", "181"), ("120", "121"), ("397", "398"), ("398", "9")] {
+        for limit in [None, Some(20)] {
+            let read = async |query| query_all(store, Query { limit, ..query }).await.unwrap();
+            let keys = || all.iter().map(String::as_str);
+            let between = read(Query::between("long", after, until)).await;
+            assert_eq!(sort_keys(&between), Vec::from_iter(keys().filter(|sk| after < *sk && *sk <= until)));
+            let before = read(Query { after: Some(until.into()), backwards: true, ..Query::of("long") }).await;
+            assert_eq!(sort_keys(&before), Vec::from_iter(keys().rev().filter(|sk| *sk < until)));
+        }
+    }
 }
 
 async fn a_page_ends_near_one_megabyte(store: &impl Store) {

@@ -6,9 +6,10 @@ No answer changes, and every client gains alike.
 import gc
 import threading
 import time
-from bisect import bisect_left, insort
+from bisect import bisect_left, bisect_right, insort
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from itertools import pairwise
 from typing import Any
 
 from ministack.core import iam_evaluator
@@ -52,14 +53,26 @@ def one_page(partition: dict[str, Any], keys: Iterable[str], limit: int | None) 
     """A little more than a page holds."""
     size = 0
     for count, key in enumerate(keys):
-        if size > 2 * dynamodb._DDB_PAGE_SIZE_BYTES or (limit is not None and count > limit + 1):
+        if size > 1.5 * dynamodb._DDB_PAGE_SIZE_BYTES or (limit is not None and count > limit + 1):
             return
         size += sum(len(value.get("S", "")) for value in partition[key].values())
         yield key
 
 
+def matching(request: Any, partition: dict[str, Any], keys: list[str]) -> tuple[int, int]:
+    """The run of keys that the condition lets through. It gives one answer between any two of its values."""
+    values, names = request["ExpressionAttributeValues"], request.get("ExpressionAttributeNames", {})
+    edges = {find(keys, it["S"]) for it in values.values() if "S" in it for find in (bisect_left, bisect_right)}
+    runs = [
+        (low, high)
+        for low, high in pairwise(sorted(edges | {0, len(keys)}))
+        if dynamodb._evaluate_condition(request.get("KeyConditionExpression", ""), partition[keys[low]], values, names)
+    ]
+    return (runs[0][0], runs[-1][1]) if runs else (0, 0)
+
+
 def query(request: Any) -> Any:
-    """A page begins at an end of its partition, or at a key that the request names. ministack gets only those runs."""
+    """ministack looks at the whole partition, so it is shown only the page."""
     table = dynamodb._tables.get(request.get("TableName", ""))
     values = [value.get("S") for value in request.get("ExpressionAttributeValues", {}).values()]
     long = [pk for pk in values if table and len(table["items"].get(pk, ())) > SHORT]
@@ -72,14 +85,17 @@ def query(request: Any) -> Any:
         if id(partition) not in SORTED:
             SORTED[id(partition)] = (partition, sorted(partition))
         keys = SORTED[id(partition)][1]
-        values.append(request.get("ExclusiveStartKey", {}).get(table["sk_name"], {}).get("S"))
-        places = {bisect_left(keys, value) for value in values if value}
+        try:
+            low, high = matching(request, partition, keys)
+        except ValueError:
+            return original_query(request)
+        start = request.get("ExclusiveStartKey", {}).get(table["sk_name"], {}).get("S")
         if request.get("ScanIndexForward", True):
-            runs = [range(place, len(keys)) for place in places | {0}]
+            run = range(max(low, bisect_left(keys, start)) if start else low, high)
         else:
-            runs = [range(min(place, len(keys) - 1), -1, -1) for place in places | {len(keys)}]
-        pages = (one_page(partition, map(keys.__getitem__, run), request.get("Limit")) for run in runs)
-        table["items"][long[0]] = {key: partition[key] for page in pages for key in page}
+            run = range((min(high, bisect_right(keys, start)) if start else high) - 1, low - 1, -1)
+        page = one_page(partition, map(keys.__getitem__, run), request.get("Limit"))
+        table["items"][long[0]] = {key: partition[key] for key in page}
         try:
             return original_query(request)
         finally:
@@ -193,6 +209,8 @@ def poll_each_by_itself() -> None:
 def install() -> None:
     dynamodb._STREAM_RETENTION_SECONDS = STREAM_SECONDS
     dynamodb._condition_syntax_error = cache(dynamodb._condition_syntax_error)
+    tokens_of = cache(dynamodb._tokenize)
+    dynamodb._tokenize = lambda expression: list(tokens_of(expression))
     dynamodb._query, dynamodb._remove_item, dynamodb._set_item = query, remove_item, set_item
     parse_text = cache(original_parse_policy)
     iam_evaluator.parse_policy_document = lambda it: (parse_text if isinstance(it, str) else original_parse_policy)(it)
