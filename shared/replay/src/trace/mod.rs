@@ -70,7 +70,7 @@ pub struct Job {
 impl Trace {
     pub fn read(bytes: &[u8]) -> Result<Trace, TraceError> {
         let (text, has_replacements) = text::decode(bytes)?;
-        let log = match &text {
+        let log = match &text::without_fences(&text) {
             text if batch::is_json(text) => batch::read(text)?,
             text if swf::is_swf(text) => swf::read(text)?,
             text => rows::read(text)?,

@@ -17,5 +17,12 @@ pub fn decode(bytes: &[u8]) -> Result<(String, bool), TraceError> {
     if text.contains('\0') {
         return refuse("UTF-16 with no byte order mark, or is not text; save the trace in UTF-8");
     }
+    // A page or a chat that the text was copied from leaves its own spaces.
+    let text = text.replace('\u{a0}', " ");
     Ok((text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n"), has_replacements))
+}
+
+/// Markdown's code fences become empty lines, so that the others keep their numbers.
+pub fn without_fences(text: &str) -> String {
+    Vec::from_iter(text.split('\n').map(|line| if line.trim_start().starts_with("```") { "" } else { line })).join("\n")
 }

@@ -53,6 +53,7 @@ JobID           JobName              Submit    Elapsed
 10                 eval 2026-01-14T09:00:00   00:00:45
 ";
     assert_eq!(times(aligned), JOBS);
+    assert_eq!(times(&aligned.replace(' ', "\u{a0}")), JOBS);
 }
 
 #[test]
@@ -160,6 +161,7 @@ fn aws_batch_reads_alike_however_its_answers_are_joined() {
         format!("{}\n{}", json!({"jobSummaryList": [c, b], "nextToken": "x"}), json!({"jobs": [b, a]})),
         format!("{:#}", json!([a, b, c])),
         format!("{a}\n{b}\n{c}\n"),
+        format!("```json\n{:#}\n```\n", json!([a, b, c])),
     ] {
         assert_eq!((times(&text), read(&text).start), (JOBS.to_vec(), Time(CREATED)), "{text}");
     }
