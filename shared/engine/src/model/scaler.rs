@@ -24,6 +24,13 @@ pub struct Heartbeats {
     pub spent: Option<Spent>,
 }
 
+impl Heartbeats {
+    /// Whether there has been no outage since then, which would make a boot seem longer than it was.
+    pub fn have_watched_since(&self, time: Time) -> bool {
+        self.excused_at <= time
+    }
+}
+
 /// A status's version, and for how many milliseconds the scaler has watched it stay the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Heard(pub u64, pub u64);

@@ -130,6 +130,31 @@ fn an_hours_outage_loses_no_attempt() {
 }
 
 #[test]
+fn an_attempt_whose_order_an_outage_held_up_gets_its_whole_timeout() {
+    let mut deployment = Deployment::new(&format!("{TASK}timeout = '10m'\n[pools.lab]\nbase = true"));
+    ["a", "b", "c"].into_iter().for_each(|name| deployment.join(name, "g5.2xlarge"));
+    deployment.world().outage(Fault::MassPartition, MINUTE * 65);
+    deployment.submit("t", 580);
+    deployment.until_state("t", "running");
+    assert!(deployment.until(|d| d.is_process_running("t")) > HOUR);
+    deployment.settle();
+    assert_eq!(deployment.endings("t"), [Code::Succeeded]);
+}
+
+#[test]
+fn an_outage_during_a_boot_is_not_taken_for_a_slow_boot() {
+    let mut deployment = Deployment::new(&gpu(1, "boot_timeout = '5m'\n[tenants.ann]\ndedicated = true"));
+    deployment.submit_many("t", 60, 60, json!({}));
+    deployment.until(|d| d.desired("gpu") == 1);
+    deployment.world().outage(Fault::ScalerOutage, HOUR);
+    deployment.until(|d| d.count("t", "running") == 1);
+    deployment.submit_with("own", 5, json!({ "tenant": "ann" }));
+    assert!(deployment.until_state("own", "succeeded") < MINUTE * 30);
+    assert!(deployment.snapshot().group_states["gpu"].value.boot_time.is_some_and(|boot| boot.0 < MINUTE * 5));
+    deployment.settle();
+}
+
+#[test]
 fn the_excuse_for_mass_silence_has_a_ceiling() {
     let mut deployment = busy(3, 600);
     for id in ["t0", "t1", "t2"] {

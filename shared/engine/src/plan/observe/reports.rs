@@ -72,7 +72,7 @@ pub(in crate::plan) fn update(edit: &mut Edit, snapshot: &Snapshot, provider_new
             return;
         }
         if silence == Silence::Heard && heartbeats::is_calm(snapshot) {
-            enforce_orders(edit, status);
+            enforce_orders(edit, status, snapshot.heartbeats.excused_at);
         }
     }
     worker_state::judge(edit, snapshot, status, silence, presence);
@@ -198,15 +198,17 @@ fn give_up_on_restarts(edit: &mut Edit) -> bool {
 }
 
 /// The backstop for an agent that keeps up its heartbeat but does not do as it is told.
-fn enforce_orders(edit: &mut Edit, status: &Status) {
+fn enforce_orders(edit: &mut Edit, status: &Status, excused_at: Time) {
     let now = edit.now;
     for index in (0..edit.worker.attempts.len()).rev() {
         let held = &edit.worker.attempts[index];
+        // An outage may have kept the order from the agent.
+        let latest_start = excused_at.clamp(held.started_at, held.started_at + heartbeats::CEILING);
         let cause = match (report_of(status, held), held.stop) {
             (None, _) if !edit.worker.has_slot(index) => continue,
             (None, _) if now.since(held.started_at) > PATIENCE => Cause::AttemptNotTakenUp,
             (Some(_), Some(told)) if now.since(told) > held.time_to_stop() + PATIENCE => Cause::StopNotConfirmed,
-            (Some(_), None) if now.since(held.started_at) > held.timeout.0 + held.time_to_stop() + OVERRUN => {
+            (Some(_), None) if now.since(latest_start) > held.timeout.0 + held.time_to_stop() + OVERRUN => {
                 edit.worker.attempts[index].stop = Some(now);
                 continue;
             }

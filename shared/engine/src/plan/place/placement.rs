@@ -1,6 +1,7 @@
 //! The working state of one placement, and the moves that concern tenants, queues and supply at once.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::batches::Batches;
 use super::ids::{PoolId, RoomId, TrialIndex};
@@ -76,7 +77,11 @@ impl<'a> Placement<'a> {
     }
 
     pub(super) fn is_young(&self, worker: &Worker) -> bool {
-        worker.first_ready_at.is_none_or(|ready_at| self.now.since(ready_at) < ready_at.since(worker.came_at) * TENURE)
+        let Some(ready_at) = worker.first_ready_at else { return true };
+        // A machine that took longer probably waited for the end of an outage.
+        let pool = self.snapshot.config.pools.get(&worker.pool).filter(|_| worker.machine.is_some());
+        let boot = ready_at.since(worker.came_at).min(pool.map_or(Duration::MAX, |pool| pool.boot_timeout.0));
+        self.now.since(ready_at) < boot * TENURE
     }
 
     /// Whether the trial could run there once the machine is empty. A new machine fits because its pool does.

@@ -69,6 +69,7 @@ fn learn_in(pool: &PoolSupply, snapshot: &Snapshot, placement: &Placement, now: 
         }
         let ready_at = worker.first_ready_at.filter(|_| worker.machine.is_some());
         let ready_at = ready_at.filter(|at| is_news(*at, before.seen.workers, &mut seen.workers));
+        let ready_at = ready_at.filter(|_| snapshot.heartbeats.have_watched_since(worker.came_at));
         news.booted.extend(ready_at.map(|at| at.since(worker.came_at)));
     }
     if seen == before.seen && !before.is_behind(now, &news, busy().next().is_some()) {

@@ -119,7 +119,9 @@ fn follow_requests(state: &mut GroupState, group: &Group, machines: u32, now: Ti
 
 fn learn_from_machines(state: &mut GroupState, workers: &[&Worker], snapshot: &Snapshot) {
     let boots = workers.iter().filter_map(|worker| Some((worker.first_ready_at?, worker.came_at)));
-    if let Some((ready_at, came_at)) = boots.max() {
+    if let Some((ready_at, came_at)) =
+        boots.max().filter(|(_, came_at)| snapshot.heartbeats.have_watched_since(*came_at))
+    {
         state.boot_time = Some(Span(ready_at.since(came_at)));
     }
     // A change of types that was pushed but not deployed would start machine after machine that does not fit.
