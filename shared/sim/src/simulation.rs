@@ -28,6 +28,8 @@ const TIME_TO_SETTLE_AFTER_A_PUSH: Duration = HOUR.saturating_mul(26);
 /// Events that were delayed by a fault may still come for this long.
 const STRAGGLERS: Duration = MINUTE.saturating_mul(4);
 const FLOODER: &str = "flood";
+/// In seconds.
+const LONGEST_OF_A_FLOOD: u32 = 90;
 
 pub struct Simulation {
     executor: Executor,
@@ -133,7 +135,7 @@ impl Simulation {
 
     /// Trials of one more tenant keep coming until all others have ended. If any of those starves, that never happens.
     fn flood(&mut self) -> Result<(), Violation> {
-        let (give_up_at, mut sent) = (self.world().now() + TIME_TO_SETTLE / 2, 0);
+        let (began, mut sent) = (self.world().now(), 0);
         loop {
             let mut world = self.world();
             let open = || world.seen.trials.values().filter(|trial| trial.state.outcome().is_none());
@@ -144,12 +146,12 @@ impl Simulation {
                 world.seen.trials.values().filter(|t| t.tenant == FLOODER && t.state.outcome().is_some()).count();
             while sent < ended + 16 {
                 sent += 1;
-                let input = json!({ "secs": world.rng.u32(30..=90) });
+                let input = json!({ "secs": world.rng.u32(30..=LONGEST_OF_A_FLOOD) });
                 let needs = json!({ "cpus": 1, "gpus": 0 });
                 world.send(&json!({ "id": format!("f-{sent}"), "task": "work", "tenant": FLOODER, "needs": needs, "input": input }).to_string());
             }
             world.resume_what_waits();
-            if world.now() >= give_up_at {
+            if world.now() >= began + TIME_TO_SETTLE / 2 + earned_by_flooder(&world, began) {
                 world.violate(Invariant::Progress, format!("{starving} starves"));
             }
             drop(world);
@@ -205,6 +207,14 @@ impl Simulation {
             simulated: world.now().since(START),
         }
     }
+}
+
+/// Fair share gives it turns for each trial that another tenant has had, so a long backlog takes long without starving.
+fn earned_by_flooder(world: &World, since: Time) -> Duration {
+    let others = world.seen.trials.values().filter(|trial| trial.tenant != FLOODER);
+    let served = others.filter(|trial| trial.attempts.last().is_some_and(|attempt| attempt.started_at > since));
+    let turns: f64 = served.map(|trial| 1.0 / world.limits_of(&trial.tenant).weight).sum();
+    (SECOND * LONGEST_OF_A_FLOOD).mul_f64(turns)
 }
 
 fn unlike_gpus() -> Hardware {

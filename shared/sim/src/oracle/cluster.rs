@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use spillway_engine::basics::time::{MINUTE, SECOND, Time};
+use spillway_engine::basics::time::{HOUR, MINUTE, SECOND, Time};
 use spillway_engine::config::Pool;
 use spillway_engine::model::allocator::{AllocatorReport, JobEnd, Request};
 use spillway_engine::model::cluster::ClusterState;
@@ -216,6 +216,15 @@ pub(super) fn bears_out(world: &World, pool_name: &str, worker: &str, cause: &Ca
     })
 }
 
+/// An hour after an allocation had too little time for the trial, another is tried.
+fn found_too_little_time(world: &World, trial: &Trial) -> bool {
+    let sample = state(world).and_then(|state| state.sample);
+    sample.zip(world.config.tasks.get(&trial.task)).is_some_and(|(sample, task)| {
+        let needed = trial.timeout.unwrap_or(task.timeout).0 + task.kill_grace.0;
+        world.now().since(sample.at) + SKEW >= HOUR && needed + SECOND * 10 > sample.usable.0
+    })
+}
+
 pub(super) fn blocks(world: &World, trial: &Trial, block: &ClusterBlock) -> bool {
     let report: Option<AllocatorReport> = stored(world, Key::allocator_report(POOL));
     match block {
@@ -225,7 +234,7 @@ pub(super) fn blocks(world: &World, trial: &Trial, block: &ClusterBlock) -> bool
         ClusterBlock::AllocatorTroubled(said) => report.is_some_and(|report| report.trouble.as_ref() == Some(said)),
         ClusterBlock::QueueFull(most) => pool(world).is_some_and(|pool| pool.max_queued == Some(*most)),
         ClusterBlock::SubmitCap { said, .. } => said == CAP && world.cluster.refusals.contains(&CAP),
-        ClusterBlock::Probing => Wanted::by(world, trial).names_a_card(),
+        ClusterBlock::Probing => Wanted::by(world, trial).names_a_card() || found_too_little_time(world, trial),
         // Each allocation has what its arguments ask for, and a card that any trial takes.
         ClusterBlock::Lacks(_) => false,
         ClusterBlock::TooShort { needed, usable, .. } => {

@@ -14,7 +14,7 @@ use crate::world::group::AutoScalingGroup;
 use crate::world::seen::READ_LAG;
 
 impl World {
-    pub(super) fn limits_of(&self, tenant: &str) -> Tenant {
+    pub(crate) fn limits_of(&self, tenant: &str) -> Tenant {
         let stored = self.table.peek(&Key::tenant(tenant), Record::clone);
         self.config.tenant(tenant, if let Some(Record::Tenant(it)) = &stored { Some(&it.settings) } else { None })
     }

@@ -66,7 +66,8 @@ fn difference(world: &World, mut kept: Snapshot, mut full: Snapshot) -> Option<S
     }
     let is_behind = |worker: &&Worker| {
         let version = |snapshot: &Snapshot| snapshot.statuses.get(&worker.mailbox).map_or(0, |status| status.version);
-        let heard = full.heartbeats.heard.get(&worker.name);
+        // What was heard of an earlier worker of this name counts for nothing.
+        let heard = full.heartbeats.heard.get(&worker.name).filter(|_| worker.came_at <= full.heartbeats.at);
         heard.is_some_and(|heard| heard.1 > 0 && version(&kept) < heard.0 && heard.0 <= version(&full))
     };
     if let Some(worker) = full.all_workers().find(is_behind) {

@@ -2,6 +2,7 @@
 
 use spillway_engine::basics::time::SECOND;
 use spillway_engine::model::hold::TaskState;
+use spillway_engine::model::mailbox::Ending;
 use spillway_engine::model::trial::{Code, Trial, TrialState};
 use spillway_engine::table::record::Record;
 
@@ -49,13 +50,16 @@ fn count_false_start(world: &mut World, trial: &Trial) {
     if world.config.tasks.get(&trial.task).is_some_and(|task| task.takes_any_command()) {
         return;
     }
+    // A cancel replaces the attempt's outcome, whatever that was.
+    let run = world.computers.get(&attempt.worker).and_then(|computer| computer.runs.get(&attempt.id));
+    let is_hidden = outcome.code == Code::Cancelled && run.is_some_and(|it| matches!(it.ending, Ending::NotStarted(_)));
     let (seen, place) = (&mut world.seen, (attempt.worker.clone(), trial.task.clone()));
     if outcome.code != Code::NotStarted {
         seen.unstarted_on.remove(&place);
-        return;
     }
     // What a submit's own files cause says nothing of the task or the worker.
-    if seen.pipelines.sent.get(&trial.digest).is_some_and(Pipelines::lacks_a_source) {
+    let is_senders_own = seen.pipelines.sent.get(&trial.digest).is_some_and(Pipelines::lacks_a_source);
+    if is_senders_own || outcome.code != Code::NotStarted && !is_hidden {
         return;
     }
     seen.unstarted
