@@ -77,7 +77,7 @@ function standing(it, isKnown) {
   ];
   return headline(
     name,
-    isKnown ? it.state : "unknown",
+    isKnown ? it.state : "not_found",
     actions,
     facts({
       Balance: it.balance !== null && el("b", dollars(it.balance)),

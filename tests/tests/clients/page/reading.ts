@@ -174,7 +174,7 @@ const days = await page.locator(".days span:visible").evaluateAll((all) => all.m
 assert.ok(days.length >= 5 && days.slice(1).every((day, before) => day.left >= (days[before]?.right ?? 0)));
 
 await opens("tenant", { name: "lab-l" });
-await sees("main", /unknown.*check its spelling/s);
+await sees("main", /not found.*check its spelling/s);
 
 cli("cancel", MARKUP);
 await opens("trials", { tenant: MARKUP });
