@@ -88,8 +88,8 @@ bench-policy:
 bench-ui: $(NODE_TOOLS)
 	$(WITH_CLIENTS) cargo bench --workspace --locked --profile dev --bench ui
 
-# FIGURES may be any of: latency run burst peers noops cluster reads cost agent resident files files-memory functions.
-# The last needs `make dist`.
+# FIGURES may be any of: latency run burst peers noops cluster reads cost agent resident files files-memory functions mix.
+# `functions` needs `make dist`, and `mix` the last release's programs in the folder LAST_RELEASE.
 FIGURES ?= latency
 bench: build $(if $(filter files files=%,$(FIGURES)),$(CLIENTS)/ready) \
 	$(if $(filter peers% cluster%,$(FIGURES)),$(PEERS)/ready) $(if $(filter cluster%,$(FIGURES)),$(SLURM)/ready)

@@ -8,6 +8,7 @@ mod files;
 mod functions;
 mod latency;
 mod measure;
+mod mix;
 mod peers;
 mod reads;
 mod run;
@@ -22,6 +23,7 @@ fn main() {
             "latency" => latency::run(count.unwrap_or(40)),
             "run" => run::run(count.unwrap_or(40)),
             "burst" => burst::run(count.unwrap_or(10_000)),
+            "mix" => mix::run(count.unwrap_or(40)),
             "peers" => peers::run(count.unwrap_or(2000), ""),
             "noops" => peers::run(count.unwrap_or(2000), "Spillway"),
             "reads" => reads::run(count.unwrap_or(20_000)),
