@@ -148,6 +148,8 @@ pub fn check_quiet(world: &mut World, since: Time, invocations_before: i64) {
     let minutes = world.now().since(since).as_secs() / 60;
     let invocations = world.platform.unprompted_invocations() - invocations_before;
     // Beside the schedule: a tick's jitter, and the last wake timers and events on their way.
-    let quiet = invocations <= minutes as i64 + 6;
+    // An agent that comes back meanwhile knocks, is let in and is set up.
+    let returned = world.seen.workers.values().filter(|it| it.machine.is_none() && it.came_at >= since).count();
+    let quiet = invocations <= minutes as i64 + 6 + 3 * returned as i64;
     world.require(quiet, Invariant::ComesToRest, || format!("{invocations} invocations in {minutes} quiet minutes"));
 }
