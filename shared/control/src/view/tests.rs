@@ -439,10 +439,7 @@ fn a_preview_names_the_waiting_trials_that_a_config_would_strand() {
 fn usage_since_a_time_ago_covers_whole_days_up_to_today() {
     let world = World::new();
     let line = Usage { day: "2027-02-01".into(), pool: "gpu".into(), attempts: 1, ..Usage::default() };
-    world.put(
-        Key { pk: spillway_engine::table::key::usage_partition("2027-02"), sk: "line".into() },
-        Record::Usage(line),
-    );
+    world.put(line.key(), Record::Usage(line));
     let filter = UsageFilter { from: Some("6d 12h".into()), ..UsageFilter::default() };
     let report = block_on(usage(&world.store, &filter, Time::parse("2027-02-01T08:00:00Z").unwrap())).unwrap();
     assert_eq!((report.from.as_str(), report.to.as_str(), report.total.attempts), ("2027-01-25", "2027-02-01", 1));

@@ -53,7 +53,7 @@ JobID           JobName              Submit    Elapsed
 10                 eval 2026-01-14T09:00:00   00:00:45
 ";
     assert_eq!(times(aligned), JOBS);
-    assert_eq!(times(&aligned.replace(' ', "\u{a0}")), JOBS);
+    assert_eq!(times(aligned.replace(' ', "\u{a0}")), JOBS);
 }
 
 #[test]
