@@ -4,6 +4,7 @@ use serde_json::json;
 use spillway_engine::basics::time::{MINUTE, SECOND, Time};
 use spillway_engine::plan::ec2::wordings::NO_SPOT_CAPACITY;
 use spillway_sim::coverage::Fault;
+use spillway_sim::world::group::Quirks;
 
 use crate::deployment::{Deployment, TASK, assert_says, gpu, pool};
 
@@ -118,6 +119,21 @@ fn a_withdrawn_request_holds_the_shared_cap_for_a_while_and_says_so() {
         ("all pools together are at max_workers = 1", 0)
     );
     assert!(deployment.until_state("t", "succeeded") < MINUTE * 4, "the failing pool took the cap again");
+}
+
+#[test]
+fn a_second_withdrawn_request_holds_the_shared_cap_for_as_long_as_the_first() {
+    let pools = pool("a", "g6.xlarge", 2, "") + &pool("b", "g5.2xlarge", 2, "");
+    let quirks = Quirks { reaction: 1_000_000, ..Quirks::default() };
+    let mut deployment = Deployment::with(&format!("max_workers = 2\n{TASK}{pools}"), quirks);
+    deployment.submit_many("t", 2, 5, json!({ "needs": { "instance_type": "g6.xlarge" } }));
+    deployment.until(|d| d.desired("a") == 2);
+    deployment.send(json!({ "action": "cancel", "id": "t0" }));
+    deployment.pass(SECOND * 80);
+    deployment.send(json!({ "action": "cancel", "id": "t1" }));
+    deployment.until(|d| d.desired("a") == 0);
+    deployment.submit_many("other", 2, 5, json!({ "needs": { "instance_type": "g5.2xlarge" } }));
+    assert!(deployment.until(|d| d.desired("b") == 2) >= SECOND * 85);
 }
 
 #[test]

@@ -93,7 +93,8 @@ fn retarget(
         }
         (Action::ScaleOut, why_add.unwrap_or(Cause::UnaskedMachines))
     } else {
-        state.lowered_at = now;
+        // A launch may be under way for this request too, however long ago another was withdrawn.
+        (state.lowered_at, state.withdrawn_at) = (now, None);
         let own = snapshot.sampled_workers().filter(|worker| worker.group() == Some(&before.name));
         let left = own.filter_map(|worker| worker.state.parting());
         let cause = match (
