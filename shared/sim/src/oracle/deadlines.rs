@@ -63,7 +63,8 @@ fn must_fail_by(world: &World, trial: &Trial) -> Option<Time> {
         return None;
     }
     let arrivals = all.iter().chain([&trial.id]).filter_map(|name| Some(world.seen.pipelines.came.get(name)?.0));
-    let last_arrival = arrivals.fold(world.calm_from(), Time::max);
+    // A scaler that has died holds its lease past the next tick.
+    let last_arrival = arrivals.fold(world.calm_from() + MINUTE, Time::max);
     let lapses = all.iter().filter(|name| is_missing(name)).filter_map(|name| world.seen.expected.get(name));
     let stated = if all.iter().any(is_missing) { FOR_A_NAME } else { FOR_A_CYCLE };
     Some(lapses.map(|notice| notice.expires + MINUTE * 2).fold(last_arrival + stated, Time::max))
