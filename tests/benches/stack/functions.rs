@@ -1,5 +1,6 @@
 //! The release build of each function: its zip's size, the time from exec to its first poll, and its peak memory.
 
+use std::collections::HashMap;
 use std::io::Read;
 use std::net::TcpListener;
 use std::path::Path;
@@ -7,6 +8,7 @@ use std::process::{Command, Stdio};
 use std::time::Instant;
 
 use serde_json::json;
+use spillway_engine::basics::names;
 use spillway_tests::{Stack, binary, repository_file};
 
 use crate::burst;
@@ -32,24 +34,30 @@ pub fn run(trials: usize) {
     names.sort();
     for name in names.iter().map(|name| name.to_str().unwrap()) {
         let zip = programs.join(name).join("bootstrap.zip").metadata().unwrap().len() as f64 / 1e6;
-        let starts: Vec<_> =
-            (0..STARTS).map(|_| start_millis(&stack, &programs.join(name).join("bootstrap"))).collect();
-        let memory =
-            stack.function_pids(name).into_iter().map(|pid| memory_of(pid).unwrap().peak).fold(f64::NAN, f64::max);
+        let (bootstrap, variables) = (programs.join(name).join("bootstrap"), variables_of(&stack, name));
+        let starts: Vec<_> = (0..STARTS).map(|_| start_millis(&stack, &bootstrap, &variables)).collect();
+        let memory = stack.function_pids(name).into_iter().map(|pid| memory_of(pid).unwrap().peak).reduce(f64::max);
+        let memory = memory.map_or("not run".to_owned(), |peak| format!("{peak:.0} MB"));
         let (median, p95) = (percentile(&starts, 0.5), percentile(&starts, 0.95));
-        println!("| {name} | {zip:.1} MB | {median:.0} ms | {p95:.0} ms | {memory:.0} MB |");
+        println!("| {name} | {zip:.1} MB | {median:.0} ms | {p95:.0} ms | {memory} |");
     }
 }
 
-fn start_millis(stack: &Stack, bootstrap: &Path) -> f64 {
+/// Those that the template gives it.
+fn variables_of(stack: &Stack, function: &str) -> HashMap<String, String> {
+    let call = aws_sdk_lambda::Client::new(&stack.aws).get_function_configuration();
+    let found = stack.block_on(call.function_name(names::function(&stack.name, function)).send()).unwrap();
+    found.environment.unwrap().variables.unwrap()
+}
+
+fn start_millis(stack: &Stack, bootstrap: &Path, variables: &HashMap<String, String>) -> f64 {
     let runtime_api = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut command: Command = stack.command(bootstrap);
-    command.stdout(Stdio::null()).envs([
+    command.stdout(Stdio::null()).envs(variables).envs([
         ("AWS_LAMBDA_RUNTIME_API", runtime_api.local_addr().unwrap().to_string().as_str()),
         ("AWS_LAMBDA_FUNCTION_NAME", "bench"),
         ("AWS_LAMBDA_FUNCTION_MEMORY_SIZE", "128"),
         ("AWS_LAMBDA_FUNCTION_VERSION", "$LATEST"),
-        ("SPILLWAY_DEPLOYMENT", &stack.name),
     ]);
     let began = Instant::now();
     let mut function = command.spawn().unwrap();
