@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Stdio;
 
-use aws_sdk_sqs::types::QueueAttributeName::{RedrivePolicy, VisibilityTimeout};
+use aws_sdk_sqs::types::QueueAttributeName::{DelaySeconds, RedrivePolicy, VisibilityTimeout};
 use serde_json::{Value, json};
 use spillway_control::store::Store;
 use spillway_engine::table::Write;
@@ -39,6 +39,7 @@ fn each_message_is_accepted_known_as_a_repeat_or_rejected() {
     a_repeat_does_nothing_and_other_content_is_rejected(&stack);
     a_bad_message_names_its_cause_and_holds_up_no_other(&stack);
     submit_refuses_what_intake_would_reject(&stack);
+    submit_returns_once_what_it_sent_can_be_shown(&stack);
     ids_cannot_drive_the_terminal_and_a_closed_pipe_is_quiet(&stack);
     what_cannot_be_recorded_becomes_a_dead_letter_and_is_redriven(&stack);
 }
@@ -129,6 +130,23 @@ fn submit_refuses_what_intake_would_reject(stack: &Stack) {
     let mut piped = stack.command(binary("spillway"));
     piped.args(["submit", "--input", "7", "--wait", "--json"]).stdin(fs::File::open(stack.path("f.jsonl")).unwrap());
     assert_eq!(column(&serde_json::from_slice(&piped.output().unwrap().stdout).unwrap(), "output"), ["7"]);
+}
+
+fn submit_returns_once_what_it_sent_can_be_shown(stack: &Stack) {
+    let delay = |seconds: &str| {
+        let set = stack.sqs().set_queue_attributes().queue_url(&stack.env["SPILLWAY_QUEUE_URL"]);
+        stack.block_on(set.attributes(DelaySeconds, seconds).send()).unwrap();
+    };
+    delay("2");
+    let notice = |id: &str| json!({"action": "expect", "id": id, "task": "echo", "in": "1d"});
+    for (message, code) in [(notice("soon"), "expected"), (notice("same"), "succeeded")] {
+        let sent = stack.try_cli(&["submit", &message.to_string()]);
+        assert!(sent.code == 0 && !sent.stderr.contains("not yet seen"), "{sent:?}");
+        assert_eq!(stack.cli_json(&["show", message["id"].as_str().unwrap()])["state"], code);
+    }
+    stack.run("submit echo --id delayed");
+    stack.run("show delayed");
+    delay("0");
 }
 
 fn ids_cannot_drive_the_terminal_and_a_closed_pipe_is_quiet(stack: &Stack) {

@@ -4,11 +4,13 @@
 //! applies, before it is sent and again for as long as it has not been recorded.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Display;
 use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use spillway_control::arrays;
+use spillway_control::store::Store;
 use spillway_control::view::{self, BatchView, Census, Origin, TrialResult};
 use spillway_engine::basics::text::{count, quote};
 use spillway_engine::basics::time::{SECOND, parse_duration};
@@ -65,6 +67,7 @@ pub async fn report(
         output::note(format!("submitted {}", clean(id)));
     }
     let mut poll = Poll::new(waiting.wait_timeout);
+    until_noticed(deployment, sent.notices(), &mut poll).await?;
     if waiting.wait {
         await_recorded(deployment, sent, &mut poll).await?;
         return match shape {
@@ -126,8 +129,29 @@ async fn until_recorded(
         }
         poll.pause(unseen < before).await?;
     }
-    let late = format!("the queue holds {} not yet seen in the table", count(unseen, "trial"));
-    Ok((unseen > 0).then(|| format!("{late}; if that lasts, run `spillway doctor`")))
+    Ok((unseen > 0).then(|| still_queued(count(unseen, "trial"))))
+}
+
+/// A notice counts as recorded once it, or its trial, can be shown.
+async fn until_noticed(deployment: &Deployment, mut unseen: Vec<&str>, poll: &mut Poll) -> Result<()> {
+    let keys_of = |id: &&str| [Key::expected_trial(id), Key::trial(id)];
+    while !unseen.is_empty() && poll.quiet_for() < INTAKE_PATIENCE {
+        let before = unseen.len();
+        let window = unseen.split_off(before.saturating_sub(WINDOW));
+        let keys = Vec::from_iter(window.iter().flat_map(keys_of));
+        let found = deployment.store.get_many(&keys).await.unwrap_or_default();
+        let found = BTreeSet::from_iter(found.into_iter().map(|item| item.key));
+        unseen.extend(window.into_iter().filter(|id| !keys_of(id).iter().any(|key| found.contains(key))));
+        poll.pause(unseen.len() < before).await?;
+    }
+    if !unseen.is_empty() {
+        output::note(still_queued(count(unseen.len(), "notice")));
+    }
+    Ok(())
+}
+
+fn still_queued(what: impl Display) -> String {
+    format!("the queue holds {what} not yet seen in the table; if that lasts, run `spillway doctor`")
 }
 
 async fn see_batch_out(deployment: &Deployment, name: &str, poll: &mut Poll, json: bool) -> Result<()> {

@@ -44,6 +44,8 @@ pub struct Outgoing {
     spooled: usize,
     /// The digest of each submit's content, by the digest of its id.
     submits: BTreeMap<u128, u128>,
+    /// The ids of the trials that are only expected.
+    notices: BTreeSet<String>,
     problems: Vec<OnLine<String>>,
     /// What an older function would not understand.
     novelties: BTreeSet<&'static str>,
@@ -52,8 +54,8 @@ pub struct Outgoing {
 impl Outgoing {
     pub fn new(config: &Config) -> Outgoing {
         let (config, spool) = (config.clone(), BufWriter::new(SpooledTempFile::new(KEPT_IN_MEMORY)));
-        let (submits, problems, novelties) = Default::default();
-        Outgoing { config, spool, count: 0, spooled: 0, submits, problems, novelties }
+        let (submits, notices, problems, novelties) = Default::default();
+        Outgoing { config, spool, count: 0, spooled: 0, submits, notices, problems, novelties }
     }
 
     /// All that was added, repeats included.
@@ -63,6 +65,10 @@ impl Outgoing {
 
     pub fn submit_count(&self) -> usize {
         self.submits.len()
+    }
+
+    pub fn notices(&self) -> Vec<&str> {
+        self.notices.iter().map(String::as_str).collect()
     }
 
     /// Whether there is no point in adding more.
@@ -103,6 +109,7 @@ impl Outgoing {
             }
             Message::Expect(expect) => {
                 note_expected(expect, now(), false, None, &self.config).map_err(|rejection| rejection.reason)?;
+                self.notices.insert(expect.id.clone());
             }
             Message::Cancel(_) => {}
             Message::Keep(_) | Message::Stop(_) => self.novelties.extend([release::SERVICE]),
