@@ -1,6 +1,9 @@
 //! What a scaler's process keeps from one invocation to the next.
 
+use std::collections::BTreeSet;
+
 use spillway_engine::model::scaler::{Changed, JournalPage};
+use spillway_engine::table::key::Key;
 use spillway_engine::table::snapshot::Snapshot;
 
 use super::healing::{self, Healing};
@@ -27,6 +30,8 @@ pub(super) struct Kept {
     /// Whether all statuses were read in this turn. Heartbeats change them, and wake nobody.
     pub has_all_statuses: bool,
     pub healing: Healing,
+    /// The workers for which an earlier turn's write may still land.
+    pub in_doubt: BTreeSet<Key>,
 }
 
 impl Memory {
@@ -46,7 +51,13 @@ impl Memory {
         self.kept = None;
         let Some(mut snapshot) = load::snapshot(store).await? else { return Ok(None) };
         refresh::newcomers(store, &mut snapshot, told).await?;
-        Ok(Some(Kept { snapshot, turn: 0, has_all_statuses: true, healing: Healing::default() }))
+        Ok(Some(Kept {
+            snapshot,
+            turn: 0,
+            has_all_statuses: true,
+            healing: Healing::default(),
+            in_doubt: BTreeSet::new(),
+        }))
     }
 
     /// What a pass would plan on if it began now and was told this. It writes nothing. `None` if it would read everything.
@@ -66,6 +77,11 @@ impl Kept {
     /// Whether all of it was read in this turn.
     pub fn is_new(&self) -> bool {
         self.turn == 0
+    }
+
+    pub fn doubt(&mut self, doubted: &Changed) {
+        let workers = self.snapshot.workers.keys().map(|name| Key::worker(name));
+        self.in_doubt.extend(workers.filter(|key| doubted.everything || doubted.contains(key)));
     }
 
     /// False if everything must be read instead. If it fails halfway, the same hints finish the work later.

@@ -113,6 +113,11 @@ impl Held {
         told
     }
 
+    /// What earlier turns wrote without an answer, for as long as it may land.
+    pub fn doubted(&self) -> Option<&Changed> {
+        self.lease.doubted.as_ref().map(|(_, doubted)| doubted)
+    }
+
     pub fn journal(&self) -> Option<&JournalPage> {
         self.lease.journal.as_ref()
     }

@@ -91,6 +91,7 @@ async fn take_turn(
     let mut told = lease.begin_turn(store, clock.now()).await;
     let caught_up = memory.catch_up(store, lease.journal(), &mut told).await;
     let Some(mut kept) = caught_up.inspect_err(|_| lease.leave(&told))? else { return Ok(true) };
+    lease.doubted().into_iter().for_each(|doubted| kept.doubt(doubted));
     let noting = Noting::new(store);
     // The minute's tick looks too, in case a pass died between writing a chore and doing it.
     if told.heal || told.everything || told.keys.contains_key(CHORES) {

@@ -1,6 +1,7 @@
 //! One pass over a snapshot that is up to date: do what the plan says until it says to rest.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::take;
 use std::time::Duration;
 
 use futures::{StreamExt, stream};
@@ -8,7 +9,7 @@ use spillway_engine::basics::time::{SECOND, Time};
 use spillway_engine::config::Config;
 use spillway_engine::model::group::GroupCall;
 use spillway_engine::model::scaler::Changed;
-use spillway_engine::plan::{self, Change, Plan, Stale};
+use spillway_engine::plan::{self, Change, Plan, Stale, late_starts};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::record::Record;
 use spillway_engine::table::snapshot::{Groups, Snapshot};
@@ -41,8 +42,8 @@ pub(super) async fn run(
 ) -> Result<bool, StoreError> {
     let mut has_fresh_heads = kept.is_new();
     let (snapshot, mut all_heard_at) = (&mut kept.snapshot, kept.has_all_statuses.then(|| clock.now()));
-    let (failures, stale) = (BTreeMap::new(), Vec::new());
-    let mut pass = Pass { store, fleet, clock, deadline, snapshot, failures, stale, changes };
+    let (failures, stale, in_doubt) = (BTreeMap::new(), Vec::new(), take(&mut kept.in_doubt));
+    let mut pass = Pass { store, fleet, clock, deadline, snapshot, failures, stale, in_doubt, changes };
     cancel_progress::stop_running(store, clock, pass.snapshot).await?;
     let mut chore_time = Some(chores::SLICE);
     loop {
@@ -56,6 +57,7 @@ pub(super) async fn run(
                 refresh::all_statuses(store, pass.snapshot).await?;
                 all_heard_at = Some(clock.now());
             }
+            Plan::Commit(changes) if pass.may_meet_a_late_start(&changes) => pass.shut_out_late_starts(now).await?,
             // A start finds out that its trial is gone, but a request for a machine would not.
             Plan::Commit(changes) if !has_fresh_heads && changes.iter().any(Change::decides) => {
                 has_fresh_heads = true;
@@ -96,6 +98,8 @@ struct Pass<'a, S, F, C> {
     snapshot: &'a mut Snapshot,
     failures: BTreeMap<Key, u32>,
     stale: Vec<Key>,
+    /// The subjects of changes that gave no answer, and that may land yet.
+    in_doubt: BTreeSet<Key>,
     changes: &'a mut u32,
 }
 
@@ -124,11 +128,32 @@ impl<S: Store, F: Fleet, C: Clock> Pass<'_, S, F, C> {
                     self.forget(entry.clone());
                     self.stale.push(entry);
                 }
-                Tried::Failed { subject, writes, error } => failed.push((subject, writes, error)),
+                Tried::Failed { subject, writes, error } => {
+                    if matches!(error, StoreError::Unavailable(_)) && !writes.is_empty() {
+                        self.in_doubt.insert(subject.clone());
+                    }
+                    failed.push((subject, writes, error));
+                }
                 Tried::OutOfTime => {}
             }
         }
         if failed.is_empty() { Ok(()) } else { self.recover(failed).await }
+    }
+
+    fn may_meet_a_late_start(&self, changes: &[Change]) -> bool {
+        !self.in_doubt.is_empty() && changes.iter().any(|it| late_starts::starts_under_a_limit(it, self.snapshot))
+    }
+
+    async fn shut_out_late_starts(&mut self, now: Time) -> Result<(), StoreError> {
+        for _ in 0..TRIES {
+            let rewrites = late_starts::rewrites(self.snapshot, &self.in_doubt);
+            self.in_doubt = rewrites.iter().map(|rewrite| rewrite.subject.clone()).collect();
+            self.commit(rewrites, now).await?;
+            if self.in_doubt.is_empty() || self.clock.now() >= self.deadline {
+                return Ok(());
+            }
+        }
+        Err(StoreError::Unavailable("a start that gave no answer may still land".to_owned()))
     }
 
     /// The other processes hear of it through the journal.
@@ -138,8 +163,9 @@ impl<S: Store, F: Fleet, C: Clock> Pass<'_, S, F, C> {
     }
 
     /// The snapshot has this write. A new worker may have a status that was of no interest before.
-    fn note_seen(&self, write: &Write) {
+    fn note_seen(&mut self, write: &Write) {
         if write.op != Op::Check {
+            self.in_doubt.remove(&write.key);
             self.store.notes().unseen.remove(&write.key);
         }
         if let (Op::Put { record, .. }, Expected::Absent) = (&write.op, write.expect)

@@ -12,6 +12,7 @@ mod draft;
 mod explain;
 mod fit;
 mod funds;
+pub mod late_starts;
 mod observe;
 mod place;
 mod provider;

@@ -277,7 +277,11 @@ impl Process {
         };
         let late = |world: &World, delay| {
             let (caller, writes) = (self.caller.clone(), writes.to_vec());
-            world.after(delay, move |world| drop(world.commit(&caller, &writes)));
+            world.after(delay, move |world| {
+                if world.commit(&caller, &writes).is_ok() && matches!(caller, Caller::Scaler(_)) {
+                    world.log(|| format!("a write of {caller:?} lands {delay:?} after it timed out"));
+                }
+            });
         };
         let sent = self.call(Service::TableWrite, effect, late).await;
         // The scaler must keep its promises through the races that it loses.

@@ -6,7 +6,7 @@ use spillway_engine::config::TenantSettings;
 use spillway_engine::model::ledger::Usage;
 use spillway_sim::coverage::Fault;
 
-use crate::deployment::{Deployment, assert_says, gpu};
+use crate::deployment::{Deployment, assert_says, gpu, own_machines};
 
 pub fn ledger(deployment: &Deployment) -> Vec<Usage> {
     let mut rows = Vec::new();
@@ -177,4 +177,25 @@ fn a_tenant_is_not_told_whom_its_machine_made_room_for() {
     deployment.pass(MINUTE * 10);
     assert!(deployment.decisions().iter().any(|decision| decision.reason.contains("tenant bo")));
     assert!(deployment.world().coverage.of(spillway_sim::coverage::Recovery::ViewKeptApart) >= 2);
+}
+
+#[test]
+fn a_start_that_lands_late_takes_nobody_past_a_limit() {
+    let limits = [("[tenants.default]\nmax_running = 1", json!({})), ("", json!({ "batch": "b", "max_running": 1 }))];
+    for (config, fields) in limits {
+        let mut deployment = Deployment::new(&own_machines("", config));
+        // Each trial fits one worker only, so a pass that gives up on one start goes on to another trial.
+        for site in ["east", "west"] {
+            deployment.0.add_base_worker(site, "lab", "g5.2xlarge", [("site".into(), site.into())].into(), None);
+            let mut fields = fields.clone();
+            fields["needs"] = json!({ "labels": { "site": site } });
+            deployment.submit_many(site, 60, 20, fields);
+        }
+        deployment.pass(SECOND * 10);
+        deployment.world().odds[Fault::LandsLate as usize] = 0.5;
+        deployment.pass(HOUR);
+        deployment.world().odds[Fault::LandsLate as usize] = 0.0;
+        deployment.settle();
+        assert_eq!(deployment.count("", "succeeded"), 120);
+    }
 }
