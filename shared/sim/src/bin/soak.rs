@@ -41,6 +41,9 @@ struct Args {
     /// Play services and workspaces in every seed
     #[arg(long, conflicts_with_all = ["large", "pipelines", "clusters"])]
     sessions: bool,
+    /// Play more features and faults at once, so that rare failures show sooner
+    #[arg(long, conflicts_with_all = ["large", "pipelines", "clusters", "sessions"])]
+    harsh: bool,
     /// Go on after a failure, and list the seeds that fail
     #[arg(long)]
     keep_going: bool,
@@ -89,6 +92,7 @@ fn main() -> ExitCode {
         () if args.pipelines => Scenario::pipelines,
         () if args.clusters => Scenario::clusters,
         () if args.sessions => Scenario::sessions,
+        () if args.harsh => Scenario::harsh,
         () => Scenario::random,
     };
     if let Some(seed) = args.seed {

@@ -75,6 +75,18 @@ impl Scenario {
         if one_in(own, 6) { scenario.with_a_cluster(own) } else { scenario }
     }
 
+    /// As `random`, with more features at once and a second set of faults at their highest odds.
+    pub fn harsh(rng: &mut Rng) -> Scenario {
+        let mut scenario = Scenario::draw(rng, 3);
+        let (odds, incidents) = faults(rng, scenario.storm);
+        scenario.odds.extend(odds.into_iter().map(|(fault, _)| (fault, usual_odds(fault) * HIGHEST_ODDS)));
+        scenario.incidents.extend(incidents);
+        let configs = [&mut scenario.config, &mut scenario.other_config];
+        scenario.incidents.extend(meters::draw(rng, configs, scenario.storm));
+        let features = [Scenario::with_sessions, Scenario::with_wallets, Scenario::with_a_cluster];
+        features.into_iter().fold(scenario, |scenario, add| if one_in(rng, 3) { add(scenario, rng) } else { scenario })
+    }
+
     /// Wallets that run out under many machines, with any faults, and often with passes that nothing prompts.
     pub fn wallets(rng: &mut Rng) -> Scenario {
         let (mut scenario, storm) = (Scenario::draw(rng, u32::MAX), MINUTE * 14);
@@ -412,6 +424,9 @@ fn workload(rng: &mut Rng, count: usize, storm: Duration) -> Vec<(Duration, Stri
     messages
 }
 
+/// As a multiple of the usual.
+const HIGHEST_ODDS: f64 = 4.0;
+
 fn usual_odds(fault: Fault) -> f64 {
     match fault {
         Fault::CrashBefore | Fault::CrashAfter => 0.004,
@@ -429,7 +444,7 @@ fn faults(rng: &mut Rng, storm: Duration) -> Faults {
     let mut kinds = Vec::new();
     for fault in Fault::ALL.iter().filter(|fault| **fault <= Fault::SwitchedByOps) {
         if *fault <= Fault::SetupFails && one_in(rng, rarity) {
-            odds.push((*fault, usual_odds(*fault) * pick(rng, &[0.3, 1.0, 4.0])));
+            odds.push((*fault, usual_odds(*fault) * pick(rng, &[0.3, 1.0, HIGHEST_ODDS])));
         } else if *fault > Fault::SetupFails && one_in(rng, 2 * rarity) {
             kinds.push(*fault);
         }
