@@ -35,7 +35,9 @@ use serde::{Serialize, Serializer};
 use spillway_engine::basics::time::Time;
 use spillway_engine::explain::destroyed;
 pub use spillway_engine::explain::warnings::SCALER_OVERDUE;
-use spillway_engine::plan::{Explanation, explain};
+use spillway_engine::model::mailbox::AttemptId;
+use spillway_engine::model::trial::Entry;
+use spillway_engine::plan::{Explanation, Wait, explain};
 use spillway_engine::table::key::Key;
 use spillway_engine::table::snapshot::Snapshot;
 
@@ -133,6 +135,15 @@ impl Scene {
         let mut snapshot = load::snapshot(store).await?.ok_or(ViewError::NotConfigured)?;
         destroyed::catch_up(&mut snapshot);
         Scene::explained(store, snapshot, now).await
+    }
+
+    /// A trial is read before its scene, and may have been handed out in between.
+    fn wait_of(&self, entry: &Entry) -> Wait {
+        let next = AttemptId::new(&entry.id, entry.submitted_at, entry.attempt).after_returns(entry.returns);
+        match self.snapshot.all_workers().find(|worker| worker.attempts.iter().any(|held| held.attempt == next)) {
+            Some(worker) => Wait::Assigning { worker: worker.name.clone() },
+            None => self.explanation.of(entry).clone(),
+        }
     }
 
     async fn explained(store: &impl Store, mut snapshot: Snapshot, now: Time) -> Result<Scene, ViewError> {

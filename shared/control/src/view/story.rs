@@ -205,7 +205,7 @@ async fn place(
     let ahead = queued + unqueued_ahead;
     let latest = latest.items.into_iter().filter_map(|item| Trial::try_from(item.record).ok());
     let run_times = latest.filter(|trial| trial.task == entry.task).map(|trial| trial.ran_for.0).collect();
-    let (start, basis) = estimate(&scene.snapshot, scene.explanation.of(entry), entry, ahead, run_times, now).unzip();
+    let (start, basis) = estimate(&scene.snapshot, &scene.wait_of(entry), entry, ahead, run_times, now).unzip();
     Ok(Place {
         place: ahead + 1,
         place_is_lower_bound: queued >= FURTHEST_PLACE,

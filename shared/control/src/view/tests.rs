@@ -145,6 +145,18 @@ fn a_waiting_trial_has_a_reason_a_place_and_an_estimate() {
 }
 
 #[test]
+fn a_trial_that_is_handed_out_while_it_is_being_read_is_about_to_start() {
+    let mut world = World::new();
+    world.submit("t", json!({}));
+    let trial: Trial = world.store.get_now(&Key::trial("t")).unwrap().record.try_into().unwrap();
+    world.store.commit_now(&[Write::delete(trial.entry().key())]).unwrap();
+    let held = Held { attempt: AttemptId::new("t", trial.submitted_at, 1), trial: "t".into(), ..Held::default() };
+    let worker = Worker { name: "i-1".into(), pool: "gpu".into(), attempts: vec![held], ..Worker::default() };
+    world.put(Key::worker("i-1"), Record::Worker(worker));
+    assert_eq!(world.story("t", None)["reason"], "it is about to start on i-1");
+}
+
+#[test]
 fn a_start_is_estimated_from_a_boot_and_never_for_a_suspended_tenant() {
     let mut world = World::new();
     world.submit("first", json!({}));

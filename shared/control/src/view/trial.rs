@@ -89,9 +89,8 @@ impl TrialView {
             (Some(outcome), _) => (outcome.shown_code(), outcome.reason.to_string()),
             (None, Some(cause)) => (cause.code().into(), cause.sentence(reader)),
             (None, None) => {
-                let unqueued = Wait::of_unqueued(trial);
-                let queued = || scene.map_or(&Wait::Queued, |scene| scene.explanation.of(&trial.entry()));
-                let wait = unqueued.as_ref().unwrap_or_else(queued);
+                let queued = || scene.map_or(Wait::Queued, |scene| scene.wait_of(&trial.entry()));
+                let wait = Wait::of_unqueued(trial).unwrap_or_else(queued);
                 (wait.code().into(), wait.sentence(reader))
             }
         };
