@@ -13,6 +13,7 @@ TOFU := $(CACHE)/tofu
 OLD_CURLS := $(CACHE)/curl-7.76.1 $(CACHE)/curl-7.81.0
 SLURM := $(CACHE)/slurm
 PEERS := $(call venv,peers,tests/benches/stack/requirements.txt)
+RESIDENT := $(call venv,resident,examples/resident/requirements.txt)
 AWS_CHECKS := TOOLS="$(CACHE)" $(LINTERS)/bin/pytest --quiet -p no:cacheprovider
 NODE_TOOLS := node_modules/.package-lock.json
 WITH_CLIENTS := PATH="$(CLIENTS)/bin:$(CURDIR)/node_modules/.bin:$$PATH"
@@ -91,9 +92,9 @@ bench-ui: $(NODE_TOOLS)
 # FIGURES may be any of: latency run burst peers noops cluster reads cost agent resident files files-memory functions mix.
 # `functions` needs `make dist`, and `mix` the last release's programs in the folder LAST_RELEASE.
 FIGURES ?= latency
-bench: build $(if $(filter files files=%,$(FIGURES)),$(CLIENTS)/ready) \
+bench: build $(if $(filter files files=%,$(FIGURES)),$(CLIENTS)/ready) $(if $(filter resident%,$(FIGURES)),$(RESIDENT)/ready) \
 	$(if $(filter peers% cluster%,$(FIGURES)),$(PEERS)/ready) $(if $(filter cluster%,$(FIGURES)),$(SLURM)/ready)
-	PATH="$(PEERS)/bin:$(CLIENTS)/bin:$$PATH" SLURM_ROOT="$(SLURM)" \
+	PATH="$(PEERS)/bin:$(CLIENTS)/bin:$$PATH" SLURM_ROOT="$(SLURM)" RESIDENT_PYTHON="$(RESIDENT)/bin/python3" \
 	  cargo bench --workspace --locked --profile dev --bench stack -- $(FIGURES)
 
 dist: $(CARGO_LAMBDA)/ready
@@ -157,9 +158,10 @@ $(NODE_TOOLS): package-lock.json
 $(CLIENTS)/ready: PINS = tests/tests/clients/requirements.txt
 $(JUPYTER)/ready: PINS = tests/tests/services/requirements.txt
 $(PEERS)/ready: PINS = tests/benches/stack/requirements.txt
+$(RESIDENT)/ready: PINS = examples/resident/requirements.txt
 $(LINTERS)/ready: PINS = .ci/requirements.txt
 $(CARGO_LAMBDA)/ready: PINS = shared/cli/src/support/cargo-lambda.txt
-$(LINTERS)/ready $(CARGO_LAMBDA)/ready $(CLIENTS)/ready $(JUPYTER)/ready $(PEERS)/ready:
+$(LINTERS)/ready $(CARGO_LAMBDA)/ready $(CLIENTS)/ready $(JUPYTER)/ready $(PEERS)/ready $(RESIDENT)/ready:
 	python3 -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --requirement $(PINS)
 	touch $@

@@ -60,11 +60,14 @@ fn config() -> String {
     )
 }
 
+fn message(n: usize, secs: u64) -> String {
+    json!({ "id": n, "task": "work", "tenant": format!("t{}", n % TENANTS), "input": { "secs": secs } }).to_string()
+}
+
+/// The oracles do not see these, so the simulation must not go on afterwards.
 fn submit(store: &MemoryStore, clock: &Still, ids: std::ops::Range<usize>, secs: u64) {
-    let delivery = |n: usize| {
-        let body = json!({ "id": n, "task": "work", "tenant": format!("t{}", n % TENANTS), "input": { "secs": secs } });
-        Delivery { message_id: n.to_string(), body: body.to_string(), sent_at: clock.now(), order: None }
-    };
+    let delivery =
+        |n: usize| Delivery { message_id: n.to_string(), body: message(n, secs), sent_at: clock.now(), order: None };
     let deliveries: Vec<Delivery> = ids.map(delivery).collect();
     assert!(block_on(record_all(store, clock, &deliveries, clock.now() + HOUR)).is_empty());
 }
@@ -171,7 +174,7 @@ fn main() {
     let quirks = Quirks { agent_poll: SECOND * 15, ..Quirks::default() };
     let mut simulation = Simulation::new(&config(), quirks, 1, false);
     let store = simulation.world().table.clone();
-    submit(&store, &still(&simulation), 0..WORKERS, 120);
+    (0..WORKERS).for_each(|n| drop(simulation.world().send(&message(n, 120))));
     let is_idle = |simulation: &Simulation| {
         simulation.world().seen.trials.values().filter(|trial| trial.state.outcome().is_some()).count() == WORKERS
     };

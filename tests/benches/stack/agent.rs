@@ -120,7 +120,8 @@ fn gaps(stack: &Stack, trials: usize) -> Vec<f64> {
 pub fn resident(trials: usize) {
     let script = repository_file("examples/resident/embed.py");
     let config = fs::read_to_string(repository_file("examples/resident/spillway.toml")).unwrap();
-    let stack = Stack::start(&config.replace("embed.py", script.to_str().unwrap()));
+    let python = std::env::var("RESIDENT_PYTHON").expect("`make bench` names a Python with the example's packages");
+    let stack = Stack::start(&config.replace("python3", &python).replace("embed.py", script.to_str().unwrap()));
     let input = json!({"query": "a sore knee", "texts": ["a tax return", "a leg injury", "a flat tyre"]});
     println!("| {trials} trials on one worker | median a trial | first trial |\n|---|--:|--:|");
     stack.send(json!({"id": "download", "task": "rank-afresh", "input": input}));
